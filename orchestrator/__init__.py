@@ -1,0 +1,1 @@
+"""Everything about running many trainings. The command line is its only public interface."""

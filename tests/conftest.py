@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true", AWS_EC2_METADATA_DISABLED="true", RAY_USAGE_STATS_ENABLED="0"
+)
+for inherited in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "WIDIN_DATA"):
+    os.environ.pop(inherited, None)
+
+settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("on_demand") and not os.environ.get("WIDIN_ON_DEMAND"):
+        pytest.skip("set WIDIN_ON_DEMAND=1 to run it")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("WIDIN_TEST_DATA"):
+        pytest.skip("WIDIN_TEST_DATA does not name the folder of real test data")
+    return Path(os.environ["WIDIN_TEST_DATA"]).resolve()

@@ -1,0 +1,1 @@
+"""WIDIn and its baselines in plain PyTorch."""

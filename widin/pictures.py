@@ -1,0 +1,27 @@
+"""What an encoder is given: files, restyled views or crops, all behind one protocol."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Protocol, Self
+
+from PIL.Image import Image
+
+
+class Pictures(Protocol):
+    """An ordered, picklable set of RGB images. Decoding happens on access."""
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the pixels' sources, in order. Labels and locations are no part of it."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, position: int) -> Image: ...
+
+    def take(self, positions: Sequence[int]) -> Self: ...
+
+
+def digest_of(*parts: object) -> str:
+    """SHA-256 of JSON values, whatever the order of their keys."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
