@@ -1,0 +1,42 @@
+"""A set of pictures, each seen in a style."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from PIL.Image import Image
+
+from widin.errors import InputError, suggest
+from widin.pictures import Pictures, digest_of
+from widin.restyle.families import FAMILIES
+
+# Raise this with any change to a family's pixels, so that stored embeddings are not reused.
+VERSION = 1
+
+
+class Restyled:
+    """Picture i in the style `families[i]`. A view depends on its picture and never on its position."""
+
+    def __init__(self, pictures: Pictures, families: Sequence[str], seed: int) -> None:
+        if len(families) != len(pictures):
+            raise ValueError(f"{len(families)} families were given for {len(pictures)} pictures")
+        if unknown := sorted(set(families) - set(FAMILIES)):
+            raise InputError(f"There is no style called '{unknown[0]}'. {suggest(unknown[0], FAMILIES)}")
+        self.pictures = pictures
+        self.families = tuple(families)
+        self.seed = seed
+
+    @property
+    def fingerprint(self) -> str:
+        return digest_of("restyled", VERSION, self.pictures.fingerprint, self.families, self.seed)
+
+    def __len__(self) -> int:
+        return len(self.families)
+
+    def __getitem__(self, position: int) -> Image:
+        family = self.families[position]
+        entropy = digest_of(self.seed, family, self.pictures.take([position]).fingerprint)
+        return FAMILIES[family](self.pictures[position], np.random.default_rng(int(entropy, 16)))
+
+    def take(self, positions: Sequence[int]) -> Self:
+        return type(self)(self.pictures.take(positions), [self.families[i] for i in positions], self.seed)
