@@ -1,0 +1,11 @@
+"""Data set layouts, read into one index of images, labels and splits."""
+
+from widin.data.build import build_index
+from widin.data.config import DataConfig
+from widin.data.files import find_images
+from widin.data.image_set import ImageSet
+from widin.data.images import open_image
+from widin.data.index import Index
+from widin.data.names import class_key
+
+__all__ = ["DataConfig", "ImageSet", "Index", "build_index", "class_key", "find_images", "open_image"]

@@ -1,0 +1,169 @@
+"""list -> choose -> inspect -> split: from a spec's `data` section to its index."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from widin.data.config import DataConfig
+from widin.data.index import SCHEMA, Index
+from widin.data.inspection import Facts, inspect
+from widin.data.layouts import LAYOUTS
+from widin.data.listing import Box, Entry
+from widin.data.names import prompt_names, some
+from widin.data.remarks import remarks
+from widin.data.selection import choose_domains, class_table, for_testing, label_numbers
+from widin.data.splits import assign_splits, cut_long_tail
+from widin.errors import InputError
+
+_UNREADABLE_SHOWN = 1000
+
+
+def build_index(
+    config: DataConfig, progress: Callable[[int, int], None] | None = None, cache: Path | None = None
+) -> Index:
+    """Read and check a data set.
+
+    `progress` receives (images checked, images in all). `cache` is a folder in which to remember the
+    files already checked.
+    """
+    listing = LAYOUTS[config.layout].read(config)
+    root, notes = listing.root or Path("/"), listing.notes
+    domains = choose_domains(listing, config)
+    source, *targets = domains
+    classes = class_table(domains[source], listing)
+    names = prompt_names(classes, config.class_names, listing.root)
+    for domain in domains if config.evaluation_only else targets:
+        domains[domain] = for_testing(domains[domain])
+    numbers = {domain: label_numbers(domain, entries, classes) for domain, entries in domains.items()}
+
+    readable, unreadable = _inspect_all(domains, root, cache, progress)
+    if unreadable:
+        _refuse_or_skip(unreadable, readable, root, config)
+        notes.append(f"Skipped {len(unreadable)} unreadable images: {some(unreadable)}.")
+
+    tables = [_rows(domain, readable.pop(domain), numbers[domain]) for domain in domains]
+    tables = [_split_source(tables[0], config, notes), *(_with_splits(rows, "test") for rows in tables[1:])]
+    if config.max_object_size is not None:
+        tables = _keep_small_objects(tables, config.max_object_size, notes)
+    table = pa.concat_tables(tables)
+    index = Index(table, classes, names, source, targets, root, notes, len(unreadable), listing.group_weights)
+    notes += remarks(index, config)
+    return index
+
+
+def _inspect_all(
+    domains: dict[str, list[Entry]],
+    root: Path,
+    cache: Path | None,
+    progress: Callable[[int, int], None] | None,
+) -> tuple[dict[str, list[tuple[Entry, Facts]]], list[str]]:
+    done, total = 0, sum(map(len, domains.values()))
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        if progress:
+            progress(done, total)
+
+    readable: dict[str, list[tuple[Entry, Facts]]] = {domain: [] for domain in domains}
+    unreadable = []
+    for domain, entries in domains.items():
+        for entry, facts in zip(entries, inspect(entries, root, cache, advance), strict=True):
+            if isinstance(facts, Facts):
+                readable[domain].append((entry, facts))
+            else:
+                name = entry.path.encode(errors="replace").decode()
+                unreadable.append(f"{name}{'' if entry.row is None else f'#{entry.row}'} ({facts})")
+    return readable, unreadable
+
+
+def _refuse_or_skip(
+    unreadable: list[str], readable: dict[str, list[tuple[Entry, Facts]]], root: Path, config: DataConfig
+) -> None:
+    if empty := [domain for domain, images in readable.items() if not images]:
+        raise InputError(
+            f"No image of '{empty[0]}' can be read. Do the paths start from {root}? "
+            f"Unreadable: {some(unreadable)}.",
+            key="data.root",
+        )
+    if not config.skip_unreadable:
+        lines = "".join(f"\n  {line}" for line in unreadable[:_UNREADABLE_SHOWN])
+        if len(unreadable) > _UNREADABLE_SHOWN:
+            lines += f"\n  and {len(unreadable) - _UNREADABLE_SHOWN} more"
+        raise InputError(
+            f"{len(unreadable)} of the images under {root} cannot be read:{lines}\n"
+            "Mend them, or set data.skip_unreadable: true to leave them out.",
+            key="data.skip_unreadable",
+        )
+
+
+def _rows(domain: str, images: list[tuple[Entry, Facts]], numbers: dict[str, int]) -> pa.Table:
+    boxes = [_clipped(entry.box or facts.mask_box, facts) for entry, facts in images]
+    columns = {
+        name: [getattr(entry, name) for entry, _ in images]
+        for name in ("path", "split", "group", "row", "content")
+    }
+    columns |= {
+        "domain": [domain] * len(images),
+        "label": [numbers[entry.label] for entry, _ in images],
+        "digest": [facts.digest for _, facts in images],
+        "box": boxes,
+        "object_size": [
+            (box[2] - box[0]) * (box[3] - box[1]) / (facts.width * facts.height) if box else None
+            for box, (_, facts) in zip(boxes, images, strict=True)
+        ],
+    }
+    # By content, so that no renaming changes a batch. Parquet rows stay together, to be read together.
+    order = ["digest", "label", "split", "path"] if images[0][0].row is None else ["path", "row"]
+    return pa.table(columns, schema=SCHEMA).sort_by([(name, "ascending") for name in order])
+
+
+def _clipped(box: Box | None, facts: Facts) -> list[float] | None:
+    limits = (facts.width, facts.height) * 2
+    return [min(max(edge, 0), limit) for edge, limit in zip(box, limits, strict=True)] if box else None
+
+
+def _with_splits(rows: pa.Table, splits: str | list[str]) -> pa.Table:
+    column = pa.array([splits] * len(rows) if isinstance(splits, str) else splits, pa.string())
+    return rows.set_column(SCHEMA.get_field_index("split"), "split", column)
+
+
+def _split_source(rows: pa.Table, config: DataConfig, notes: list[str]) -> pa.Table:
+    digests, labels = rows["digest"].to_pylist(), rows["label"].to_pylist()
+    splits = assign_splits(digests, labels, rows["split"].to_pylist(), config)
+    rows = _with_splits(rows, splits)
+    train = [position for position, split in enumerate(splits) if split == "train"]
+    if config.long_tail is None or not train:
+        return rows
+    cut = cut_long_tail(
+        [digests[at] for at in train], [labels[at] for at in train], config.long_tail, config.split_seed
+    )
+    kept = {train[at] for at in cut}
+    sizes = Counter(labels[at] for at in kept).values()
+    notes.append(
+        f"Long tail: training keeps {len(kept)} of {len(train)} images, "
+        f"from {max(sizes)} down to {min(sizes)} a class."
+    )
+    return rows.filter([split != "train" or position in kept for position, split in enumerate(splits)])
+
+
+def _keep_small_objects(tables: list[pa.Table], limit: float, notes: list[str]) -> list[pa.Table]:
+    key = "data.max_object_size"
+    if all(rows["box"].null_count == len(rows) for rows in tables):
+        raise InputError("This data has no boxes or masks to measure objects by. Remove the key.", key=key)
+    notes.append(f"Validation and test keep only objects that cover at most {limit:g} of their image.")
+    kept = []
+    for rows in tables:
+        domain = rows["domain"][0].as_py()
+        if rows["box"].null_count == len(rows):
+            notes.append(f"'{domain}' has no boxes, so it keeps objects of every size.")
+            kept.append(rows)
+            continue
+        small = rows.filter((pc.field("split") == "train") | (pc.field("object_size") <= limit))
+        if "test" in rows["split"].to_pylist() and "test" not in small["split"].to_pylist():
+            raise InputError(f"No test image of '{domain}' has an object that small. Raise it.", key=key)
+        kept.append(small)
+    return kept

@@ -1,0 +1,64 @@
+"""Finding images among whatever else a folder holds."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from widin.errors import InputError
+
+# HEIC is here so that such photographs are named as unreadable, and not passed over as clutter.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".heic", ".heif"),
+)
+_SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS
+
+
+def walk(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Iterator[str]:
+    """Files under `folder`, in order, as relative paths with forward slashes. Links are followed."""
+
+    def visit(path: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+        real = os.path.realpath(path)
+        if real in above:
+            return
+        try:
+            with os.scandir(path) as found:
+                children = sorted(found, key=lambda child: child.name)
+        except OSError as error:
+            raise InputError(f"Cannot list the folder {path}: {error.strerror}.") from None
+        for child in children:
+            if is_clutter(child.name):
+                continue
+            if child.is_symlink() and not Path(child.path).exists():
+                if child.name.lower().endswith(suffixes):
+                    yield prefix + child.name  # named later, with all the other missing images
+                elif "." not in child.name:
+                    raise InputError(f"{child.path} links to a folder that is missing. Mend or remove it.")
+            elif child.is_dir():
+                yield from visit(child.path, f"{prefix}{child.name}/", above | {real})
+            elif child.name.lower().endswith(suffixes):
+                yield prefix + child.name
+
+    return visit(str(folder), "", frozenset())
+
+
+def find_images(paths: Iterable[Path]) -> list[Path]:
+    """The files named, and the images anywhere under the folders named, sorted and each once."""
+    found: set[Path] = set()
+    for path in map(Path, paths):
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+        images = [path / name for name in walk(path)] if path.is_dir() else [path]
+        if not images:
+            raise InputError(f"{path} holds no images (files ending in .jpg, .png, .webp and the like).")
+        found.update(images)
+    return sorted(found)
+
+
+def joined(root: Path, relative: str) -> str:
+    """`..` is taken by name, so that a folder beside a linked root is found beside the link."""
+    return os.path.normpath(f"{root}/{relative}" if not os.path.isabs(relative) else relative)  # noqa: PTH117

@@ -1,0 +1,71 @@
+"""Every image of a data set, with its domain, split and label."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from widin.data.image_set import ImageSet
+from widin.data.listing import SPLITS
+
+SCHEMA = pa.schema(
+    {
+        "path": pa.string(),
+        "domain": pa.string(),
+        "split": pa.string(),
+        "label": pa.int64(),
+        "digest": pa.string(),
+        "group": pa.string(),
+        "object_size": pa.float64(),
+        "box": pa.list_(pa.float64()),
+        "row": pa.int64(),
+        "content": pa.binary(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Index:
+    table: pa.Table = field(repr=False)
+    """One row an image, as in `SCHEMA`. Every target row has the split "test"."""
+    classes: list[str]
+    """The labels as the source spells them. The table's `label` is a position here."""
+    names: list[str]
+    """The classes as they go into prompts."""
+    source: str
+    targets: list[str]
+    root: Path
+    """Where the table's paths start."""
+    notes: list[str] = field(default_factory=list)
+    skipped: int = 0
+    """How many unreadable images were left out."""
+    group_weights: dict[str, float] = field(default_factory=dict)
+    """Each group's share of the official training split."""
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        """Domain -> split -> images."""
+        counts = {self.source: dict.fromkeys(SPLITS, 0)} | {name: {"test": 0} for name in self.targets}
+        for row in self.table.group_by(["domain", "split"]).aggregate([([], "count_all")]).to_pylist():
+            counts[row["domain"]][row["split"]] = row["count_all"]
+        return counts
+
+    def fingerprints(self) -> dict[str, str]:
+        """Domain -> a digest of its contents, labels, splits and annotations, wherever its files lie."""
+        described = self.table.select(["domain", "digest", "label", "split", "group", "box"])
+        fingerprints = {}
+        for domain in (self.source, *self.targets):
+            rows = described.filter(pc.field("domain") == domain).drop_columns("domain")
+            digest = hashlib.sha256(json.dumps(self.classes).encode())
+            for column in rows.columns:
+                digest.update(json.dumps(column.to_pylist()).encode())
+            fingerprints[domain] = digest.hexdigest()
+        return fingerprints
+
+    def select(self, domain: str, split: str) -> ImageSet:
+        if domain not in (self.source, *self.targets) or split not in SPLITS:
+            raise KeyError(f"the index has no {domain}/{split}")
+        rows = self.table.filter((pc.field("domain") == domain) & (pc.field("split") == split))
+        return ImageSet(rows.drop_columns(["domain", "split"]), self.root)

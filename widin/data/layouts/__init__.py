@@ -1,0 +1,20 @@
+"""The layouts. A new one is a file with a `read` function, and a line in this table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from widin.data.config import DataConfig
+from widin.data.layouts import digits, folders
+from widin.data.listing import Listing
+
+
+class Layout(NamedTuple):
+    read: Callable[[DataConfig], Listing]
+    keys: tuple[str, ...] = ()
+    """The keys of `data` that mean nothing to other layouts."""
+
+
+LAYOUTS = {
+    "folders": Layout(folders.read, ("imagenet_numbers",)),
+    "digits": Layout(digits.read),
+}

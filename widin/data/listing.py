@@ -1,0 +1,46 @@
+"""What a layout reports: the images it found, before any is opened."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+ONLY_DOMAIN = "source"
+"""The name of a domain that neither the data nor the spec names."""
+
+Box = tuple[float, float, float, float]
+"""x0, y0, x1, y1 in pixels."""
+
+
+@dataclass(slots=True)
+class Entry:
+    path: str
+    """From the listing's root, with forward slashes."""
+    domain: str
+    label: str
+    split: str | None = None
+    """The official split, if there is one."""
+    group: str | None = None
+    box: Box | None = None
+    mask: tuple[str, int] | None = None
+    """A segmentation file and the object's id in it, from which to take the box."""
+    row: int | None = None
+    """For an image inside the Parquet file at `path`."""
+    content: bytes | None = None
+    """For an image that is in no file."""
+
+
+@dataclass
+class Listing:
+    root: Path | None
+    entries: list[Entry]
+    source: str | None = None
+    """The natural source, if the layout has one."""
+    order: dict[str, int] = field(default_factory=dict)
+    """Label -> its official number. Without it, classes are sorted by name."""
+    notes: list[str] = field(default_factory=list)
+    group_weights: dict[str, float] = field(default_factory=dict)

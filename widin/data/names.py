@@ -1,0 +1,109 @@
+"""Matching class names, and wording them for prompts."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+
+from widin.data.tables import read_csv, read_json, read_lines
+from widin.errors import InputError, suggest
+
+_KEY = "data.class_names"
+_NAME_FILES = ("classnames.txt", "categories.json")
+_WNID = re.compile(r"n\d{8}")
+_SERIAL_NUMBER = re.compile(r"^(\d+\.\s*|n\d{8}[-_])(?=[^\W\d])")
+# Separators go only from inside a name, and not from between digits: "-1" is not "1", nor "1-12" "11-2".
+_SEPARATOR = re.compile(r"(?<=\D)-(?=.)|(?<=.)-(?=\D)")
+
+
+def class_key(name: str) -> str:
+    """The same for all spellings of a name that differ in case, spaces, hyphens or underscores."""
+    folded = unicodedata.normalize("NFKC", name).casefold().strip()
+    return _SEPARATOR.sub("", re.sub(r"[\s_\u2010-\u2015-]+", "-", folded))
+
+
+def usual_spellings(names: Iterable[str]) -> dict[str, str]:
+    """Each spelling -> the commonest spelling with the same key."""
+    counts = Counter(names)
+    usual: dict[str, str] = {}
+    ranked = sorted(counts, key=lambda name: (-counts[name], name))
+    return {name: usual.setdefault(class_key(name), name) for name in ranked}
+
+
+def some(names: Iterable[str], limit: int = 20) -> str:
+    """A list for a message."""
+    listed = list(names)
+    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")
+
+
+def prompt_names(classes: list[str], given: Mapping[str, str] | Path | None, root: Path | None) -> list[str]:
+    """Names for `classes`: the user's, else those of a file in `root`, else ImageNet's, else tidied labels."""
+    known: dict[str, str] = {}
+    beside = next((root / name for name in _NAME_FILES if root and (root / name).is_file()), None)
+    if beside and not isinstance(given, Path):
+        known |= _by_key(_read_names(beside))
+    if given is not None:
+        known |= _by_key(_overrides(classes, given))
+    if any(_WNID.fullmatch(label) and class_key(label) not in known for label in classes):
+        known = imagenet_names() | known
+    return [known.get(class_key(label)) or _tidy(label) for label in classes]
+
+
+@cache
+def imagenet_wnids() -> list[str]:
+    from timm.data.imagenet_info import ImageNetInfo
+
+    return list(ImageNetInfo("imagenet-1k").label_names())
+
+
+def imagenet_names() -> dict[str, str]:
+    """WordNet id -> the name that CLIP's authors chose."""
+    from open_clip import IMAGENET_CLASSNAMES
+
+    return dict(zip(imagenet_wnids(), IMAGENET_CLASSNAMES, strict=True))
+
+
+def _tidy(label: str) -> str:
+    words = _SERIAL_NUMBER.sub("", unicodedata.normalize("NFC", label)).replace("_", " ").split()
+    return " ".join(words) or label
+
+
+def _by_key(names: Mapping[str, str]) -> dict[str, str]:
+    return {class_key(label): name.strip() for label, name in names.items()}
+
+
+def _overrides(classes: list[str], given: Mapping[str, str] | Path) -> Mapping[str, str]:
+    keys = {class_key(label) for label in classes}
+    if isinstance(given, Path):  # a file may serve a larger set
+        names = _read_names(given)
+        if not keys & _by_key(names).keys():
+            raise InputError(f"{given} names none of the classes, which are {some(classes)}.", key=_KEY)
+        return names
+    for label, name in given.items():
+        if class_key(label) not in keys:
+            raise InputError(f"The source has no class '{label}'. {suggest(label, classes)}", key=_KEY)
+        if not name.strip():
+            raise InputError(f"The name for '{label}' is empty.", key=_KEY)
+    return given
+
+
+def _read_names(path: Path) -> dict[str, str]:
+    if path.suffix.lower() == ".csv":
+        return {row["label"]: row["name"] for _, row in read_csv(path, ("label", "name"), _KEY)}
+    if path.suffix.lower() == ".json":
+        return _json_names(path)
+    pairs = (line.split("\t" if "\t" in line else None, 1) for _, line in read_lines(path, _KEY))
+    return {pair[0]: pair[1] for pair in pairs if len(pair) == 2}
+
+
+def _json_names(path: Path) -> dict[str, str]:
+    match read_json(path, _KEY):
+        case dict(names) if all(isinstance(name, str) for name in names.values()):
+            return names
+        case list(names) if all(isinstance(name, str) for name in names):
+            return {str(number): name for number, name in enumerate(names)}
+        case list(items) if all(isinstance(item, dict) and {"id", "name"} <= item.keys() for item in items):
+            return {str(item["id"]): str(item["name"]) for item in items}
+    raise InputError(f'{path} should map labels to names, as in {{"n01440764": "tench"}}.', key=_KEY)

@@ -1,0 +1,77 @@
+"""Text files and spreadsheets, as people save them."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from widin.errors import InputError
+
+_HEADER_WITHIN = 20
+
+
+def read_text(path: Path, key: str) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", key=key) from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').", key=key)
+    return text
+
+
+def read_json(path: Path, key: str) -> Any:
+    try:
+        return json.loads(read_text(path, key))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.", key=key) from None
+
+
+def read_lines(path: Path, key: str) -> Iterator[tuple[int, str]]:
+    """Each line that says something, stripped, with its number."""
+    for number, line in enumerate(read_text(path, key).split("\n"), 1):
+        if (line := line.strip()) and not line.startswith("#"):
+            yield number, line
+
+
+def column_names(header: Sequence[str]) -> list[str]:
+    return [name.strip().casefold() for name in header]
+
+
+def read_csv(path: Path, columns: Sequence[str], key: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row under the header that has `columns`, with its line number. Cells are stripped."""
+    text = read_text(path, key)
+    delimiter, header_line, header = _find_header(text, columns, path, key)
+    if twice := sorted({name for name in header if name and header.count(name) > 1}):
+        raise InputError(f"{path} has more than one column called '{twice[0]}'. Keep one.", key=key)
+    body = io.StringIO(text.split("\n", header_line)[-1] if text.count("\n") >= header_line else "")
+    rows = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in rows:
+            line, cells = header_line + rows.line_num, [cell.strip() for cell in row]
+            if any(cells[len(header) :]):
+                raise InputError(
+                    f"{path}, line {line}: {len(cells)} cells under {len(header)} columns. "
+                    f"Put a value that holds '{delimiter}' in double quotes.",
+                    key=key,
+                )
+            if any(cells) and column_names(cells) != header:
+                yield line, dict(zip(header, cells + [""] * len(header), strict=False))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {header_line + rows.line_num}: {error}.", key=key) from None
+
+
+def _find_header(text: str, columns: Sequence[str], path: Path, key: str) -> tuple[str, int, list[str]]:
+    lines = [line[:10_000] for line in text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]]
+    for number, line in enumerate(lines, 1):
+        for delimiter in ",;\t|":
+            header = column_names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+            if set(columns) <= set(header):
+                return delimiter, number, header
+    first = next((line.strip() for line in lines if line.strip()), "")
+    found = f"It begins: {first[:100]}" if first else "It is empty."
+    raise InputError(f"{path} needs a header row with the columns {', '.join(columns)}. {found}", key=key)
