@@ -1,0 +1,55 @@
+"""Keeps Ray's output off the terminal."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from ray._private import worker
+
+from orchestrator.runtime.overrides import attribute
+
+LOGGERS = ("ray", "ray.tune", "ray.train", "ray.data")
+
+
+@contextmanager
+def chatter_to(log_file: Path) -> Iterator[TextIO]:
+    """Appends Ray's logging, Python's warnings and whatever workers and raylets print."""
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    with log_file.open("a", 1, encoding="utf-8", errors="backslashreplace") as log, ExitStack() as stack:
+        handler = logging.StreamHandler(log)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+
+        def note(source: str, text: str) -> None:
+            handler.handle(logging.makeLogRecord({"name": source, "levelname": "OUTPUT", "msg": text}))
+
+        def print_worker_logs(data: dict[str, Any], *_: object, **__: object) -> None:
+            for line in data.get("lines", []):
+                note(f"{data.get('actor_name') or 'process'} {data.get('pid')}", line)
+
+        def show_warning(message: str, category: type[Warning], file: str, line: int, *_: object) -> None:
+            note(f"{file}:{line}", f"{category.__name__}: {message}")
+
+        for logger in map(logging.getLogger, LOGGERS):
+            stack.enter_context(attribute(logger, "handlers", [handler]))
+            stack.enter_context(attribute(logger, "propagate", False))
+        stack.enter_context(attribute(worker, "print_worker_logs", print_worker_logs))
+        stack.enter_context(attribute(warnings, "showwarning", show_warning))
+        yield log
+
+
+@contextmanager
+def native_errors_to(log: TextIO) -> Iterator[None]:
+    """Ray's C++ writes to descriptor 2 while it starts and stops, and its processes inherit that."""
+    sys.stderr.flush()
+    terminal = os.dup(2)
+    try:
+        os.dup2(log.fileno(), 2)
+        yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)

@@ -1,0 +1,72 @@
+"""Joining a cluster that is already running."""
+
+import json
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import ray
+from ray._private import ray_constants, services
+from ray._raylet import AuthenticationTokenLoader, Config
+from ray.exceptions import AuthenticationError
+
+from orchestrator.runtime.overrides import attribute
+from widin.errors import InputError
+
+CONNECT_SECONDS = 5
+ADDRESS_ADVICE = "Give the head's HOST:PORT, whose port is usually 6379, on a machine of the cluster."
+
+
+@contextmanager
+def joined(address: str, worker_settings: dict[str, str]) -> Iterator[None]:
+    head = _reachable_head(address)
+    reread_token()
+    try:
+        _join(head, worker_settings)
+        yield
+    finally:
+        ray.shutdown()
+
+
+def reread_token() -> None:
+    """Ray reads its authentication settings once, and keeps them."""
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _reachable_head(address: str) -> str:
+    """Ray itself would go on trying a dead address for minutes."""
+    if "://" in address:
+        raise InputError(
+            f"Cannot join Ray at {address}. {ADDRESS_ADVICE} From elsewhere, use "
+            "`ray job submit --address http://HEAD:8265 -- widin-orch sweep ...`."
+        )
+    try:
+        head = str(services.canonicalize_bootstrap_address(address))
+        host, _, port = head.rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"Cannot reach Ray at {address}: {error}. {ADDRESS_ADVICE} "
+            "To run on this machine alone, leave out --address and unset RAY_ADDRESS."
+        ) from error
+    return head
+
+
+def _join(head: str, worker_settings: dict[str, str]) -> None:
+    # Ray refuses a variable that both the job and its driver set.
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    taken = (job.get("runtime_env") or {}).get("env_vars") or {}
+    variables = {name: value for name, value in worker_settings.items() if name not in taken}
+    try:
+        with attribute(ray_constants, "NUM_REDIS_GET_RETRIES", 1):
+            ray.init(address=head, runtime_env={"env_vars": variables})
+    except AuthenticationError as error:
+        raise InputError(
+            f"Ray at {head} needs its token, and this machine has none or another. Put the cluster's token "
+            "in RAY_AUTH_TOKEN, or in a file that RAY_AUTH_TOKEN_PATH names. "
+            "For a cluster without authentication, set RAY_AUTH_MODE=disabled."
+        ) from error
+    except (ConnectionError, RuntimeError) as error:
+        raise InputError(f"Cannot join Ray at {head}: {error.__cause__ or error} {ADDRESS_ADVICE}") from error
