@@ -1,0 +1,169 @@
+"""OWL-ViT and OWLv2: every class's best box, from one pass over each image.
+
+Their boxes do not depend on the query and they score each query alone, so one pass with all the
+classes holds whatever a pass for each class would compute.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TypeAlias
+
+import torch
+from PIL.Image import Image
+from torch import Tensor
+from torch.nn.functional import normalize
+from torch.nn.utils.rnn import pad_sequence
+
+from widin.cropping import geometry
+from widin.encoders.config import EncoderRef
+from widin.encoders.files import TOKENIZER_FILES, VOCABULARIES, find
+from widin.encoders.hf_model import load_pretrained, model_folder, reading
+from widin.encoders.hf_names import DETECTOR_TYPES
+from widin.errors import InputError
+from widin.pictures import Pictures
+
+log = logging.getLogger(__name__)
+
+DetectorRef: TypeAlias = EncoderRef
+
+_GPU_BATCH = 8
+_TEXT_BATCH = 512
+_EXAMPLE = "hf:google/owlvit-base-patch32"
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+# For each part of a detector: the files to pin, and those of which it needs one.
+_PARTS = {
+    "image processor": (_PROCESSOR_FILES, _PROCESSOR_FILES),
+    "tokenizer": (TOKENIZER_FILES, VOCABULARIES),
+    "safetensors weights": (("model*.safetensors", "model.safetensors.index.json"), ("model*.safetensors",)),
+}
+
+
+def resolve_detector(name: str) -> DetectorRef:
+    """Pins `hf:ID_OR_FOLDER` by the content of its weights, tokenizer and preprocessing."""
+    with _blaming_the_detector():
+        if not name.startswith("hf:"):
+            raise InputError(f"'{name}' is not a detector's name. Write hf:ID_OR_FOLDER, as in {_EXAMPLE}.")
+        home = find(name.removeprefix("hf:").strip(), ["config.json"], needs=[["config.json"]])
+        if not home.names:
+            raise InputError(f"{name} has no config.json. Name the folder that save_pretrained wrote.")
+        kind = home.json("config.json").get("model_type")
+        if kind not in DETECTOR_TYPES:
+            raise InputError(f"{name} is a '{kind}' model, not OWL-ViT or OWLv2. Try {_EXAMPLE}.")
+        files = [home]
+        for part, (patterns, needed) in _PARTS.items():
+            files.append(find(home.location, patterns, needs=[needed], revision=home.revision))
+            if not files[-1].names:
+                raise InputError(f"{name} has no {part}. Save the model and its processor in one folder.")
+        return DetectorRef.of(name, *files)
+
+
+def detect(
+    ref: DetectorRef,
+    pictures: Pictures,
+    queries: Sequence[str],
+    device: torch.device | str,
+    progress: Callable[[int], None] | None = None,
+) -> dict[str, Tensor]:
+    """Each query's best box in each picture, on the CPU. `progress` is told the size of each batch done.
+
+    boxes  [N, C, 4] float16: left, top, right and bottom, as shares of the picture's width and height
+    scores [N, C]    float32: from 0 to 1
+    sizes  [N, 2]    int32: width and height
+    """
+    device = torch.device(device)
+    boxes = torch.empty(len(pictures), len(queries), 4, dtype=torch.float16)
+    scores = torch.empty(len(pictures), len(queries))
+    sizes = torch.empty(len(pictures), 2, dtype=torch.int32)
+    with _blaming_the_detector():
+        detector = _load(ref, device)
+    batch = 1 if device.type == "cpu" else _GPU_BATCH  # one image already fills a processor
+    with torch.no_grad(), ThreadPoolExecutor(batch) as pool:
+        embedded = _embed(detector, tuple(queries))
+        for start in range(0, len(pictures), batch):
+            rows = slice(start, start + batch)
+            images = list(pool.map(pictures.__getitem__, range(len(pictures))[rows]))
+            sizes[rows] = torch.tensor([image.size for image in images])
+            pixels = torch.cat(list(pool.map(detector.preprocess, images)))
+            boxes[rows], scores[rows] = detector.best_boxes(pixels, sizes[rows], embedded)
+            if progress:
+                progress(len(images))
+    return {"boxes": boxes, "scores": scores, "sizes": sizes}
+
+
+class _Detector:
+    def __init__(self, ref: DetectorRef, device: torch.device) -> None:
+        from transformers import AutoImageProcessor, AutoModelForZeroShotObjectDetection, AutoTokenizer
+
+        self.device = device
+        self.model = load_pretrained(AutoModelForZeroShotObjectDetection, ref).to(device)
+        with reading(ref.name):
+            self.processor = AutoImageProcessor.from_pretrained(model_folder(ref), backend="pil")
+            self.tokenizer = AutoTokenizer.from_pretrained(model_folder(ref))
+        self.pads = self.model.config.model_type == "owlv2" and self.processor.do_pad
+
+    def embed(self, queries: Sequence[str]) -> Tensor:
+        """[C, D]. A query too long for the text tower is the mean of its pieces, weighted by length."""
+        room = self.model.config.text_config.max_position_embeddings - 2
+        tokens = self.tokenizer(list(queries), add_special_tokens=False, verbose=False).input_ids
+        if long := [query for query, ids in zip(queries, tokens, strict=True) if len(ids) > room]:
+            log.warning(
+                "%d of %d detector queries, such as %r, are longer than %d tokens and are read in pieces. "
+                "Shorter class names or a shorter cropping.query may give better boxes.",
+                *(len(long), len(queries), long[0], room),
+            )
+        owners, pieces = zip(
+            *(
+                (c, ids[at : at + room])
+                for c, ids in enumerate(tokens)
+                for at in range(0, len(ids) or 1, room)
+            ),
+            strict=True,
+        )
+        # The tower is causal and pools at the end token, so the padding after it needs no mask.
+        begin, end = self.tokenizer.bos_token_id, self.tokenizer.eos_token_id
+        padded = pad_sequence([torch.tensor([begin, *piece, end]) for piece in pieces], batch_first=True)
+        read = self.model.base_model.get_text_features
+        features = torch.cat(
+            [read(ids.to(self.device)).pooler_output.cpu() for ids in padded.split(_TEXT_BATCH)]
+        )
+        weighted = normalize(features) * torch.tensor([[len(piece) or 1] for piece in pieces])
+        sums = torch.zeros(len(queries), features.shape[1]).index_add(0, torch.tensor(owners), weighted)
+        return normalize(sums).to(self.device)
+
+    def preprocess(self, image: Image) -> Tensor:
+        """[1, 3, S, S]"""
+        longest = 2 * self.model.config.vision_config.image_size
+        if self.pads and max(image.size) > longest:
+            # The processor pads before it shrinks, which would take gigabytes for a panorama.
+            image = image.copy()
+            image.thumbnail((longest, longest))
+        return torch.as_tensor(self.processor(image, return_tensors="pt").pixel_values)
+
+    def best_boxes(self, pixels: Tensor, sizes: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, 3, S, S], [B, 2] and [C, D] -> boxes [B, C, 4] and scores [B, C]."""
+        grid = self.model.image_embedder(pixels.to(self.device))[0]
+        patches = grid.flatten(1, 2)
+        logits = self.model.class_predictor(patches, queries[None])[0]
+        centres, extents = self.model.box_predictor(patches, grid).chunk(2, dim=-1)
+        boxes = torch.cat([centres - extents / 2, centres + extents / 2], dim=-1)
+        if self.pads:  # the picture fills only the top left of the square that the boxes refer to
+            boxes *= (sizes.amax(1, keepdim=True) / sizes).repeat(1, 2)[:, None].to(self.device)
+        boxes = boxes.clamp(0, 1)
+        best, patch = logits.masked_fill(geometry.area(boxes)[..., None] == 0, -torch.inf).max(1)
+        return boxes.take_along_dim(patch[..., None], dim=1), best.sigmoid()
+
+
+_load = lru_cache(maxsize=1)(_Detector)
+_embed = lru_cache(maxsize=1)(_Detector.embed)
+
+
+@contextmanager
+def _blaming_the_detector() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        error.key = "cropping.detector"
+        raise
