@@ -1,0 +1,129 @@
+"""The table of encoder families, and the entry points that look a name up in it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from widin.encoders import hf_image, hf_names, hf_text, open_clip_names, open_clip_towers, timm_image
+from widin.encoders.config import EncoderRef, EncodersConfig, Towers
+from widin.encoders.image import ImageEncoder, seeded_weights
+from widin.encoders.text import TextEncoder, TextTower
+from widin.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Family:
+    resolve_image: Callable[[str, EncodersConfig], EncoderRef]
+    load_image: Callable[[EncoderRef], ImageEncoder]
+    rebuild_image: Callable[[dict[str, Any], Path, bool], ImageEncoder]
+    """The architecture of a saved tower, from its recipe, its folder and whether its code may run."""
+    resolve_text: Callable[[str, EncodersConfig], EncoderRef] | None = None
+    load_text: Callable[[EncoderRef, torch.device], TextTower] | None = None
+    load_classifier: Callable[[EncoderRef], tuple[Tensor, Tensor] | None] | None = None
+
+
+FAMILIES = {
+    "hf": Family(
+        hf_names.resolve_image,
+        hf_image.load,
+        hf_image.rebuild,
+        hf_names.resolve_text,
+        hf_text.load,
+        hf_image.load_classifier,
+    ),
+    "open_clip": Family(
+        open_clip_names.resolve_image,
+        open_clip_towers.load_image,
+        open_clip_towers.rebuild_image,
+        open_clip_names.resolve_text,
+        open_clip_towers.load_text,
+    ),
+    "timm": Family(
+        timm_image.resolve, timm_image.load, timm_image.rebuild, load_classifier=timm_image.load_classifier
+    ),
+}
+
+
+def resolve(config: EncodersConfig) -> Towers:
+    """Download what is missing, and pin and fingerprint both towers. Builds no model."""
+    if config.image_weights and not config.pretrained:
+        raise InputError("An untrained tower takes no image_weights: remove one.", "encoders.pretrained")
+    with _blaming("encoders.image"):
+        family, model = _split(config.image)
+        image = family.resolve_image(model, config)
+    own_text = image.has_text and config.text in (None, config.image)
+    text_name = config.image if own_text else config.text
+    if text_name is None:
+        return Towers(image, None, joint=False)
+    with _blaming("encoders.text" if config.text else "encoders.image"):
+        family, model = _split(text_name)
+        if family.resolve_text is None:
+            raise InputError(f"{text_name} has no text tower. Try hf:sentence-transformers/all-MiniLM-L6-v2.")
+        # A checkpoint of a joint model holds both of its towers, and no other model's.
+        text_config = config if own_text else config.model_copy(update={"image_weights": None})
+        text = family.resolve_text(model, text_config)
+    return Towers(image, text, joint=own_text and config.pretrained)
+
+
+def load_image(ref: EncoderRef) -> ImageEncoder:
+    """A fresh tower, in eval mode and fp32, on the CPU."""
+    with _blaming("encoders.image"), seeded_weights():
+        return FAMILIES[ref.family].load_image(ref).ready()
+
+
+def load_classifier(ref: EncoderRef) -> tuple[Tensor, Tensor]:
+    """A supervised checkpoint's own last layer over the tower's output: weight [C, D] and bias [C]."""
+    load = FAMILIES[ref.family].load_classifier
+    with _blaming("encoders.image"), seeded_weights():
+        if load is None or (layer := load(ref)) is None:
+            raise InputError(
+                f"{ref.name} has no trained linear classifier. "
+                "Use a supervised checkpoint such as timm:resnet50.a1_in1k."
+            )
+    weight, bias = layer
+    return weight.detach().float().clone(), bias.detach().float().clone()
+
+
+def load_text(ref: EncoderRef, device: torch.device | str = "cpu") -> TextEncoder:
+    """A frozen tower, shared within the process."""
+    return _load_text(ref, torch.device(device))
+
+
+@lru_cache(maxsize=2)
+def _load_text(ref: EncoderRef, device: torch.device) -> TextEncoder:
+    load = FAMILIES[ref.family].load_text
+    assert load is not None
+    # The first caller's modes must not leak into a tower that later callers differentiate through.
+    with (
+        _blaming("encoders.text"),
+        seeded_weights(),
+        torch.inference_mode(False),
+        torch.no_grad(),
+    ):
+        return TextEncoder(load(ref, device), stock=ref.recipe["wording"] == "stock")
+
+
+def _split(name: str) -> tuple[Family, str]:
+    family, colon, model = name.partition(":")
+    if not colon:
+        raise InputError(f"'{name}' names no family. Write hf:{name}, timm:{name} or open_clip:{name}.")
+    if family not in FAMILIES:
+        raise InputError(f"Unknown encoder family '{family}'. {suggest(family, FAMILIES)}")
+    if not model.strip():
+        raise InputError(f"'{name}' names no model. An example is hf:facebook/dinov2-small.")
+    return FAMILIES[family], model.strip()
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        error.key = error.key or key
+        raise

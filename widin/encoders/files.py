@@ -1,0 +1,182 @@
+"""A model's files, in a folder or on the Hugging Face hub: finding, pinning, hashing and reading them."""
+
+import hashlib
+import json
+import pickle
+import re
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+
+from widin.errors import InputError
+from widin.pictures import digest_of
+
+VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model")
+TOKENIZER_FILES = (
+    *VOCABULARIES,
+    *("tokenizer.model", "spm.model", "merges.txt"),
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+)
+# These say who wrote a file and where, not what the model computes.
+_PROVENANCE = ("transformers_version", "_name_or_path", "name_or_path")
+
+
+@dataclass(frozen=True)
+class Files:
+    """Named files of a local folder, or of a hub repository at the commit `revision`."""
+
+    location: str
+    revision: str | None
+    names: tuple[str, ...]
+
+    def folder(self) -> Path:
+        """Where they lie on this machine, after downloading them if need be."""
+        if self.revision is None:
+            for name in self.names:
+                if not Path(self.location, name).is_file():
+                    raise InputError(
+                        f"{Path(self.location, name)} is missing on this machine. "
+                        "A local model must have the same path on every node."
+                    )
+            return Path(self.location)
+        return _snapshot(self.location, self.revision, self.names, [(name,) for name in self.names])
+
+    def path(self) -> Path:
+        """The only file."""
+        (name,) = self.names
+        return self.folder() / name
+
+    def json(self, name: str) -> Any:
+        return _read_json(self.folder() / name)
+
+    def digest(self) -> str:
+        folder = self.folder()
+        return digest_of(sorted(_content_digest(folder / name) for name in self.names))
+
+
+def find(
+    location: str,
+    patterns: Sequence[str],
+    *,
+    needs: Sequence[Sequence[str]] = (),
+    revision: str | None = None,
+) -> Files:
+    """The files that match `patterns`. The hub is asked only if the cache lacks one of each of `needs`."""
+    folder = Path(location).expanduser()
+    if folder.is_dir():
+        location, revision = str(folder.resolve()), None
+    elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", location) and not folder.exists():
+        folder = _snapshot(location, revision, patterns, needs)
+        revision = folder.name
+    else:
+        raise InputError(f"'{location}' is neither a model's folder nor a hub id like facebook/dinov2-small.")
+    found = {path.relative_to(folder).as_posix() for pattern in patterns for path in folder.glob(pattern)}
+    return Files(location, revision, tuple(sorted(found)))
+
+
+def find_weights(home: Files, safe: Sequence[str], pickled: Sequence[str], allow_pickle: bool) -> Files:
+    """The weights beside `home`: safetensors if there are any, and else a pickle if the user allows it."""
+    for patterns in (safe, pickled) if allow_pickle else (safe,):
+        weights = find(home.location, patterns, needs=[patterns], revision=home.revision)
+        if weights.names:
+            return weights
+    if allow_pickle:
+        raise InputError(f"{home.location} has neither {safe[0]} nor {pickled[0]}.")
+    raise InputError(
+        f"{home.location} has no {safe[0]}. If it has {pickled[0]} and you trust it, "
+        "set encoders.allow_pickle: true."
+    )
+
+
+def local_checkpoint(path: Path, allow_pickle: bool) -> Files:
+    key = "encoders.image_weights"
+    if not path.is_file():
+        raise InputError(f"There is no checkpoint file at {path}.", key)
+    if path.suffix != ".safetensors" and not allow_pickle:
+        raise InputError(f"{path.name} is a pickle. If you trust it, set encoders.allow_pickle: true.", key)
+    return Files(str(path.absolute().parent), None, (path.name,))
+
+
+def read_weights(path: Path) -> dict[str, torch.Tensor]:
+    """A checkpoint's tensors, out of the wrappers that training scripts put around them."""
+    try:
+        if path.suffix == ".safetensors":
+            state: Any = load_file(path)
+        else:
+            with torch.serialization.safe_globals([Namespace]):
+                state = torch.load(path, map_location="cpu", weights_only=True)
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
+        raise InputError(f"{path} cannot be read as plain weights: {_first_line(error)}") from error
+    if not isinstance(state, dict):
+        raise InputError(f"{path} holds a {type(state).__name__}, not a state dict.")
+    for wrapper in ("state_dict", "model", "teacher"):
+        if isinstance(state.get(wrapper), dict):
+            state = state[wrapper]
+    return {key.removeprefix("module.").removeprefix("_orig_mod."): value for key, value in state.items()}
+
+
+def under(prefix: str, state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+
+
+def load_strictly(module: torch.nn.Module, state: dict[str, torch.Tensor], what: str) -> None:
+    try:
+        module.load_state_dict(state, strict=True)
+    except RuntimeError as error:
+        faults = " ".join(line.strip()[:200] for line in str(error).splitlines()[1:4])
+        raise InputError(f"The weights do not fit {what}. {faults}") from error
+
+
+def _snapshot(
+    repo: str, revision: str | None, patterns: Sequence[str], needs: Sequence[Sequence[str]]
+) -> Path:
+    from huggingface_hub import snapshot_download
+
+    wanted = list(patterns)
+    with suppress(OSError, ValueError):
+        folder = Path(
+            snapshot_download(repo, revision=revision, allow_patterns=wanted, local_files_only=True)
+        )
+        if all(any(any(folder.glob(pattern)) for pattern in either) for either in needs):
+            return folder
+    try:
+        return Path(snapshot_download(repo, revision=revision, allow_patterns=wanted))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"'{repo}' is not a folder here, and the Hugging Face hub did not give it. Check the spelling "
+            f"and the network; a private model needs `hf auth login`. ({_first_line(error)})"
+        ) from error
+
+
+def _content_digest(path: Path) -> str:
+    if path.name.endswith("config.json"):
+        return digest_of({key: value for key, value in _read_json(path).items() if key not in _PROVENANCE})
+    if path.suffix == ".safetensors":
+        try:
+            with safe_open(path, "pt"):
+                pass
+        except SafetensorError as error:
+            raise InputError(f"{path} is damaged or incomplete: {error}. Fetch it again.") from error
+    blob = path.resolve()
+    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
+        return blob.name  # The hub's cache names a large file by its SHA-256.
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]

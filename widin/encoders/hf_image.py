@@ -1,0 +1,127 @@
+"""transformers' image towers."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from widin.encoders.config import EncoderRef
+from widin.encoders.hf_model import load_pretrained, model_folder, reading
+from widin.encoders.hf_names import JOINT_TYPES
+from widin.encoders.image import ImageEncoder
+from widin.errors import InputError
+
+
+class HFImageEncoder(ImageEncoder):
+    family = "hf"
+
+    def __init__(
+        self, model: Any, projection: nn.Linear | None, processor: Any, resized: bool, code: dict[str, bytes]
+    ) -> None:
+        super().__init__()
+        # ViT's dense pooler is untrained in most checkpoints: its classifiers read the CLS token.
+        if hasattr(getattr(model, "pooler", None), "dense"):
+            model.pooler = None
+        if hasattr(getattr(model, "embeddings", None), "mask_token"):
+            model.embeddings.mask_token = None
+        self._is_mae = model.config.model_type == "vit_mae"
+        if self._is_mae:
+            model.config.mask_ratio = model.embeddings.config.mask_ratio = 0.0  # It masks in eval mode too.
+        self.model, self.projection = model, projection
+        self._processor, self._code = processor, code
+        interpolates = resized and "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if interpolates else {}
+        self.recipe = {
+            "resized": resized,
+            "projection": None if projection is None else projection.out_features,
+            "own_code": bool(code),
+        }
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        options: dict[str, Any] = dict(self._options)
+        if self._is_mae:  # Ascending noise keeps the patches in order.
+            patch = self.model.config.patch_size
+            patches = (pixels.shape[2] // patch) * (pixels.shape[3] // patch)
+            options["noise"] = torch.arange(patches, device=pixels.device).expand(len(pixels), -1)
+        output = self.model(pixel_values=pixels, **options)
+        pooled = getattr(output, "pooler_output", None)
+        features: Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        return features if self.projection is None else self.projection.forward(features)
+
+    def preprocess(self, picture: Image) -> Tensor:
+        return torch.as_tensor(self._processor(images=picture)["pixel_values"][0])
+
+    def write_files(self, folder: Path) -> None:
+        self.model.config.to_json_file(folder / "config.json")
+        self._processor.to_json_file(folder / "preprocessor_config.json")
+        for name, source in self._code.items():
+            (folder / name).write_bytes(source)
+
+
+def load(ref: EncoderRef) -> ImageEncoder:
+    from transformers import AutoConfig, AutoModel
+
+    folder, size = model_folder(ref), ref.recipe["image_size"]
+    with reading(ref.name):
+        processor = _processor(folder, ref.trust_code)
+        if ref.recipe["pretrained"]:
+            model = load_pretrained(AutoModel, ref)
+        else:
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=ref.trust_code)
+            model = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=ref.trust_code)
+    projection = None
+    if model.config.model_type in JOINT_TYPES:
+        model, projection = model.vision_model, getattr(model, "visual_projection", None)
+    if size:
+        _resize(processor, size)
+    own_code = type(model).__module__.startswith("transformers_modules")
+    code = {path.name: path.read_bytes() for path in folder.glob("*.py")} if own_code else {}
+    return HFImageEncoder(model, projection, processor, bool(size), code)
+
+
+def rebuild(recipe: dict[str, Any], folder: Path, trust_code: bool) -> ImageEncoder:
+    from transformers import AutoConfig, AutoModel
+
+    if recipe["own_code"] and not trust_code:
+        raise InputError(f"{folder} needs its own code. If you trust it, load it with trust_code=True.")
+    with reading(str(folder)):
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_code)
+        model = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=trust_code)
+        processor = _processor(folder, trust_code)
+    projection = nn.Linear(config.hidden_size, width, bias=False) if (width := recipe["projection"]) else None
+    code = {path.name: path.read_bytes() for path in folder.glob("*.py")} if recipe["own_code"] else {}
+    return HFImageEncoder(model, projection, processor, recipe["resized"], code)
+
+
+def load_classifier(ref: EncoderRef) -> tuple[Tensor, Tensor] | None:
+    config = ref.files[0].json("config.json")
+    supervised = any(name.endswith("ForImageClassification") for name in config.get("architectures") or ())
+    # Other types, DINOv2 among them, classify from features that the tower does not give.
+    reads_output = config["model_type"] in ("vit", "deit", "beit", "swin", "resnet", "regnet", "convnext")
+    if not (supervised and reads_output and ref.recipe["pretrained"]):
+        return None
+    from transformers import AutoModelForImageClassification
+
+    head = load_pretrained(AutoModelForImageClassification, ref).classifier
+    layers = [module for module in head.modules() if isinstance(module, nn.Linear)]
+    return (layers[0].weight, layers[0].bias) if len(layers) == 1 else None
+
+
+def _processor(folder: Path, trust_code: bool) -> Any:
+    from transformers import AutoImageProcessor
+
+    # Pillow's resizing is what these models were trained and published with.
+    return AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=trust_code)
+
+
+def _resize(processor: Any, side: int) -> None:
+    """Scale the processor's resize and crop together, so that it keeps the same share of the picture."""
+    names = ["size", "crop_size"] if getattr(processor, "do_center_crop", False) else ["size"]
+    final = getattr(processor, names[-1])
+    scale = side / (final.get("height") or final["shortest_edge"])
+    for name in names:
+        sizes = getattr(processor, name)
+        setattr(processor, name, type(sizes)(**{k: round(v * scale) for k, v in dict(sizes).items() if v}))

@@ -1,0 +1,54 @@
+"""What every image tower offers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from widin.errors import InputError
+
+
+class ImageEncoder(nn.Module):
+    family: ClassVar[str]
+    recipe: dict[str, Any]
+    """JSON from which the family builds this architecture again."""
+    dim: int
+    input_size: int
+    """Height of the pixels that `preprocess` gives."""
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """[B, 3, H, W] -> [B, dim], not normalised."""
+        raise NotImplementedError
+
+    def preprocess(self, picture: Image.Image) -> Tensor:
+        """An RGB picture -> [3, H, W], as the model's library does it."""
+        raise NotImplementedError
+
+    def write_files(self, folder: Path) -> None:
+        """Write whatever rebuilding needs beside the recipe and the weights."""
+
+    def ready(self) -> Self:
+        """Switch to fp32 and eval mode, and learn the sizes from one blank picture."""
+        self.float().eval()
+        pixels = self.preprocess(Image.new("RGB", (64, 64)))
+        self.input_size = pixels.shape[1]
+        try:
+            with torch.no_grad():
+                self.dim = self(pixels[None]).shape[1]
+        except (RuntimeError, ValueError, AssertionError) as error:
+            raise InputError(
+                f"The image tower cannot take {self.input_size} px pictures: {error}", "encoders.image_size"
+            ) from error
+        return self
+
+
+@contextmanager
+def seeded_weights() -> Iterator[None]:
+    """Modules built inside get the same weights every time, and the caller's random state is untouched."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield

@@ -1,0 +1,37 @@
+"""An image tower as a folder that needs neither the network nor the original model."""
+
+import json
+from pathlib import Path
+
+from safetensors.torch import save_file
+
+from widin.encoders.families import FAMILIES
+from widin.encoders.files import load_strictly, read_weights
+from widin.encoders.image import ImageEncoder, seeded_weights
+from widin.errors import InputError
+
+FORMAT = 1
+DESCRIPTION, WEIGHTS = "tower.json", "tower.safetensors"
+
+
+def save_image_tower(encoder: ImageEncoder, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    state = {key: value.detach().cpu().contiguous() for key, value in encoder.state_dict().items()}
+    save_file(state, folder / WEIGHTS)
+    encoder.write_files(folder)
+    description = {"format": FORMAT, "family": encoder.family, "recipe": encoder.recipe}
+    (folder / DESCRIPTION).write_text(json.dumps(description, indent=2), encoding="utf-8")
+
+
+def load_image_tower(folder: Path, *, trust_code: bool = False) -> ImageEncoder:
+    """`trust_code` is needed only for a tower whose model came with its own code."""
+    try:
+        description = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder} is not a saved image tower: {error}") from error
+    if description.get("format") != FORMAT or description.get("family") not in FAMILIES:
+        raise InputError(f"{folder} was saved by a later version of widin-orch. Upgrade to load it.")
+    with seeded_weights():
+        encoder = FAMILIES[description["family"]].rebuild_image(description["recipe"], folder, trust_code)
+    load_strictly(encoder, read_weights(folder / WEIGHTS), f"the tower saved in {folder}")
+    return encoder.ready()
