@@ -1,0 +1,7 @@
+"""The verdict, the tables and the HTML report of a finished sweep. Plotting libraries load on use."""
+
+from orchestrator.report.page import compare_sweeps, write_report
+from orchestrator.report.tables import Table, comparison_tables
+from orchestrator.report.verdicts import read_verdict, verdict
+
+__all__ = ["Table", "compare_sweeps", "comparison_tables", "read_verdict", "verdict", "write_report"]

@@ -1,0 +1,66 @@
+"""Whether a difference in accuracy is beyond the noise: a paired bootstrap over test images and seeds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+DRAWS = 2000
+_CELLS_AT_ONCE = 2_000_000
+
+
+def difference_interval(
+    predictions: pa.Table, first: str, second: str, domains: Sequence[str]
+) -> tuple[float, float] | None:
+    """The 95% interval, in points, of `first` minus `second` in mean accuracy over the domains.
+
+    Both methods get the same resampled images, and the same resampled seeds if they have equally many.
+    None where they were not scored on the same images.
+    """
+    random = np.random.default_rng(0)
+    accuracies = []
+    seed_counts = set()
+    for domain in domains:
+        positions, ours = _correct(predictions, first, domain)
+        other_positions, theirs = _correct(predictions, second, domain)
+        if not len(positions) or not np.array_equal(positions, other_positions):
+            return None
+        seed_counts.add((ours.shape[1], theirs.shape[1]))
+        accuracies.append(_resample_images(np.hstack([ours, theirs]), random))
+    if len(seed_counts) != 1:
+        return None
+    ((first_seeds, second_seeds),) = seed_counts
+    weights = _resample_seeds(first_seeds, random)
+    other_weights = weights if first_seeds == second_seeds else _resample_seeds(second_seeds, random)
+    differences = (np.mean(accuracies, axis=0) * np.hstack([weights, -other_weights])).sum(axis=1)
+    low, high = np.percentile(100 * differences, [2.5, 97.5]).round(9) + 0.0
+    return float(low), float(high)
+
+
+def _correct(predictions: pa.Table, method: str, domain: str) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+    """The images' positions [N], and whether each seed got each right [N, S]."""
+    rows = predictions.filter((pc.field("method") == method) & (pc.field("domain") == domain))
+    positions, image = np.unique(rows["position"].to_numpy(), return_inverse=True)
+    seeds, seed = np.unique(rows["seed"].to_numpy(), return_inverse=True)
+    correct = np.zeros((len(positions), len(seeds)), dtype=bool)
+    correct[image, seed] = rows["label"].to_numpy() == rows["predicted"].to_numpy()
+    return positions, correct
+
+
+def _resample_images(correct: NDArray[np.bool_], random: np.random.Generator) -> NDArray[np.float64]:
+    """[N, S] -> accuracies [DRAWS, S]. Images with the same row are alike, so only their number is drawn."""
+    patterns, counts = np.unique(correct, axis=0, return_counts=True)
+    images = len(correct)
+    step = max(1, _CELLS_AT_ONCE // len(patterns))
+    blocks = [
+        random.multinomial(images, counts / images, size=min(step, DRAWS - done)) @ patterns.astype(float)
+        for done in range(0, DRAWS, step)
+    ]
+    return np.concatenate(blocks) / images
+
+
+def _resample_seeds(seeds: int, random: np.random.Generator) -> NDArray[np.float64]:
+    """Each seed's weight in each draw: [DRAWS, S]."""
+    return random.multinomial(seeds, np.full(seeds, 1 / seeds), size=DRAWS) / seeds

@@ -1,0 +1,44 @@
+"""The HTML report of one sweep or of several, and its tables as files."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.records import SweepFolder
+from orchestrator.report.formats import FORMATS
+from orchestrator.report.tables import Table, comparison_tables
+from orchestrator.report.verdicts import read_results
+from orchestrator.storage import Place
+from widin.errors import InputError
+
+
+def write_report(sweep: SweepFolder) -> None:
+    """Writes `report.html` and `tables/` from what the sweep has stored."""
+    from orchestrator.report.sections import sweep_page
+
+    results = read_results(sweep)
+    (sweep / "report.html").write(sweep_page(sweep, results))
+    _write_tables(comparison_tables(results), sweep / "tables")
+
+
+def compare_sweeps(sweeps: Sequence[SweepFolder], output: Path) -> None:
+    """Writes one HTML file that sets the sweeps side by side."""
+    from orchestrator.report.comparison import comparison_page
+
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Name a file, such as {output / 'comparison.html'}.")
+    Place.parse(output).write(comparison_page(sweeps))
+
+
+def _write_tables(tables: list[Table], folder: Place) -> None:
+    files: dict[str, str] = {}
+    for number, table in enumerate(tables):
+        words = "-".join(re.findall("[a-z0-9]+", table.title.lower()))[:60]
+        stem = f"{number}-{words or 'table'}" if number else "comparison"
+        files |= {f"{stem}.{suffix}": render(table) for suffix, render in FORMATS.items()}
+    for name, text in files.items():
+        (folder / name).write(text)
+    for place in folder.children():
+        # Tables of an earlier finish go. Whatever else a user keeps here stays.
+        if place.name not in files and re.fullmatch(r"\d+-[a-z0-9-]+\.(md|tex|csv)", place.name):
+            place.remove()

@@ -1,0 +1,139 @@
+"""The comparison as rows of strings: the one source of every format and of the terminal."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from orchestrator.results import MethodResult, Results, Spread
+
+MISSING = "\N{EN DASH}"
+PLUS_MINUS = " ± "
+TOLD = "told the target"
+ORACLE_NOTE = "Oracle selection: the target domains guided the choice, so their figures are optimistic."
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column names the row. Every cell is plain text, which each format escapes."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    footnotes: list[str] = field(default_factory=list)
+    bold: frozenset[tuple[int, int]] = frozenset()
+    """(row, column) of our highest accuracy in each column."""
+
+
+@dataclass(frozen=True)
+class _Column:
+    heading: str
+    ours: Mapping[str, Spread]
+    published_as: tuple[str, ...]
+
+
+def comparison_tables(results: Results) -> list[Table]:
+    """Methods by domains, then one table for each kind of detail."""
+    main = _domain_columns(results)
+    details: dict[str, dict[str, dict[str, Spread]]] = {}
+    for key, row in results.methods.items():
+        for title, cells in row.details.items():
+            for name, spread in cells.items():
+                details.setdefault(title, {}).setdefault(name, {})[key] = spread
+    tables = [_table(results, "Accuracy (%) by method and domain", main, is_main=True)]
+    for title, columns in details.items():
+        tables.append(
+            _table(results, title, [_Column(name, ours, (name,)) for name, ours in columns.items()])
+        )
+    shown = {name for column in main for name in column.published_as}.union(*details.values())
+    # A published figure that we have no column for is still shown.
+    others = dict.fromkeys(name for row in results.published.values() for name in row if name not in shown)
+    if others:
+        tables.append(_table(results, "Other published figures", [_Column(n, {}, (n,)) for n in others]))
+    return tables
+
+
+def row_label(row: MethodResult) -> str:
+    return f"{row.label} ({TOLD})" if row.told_target else row.label
+
+
+def figure(mean: float | None, std: float | None = None, digits: int = 1) -> str:
+    if mean is None:
+        return MISSING
+    return f"{mean:.{digits}f}" + ("" if std is None else f"{PLUS_MINUS}{std:.{digits}f}")
+
+
+def _domain_columns(results: Results) -> list[_Column]:
+    rows = results.methods.items()
+    source = {key: Spread(mean=r.source, std=r.source_std or 0) for key, r in rows if r.source is not None}
+    target = {key: Spread(mean=r.target, std=r.target_std or 0) for key, r in rows if r.target is not None}
+    columns = [_Column(f"{results.source} (source)", source, ("source", results.source))]
+    for domain in results.targets:
+        ours = {key: row.domains[domain] for key, row in rows if domain in row.domains}
+        columns.append(_Column(domain, ours, (domain, "target") if len(results.targets) == 1 else (domain,)))
+    if len(results.targets) > 1:
+        columns.append(_Column("Target mean", target, ("target",)))
+    return columns
+
+
+def _table(results: Results, title: str, columns: list[_Column], is_main: bool = False) -> Table:
+    quoted = [
+        {key: row[name] for key, row in results.published.items() for name in c.published_as if name in row}
+        for c in columns
+    ]
+    filled = {key for cells in (*quoted, *(column.ours for column in columns)) for key in cells}
+    keys = [key for key in results.methods if is_main or key in filled]
+    keys += [key for key in results.published if key in filled and key not in results.methods]
+
+    oracle = results.selection == "oracle"
+    header = ["Method (oracle selection)" if oracle else "Method"]
+    rows = [[row_label(results.methods[key]) if key in results.methods else f"{key} (paper)"] for key in keys]
+    bold: set[tuple[int, int]] = set()
+    for column, paper in zip(columns, quoted, strict=True):
+        means = [spread.mean for spread in column.ours.values()]
+        # Similarities and shares need more digits than percentages do.
+        digits = 3 if not is_main and any(means) and max(map(abs, means)) <= 1 else 1
+        if is_main and len(means) > 1:
+            leaders = {
+                key for key, cell in column.ours.items() if round(cell.mean, 1) == round(max(means), 1)
+            }
+            bold |= {(place, len(header)) for place, key in enumerate(keys) if key in leaders}
+        if column.ours:
+            header.append(column.heading)
+            for key, row in zip(keys, rows, strict=True):
+                cell = column.ours.get(key)
+                repeated = cell is not None and results.methods[key].seeds > 1
+                row.append(figure(cell.mean, cell.std if repeated else None, digits) if cell else MISSING)
+        if paper:
+            header.append(f"{column.heading} (paper)")
+            for key, row in zip(keys, rows, strict=True):
+                row.append(str(paper.get(key, MISSING)))
+    ours = [results.methods[key] for key in keys if any(key in column.ours for column in columns)]
+    return Table(title, header, rows, _footnotes(results, ours, any(quoted)), frozenset(bold))
+
+
+def _footnotes(results: Results, rows: list[MethodResult], quotes: bool) -> list[str]:
+    notes = [ORACLE_NOTE] if results.selection == "oracle" else []
+    if rows:
+        notes += [f"Selection ({results.selection}): {results.selection_note}", _error_bars(rows)]
+    if any(row.told_target for row in rows):
+        notes.append(f"Rows marked '{TOLD}' were given the names of the target domains.")
+    notes += [
+        f"{row.label}: test images with no usable box, classified whole: {row.uncropped_images:,}."
+        for row in rows
+        if row.uncropped_images
+    ]
+    if quotes:
+        where = f" Source: {results.published_in.rstrip('.')}." if results.published_in else ""
+        notes.append(f"Figures marked '(paper)' are the paper's and were not measured here.{where}")
+    return notes
+
+
+def _error_bars(rows: list[MethodResult]) -> str:
+    counts = sorted({row.seeds for row in rows if row.seeds > 1})
+    if not counts:
+        return "Each figure is from a single run, so there are no error bars."
+    seeds = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
+    single = " A figure without ± is from a single run." if any(row.seeds == 1 for row in rows) else ""
+    return (
+        f"Mean ± standard deviation over {seeds} training seeds. "
+        f"It does not cover the choice of test images, the split or the search.{single}"
+    )

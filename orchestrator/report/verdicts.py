@@ -1,0 +1,97 @@
+"""Who won, by how much, and whether it is beyond the noise, in one sentence."""
+
+import pyarrow as pa
+
+from orchestrator.records import SweepFolder
+from orchestrator.report.bootstrap import difference_interval
+from orchestrator.results import BEST, PREDICTIONS, MethodResult, Results
+from widin.errors import InputError
+
+
+def verdict(results: Results, predictions: pa.Table) -> str:
+    scores = {
+        key: value for key, row in results.methods.items() if (value := score(results, row)) is not None
+    }
+    if not scores:
+        return "No method was scored, because there are no test images."
+    winner, *others = sorted(scores, key=lambda key: -round(scores[key], 9))
+    labels = {key: row.label for key, row in results.methods.items()}
+    name = labels[winner]
+    if results.methods[winner].told_target:
+        name += ", which was told the target's name,"
+    opening = f"On {scored_on(results)}, {name}"
+
+    if not others:
+        clauses = [f"{opening} reached {scores[winner]:.1f}%, with no other method to compare it with"]
+    elif _gap(scores[winner] - scores[others[0]]) is None:
+        clauses = [f"{opening} tied with {labels[others[0]]} at {scores[winner]:.1f}%"]
+    else:
+        clauses = [
+            f"{opening} came first with {scores[winner]:.1f}%, {_gap(scores[winner] - scores[others[0]])} "
+            f"ahead of {labels[others[0]]}, {_noise(results, predictions, winner, others[0], explain=True)}"
+        ]
+    if BEST in others:
+        subject = "the search's choice" if len(results.trials) > 1 else "the spec's own method"
+        gap = _gap(scores[winner] - scores[BEST])
+        fared = f"{subject}, {labels[BEST]}, reached {scores[BEST]:.1f}%"
+        if gap and others[0] != BEST:
+            fared += f", {gap} behind the first, {_noise(results, predictions, winner, BEST, explain=False)}"
+        clauses.append(fared)
+    if results.selection == "oracle":
+        clauses.append(
+            "selection was by oracle, so the targets guided the choice and the figures are optimistic"
+        )
+    return "; ".join(clauses) + "."
+
+
+def read_verdict(sweep: SweepFolder) -> str:
+    return verdict(read_results(sweep), read_predictions(sweep))
+
+
+def read_results(sweep: SweepFolder) -> Results:
+    if results := Results.read(sweep / "results.json"):
+        return results
+    raise InputError(f"{sweep.place} has no results yet. Run the sweep's command again to finish it.")
+
+
+def read_predictions(sweep: SweepFolder) -> pa.Table:
+    """Empty where the file is missing or damaged: the verdict then says that it could not test."""
+    import pyarrow.parquet as pq
+
+    try:
+        content = pa.BufferReader((sweep / "predictions.parquet").read())
+        return pq.ParquetFile(content, read_dictionary=["method", "domain"]).read(use_threads=False)
+    except (OSError, pa.ArrowInvalid):
+        return PREDICTIONS.empty_table()
+
+
+def score(results: Results, row: MethodResult) -> float | None:
+    """What methods are ranked by."""
+    return row.target if results.targets else row.source
+
+
+def scored_on(results: Results) -> str:
+    if not results.targets:
+        return f"the source's test images ({results.source})"
+    if len(results.targets) == 1:
+        return f"the target domain ({results.targets[0]})"
+    return f"the mean of {len(results.targets)} target domains"
+
+
+def _gap(points: float) -> str | None:
+    if points < 1e-9:
+        return None
+    return f"{points:.1f} points" if points >= 0.05 else "less than 0.1 points"
+
+
+def _noise(results: Results, predictions: pa.Table, first: str, second: str, explain: bool) -> str:
+    interval = difference_interval(predictions, first, second, results.targets or [results.source])
+    if interval is None:
+        return "which could not be tested against the noise without both methods' predictions"
+    low, high = interval
+    repeated = max(results.methods[first].seeds, results.methods[second].seeds) > 1
+    covers = ", paired over test images and seeds" if repeated else ", paired over test images, one seed"
+    return (
+        f"which is {'beyond' if low > 0 else 'within'} the noise "
+        f"(95% interval {low:+.1f} to {high:+.1f}{covers if explain else ''})"
+    )

@@ -1,0 +1,99 @@
+"""Where MLflow keeps its data, and a client that neither talks nor waits more than it must."""
+
+import os
+import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote
+
+from orchestrator.storage import Place
+from widin.pictures import digest_of
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_SQLITE = "sqlite:///"
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_USER = re.compile(r"(?<=://)[^/\s]*@")
+_SECRET_OPTION = re.compile(
+    r"([?&;][\w.-]*(?:pass|pwd|secret|token|key|sig|credential)[\w.-]*=)[^&;\s]*", re.I
+)
+
+
+def default_uri(storage: Place) -> str:
+    """SQLite inside the storage or, since SQLite needs a disk, in a cache folder for a remote one."""
+    return _sqlite_uri(_local_folder(storage) / "mlflow.db")
+
+
+def display_uri(uri: str) -> str:
+    scheme, mark, rest = uri.partition("://")
+    if rest.startswith("/"):
+        return uri
+    # Up to the last @, because people leave / and @ unquoted in passwords.
+    return without_credentials(scheme + mark + rest.rpartition("@")[2])
+
+
+def without_credentials(text: str) -> str:
+    """Any text, less the users, passwords and tokens of the URIs in it."""
+    return _SECRET_OPTION.sub(r"\1***", _USER.sub("", text))
+
+
+def artifact_root(storage: Place, uri: str) -> str | None:
+    """None for a server, which chooses for itself."""
+    if not uri.startswith(_DATABASES):
+        return None
+    database = _sqlite_file(uri)
+    return ((database.parent if database else _local_folder(storage)) / "mlflow-artifacts").as_uri()
+
+
+def configure_mlflow() -> None:
+    """Call it before MLflow is imported."""
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    # The mirror retries by itself, after it has looked. A blind retry can create a run twice.
+    os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
+    for name, value in {
+        "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+        "MLFLOW_CONFIGURE_LOGGING": "false",  # it would close this process's log files
+        "MLFLOW_DISABLE_AGENT_HINT": "true",
+        "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+        "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+        "MLFLOW_UV_AUTO_DETECT": "false",  # a lock file in the current folder can hold an index's password
+        "MLFLOW_MODEL_CATALOG_URI": "",
+    }.items():
+        os.environ.setdefault(name, value)
+
+
+def connect(uri: str) -> "MlflowClient":
+    from mlflow import MlflowClient
+
+    database = _sqlite_file(uri)
+    if database and not database.exists():
+        _create_database(database)
+    return MlflowClient(uri)
+
+
+def _create_database(database: Path) -> None:
+    """MLflow's migrations cannot go on after a kill, so only a finished database gets the name."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with tempfile.TemporaryDirectory() as scratch, suppress(FileExistsError):
+        draft = Path(scratch) / "mlflow.db"
+        SqlAlchemyStore(_sqlite_uri(draft), (database.parent / "mlflow-artifacts").as_uri()).engine.dispose()
+        Place(str(database)).write(draft.read_bytes(), replace=False)
+
+
+def _local_folder(storage: Place) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve()
+    return storage.local or cache / "widin-orch" / "mlflow" / digest_of(str(storage))[:16]
+
+
+def _sqlite_uri(database: Path) -> str:
+    return _SQLITE + quote(str(database))
+
+
+def _sqlite_file(uri: str) -> Path | None:
+    if not uri.startswith(_SQLITE):
+        return None
+    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).resolve()

@@ -1,0 +1,163 @@
+"""Keeps MLflow up to date from a background thread, so that a sweep never waits for it."""
+
+import logging
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from orchestrator.records import SweepFolder, SweepRecord, TrialRecord
+from orchestrator.storage import Place
+from orchestrator.tracking.connection import (
+    artifact_root,
+    configure_mlflow,
+    connect,
+    display_uri,
+    without_credentials,
+)
+
+if TYPE_CHECKING:
+    from orchestrator.tracking.writer import Writer
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 10.0
+_TRIES_AT_CLOSE = 3
+
+
+class Mirror:
+    """Store a record first, then tell the mirror. What it misses, it finds at the next start."""
+
+    def __init__(self, sweep: SweepFolder, storage: Place, uri: str) -> None:
+        self._reconciler = _Reconciler(sweep, storage, uri)
+        self._uri = uri
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._closing = threading.Event()
+        self._changed_trials: dict[int, TrialRecord] = {}
+        self._sweep_changed = True
+        self._problem: str | None = None
+        self._thread = threading.Thread(target=self._work, name="mlflow-mirror", daemon=True)
+
+    def start(self) -> None:
+        configure_mlflow()
+        self._thread.start()
+
+    def trial_changed(self, record: TrialRecord) -> None:
+        snapshot = record.model_copy(deep=True)
+        with self._lock:
+            self._changed_trials[record.number] = snapshot
+        self._wake.set()
+
+    def sweep_changed(self) -> None:
+        """The sweep's record, its results or another of its files was written."""
+        with self._lock:
+            self._sweep_changed = True
+        self._wake.set()
+
+    def close(self, timeout: float) -> str | None:
+        """None when MLflow has everything, or else the reason why it has not."""
+        if self._thread.ident is None:
+            return "The MLflow mirror was not started."
+        self._closing.set()
+        self._wake.set()
+        self._thread.join(timeout)
+        if self._thread.is_alive():
+            late = f"MLflow at {display_uri(self._uri)} did not catch up within {timeout:g} s."
+            return self._problem or late
+        return self._problem
+
+    def _work(self) -> None:
+        pause, tries_left = 0.5, _TRIES_AT_CLOSE
+        while True:
+            self._wake.clear()
+            last = self._closing.is_set()
+            with self._lock:
+                trials, self._changed_trials = self._changed_trials, {}
+                sweep_changed, self._sweep_changed = self._sweep_changed, False
+            try:
+                self._reconciler.reconcile(trials, sweep_changed=sweep_changed, afresh=last)
+            except Exception as error:
+                self._note(error)
+                tries_left -= last
+                if not tries_left or (self._closing.is_set() and "timed out" in str(error)):
+                    return
+                if self._closing.wait(pause):
+                    time.sleep(0.2)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+                continue
+            self._problem, pause = None, 0.5
+            if last:
+                return
+            self._wake.wait()
+
+    def _note(self, error: Exception) -> None:
+        problem = f"MLflow at {display_uri(self._uri)} is not up to date: {_cause(error, self._uri)}"
+        if self._problem is None:
+            log.info("%s The mirror will try again.", problem)
+        self._problem = problem
+
+
+class _Reconciler:
+    """Remembers the records, so that the cost of a change does not grow with the sweep."""
+
+    def __init__(self, folder: SweepFolder, storage: Place, uri: str) -> None:
+        self._folder, self._storage, self._uri = folder, storage, uri
+        self._trials: dict[int, TrialRecord] = {}
+        self._read_stored_trials = False
+        self._in_step: tuple[Writer, SweepRecord] | None = None
+
+    def reconcile(self, changed: dict[int, TrialRecord], *, sweep_changed: bool, afresh: bool) -> None:
+        """`afresh` reads MLflow again and checks every run, as happens anyway after an error."""
+        self._trials |= changed
+        in_step, self._in_step = self._in_step, None
+        if in_step is None or afresh:
+            sweep = self._record()
+            writer = self._open(sweep)
+            sweep_changed, due = True, set(self._trials)
+        else:
+            (writer, sweep), due = in_step, set(changed)
+            if sweep_changed:
+                sweep = self._record()
+                due |= {number for number, trial in self._trials.items() if not trial.finished}
+        if sweep_changed:
+            writer.write_sweep(self._folder, sweep)
+        for number in sorted(due):
+            writer.write_trial(sweep, self._trials[number])
+        writer.write_progress(sweep, self._trials)
+        if sweep_changed:
+            writer.write_files(self._folder)
+        self._in_step = writer, sweep
+
+    def _record(self) -> SweepRecord:
+        if sweep := self._folder.record():
+            return sweep
+        raise FileNotFoundError(f"{self._folder.place} holds no sweep record")
+
+    def _open(self, sweep: SweepRecord) -> "Writer":
+        from orchestrator.tracking.writer import Writer
+
+        if not self._read_stored_trials:
+            self._trials = {trial.number: trial for trial in self._folder.trials()} | self._trials
+            self._read_stored_trials = True
+        return Writer(connect(self._uri), sweep, artifact_root(self._storage, self._uri))
+
+
+def rebuild(storage: Place, uri: str) -> int:
+    """Mirrors every sweep of the storage, and says how many there are."""
+    configure_mlflow()
+    folders = [folder for folder in SweepFolder.all_in(storage) if folder.record()]
+    for folder in folders:
+        try:
+            _Reconciler(folder, storage, uri).reconcile({}, sweep_changed=True, afresh=True)
+        except Exception as error:
+            where = f"{folder.place} to MLflow at {display_uri(uri)}"
+            raise RuntimeError(f"Cannot mirror {where}: {_cause(error, uri)}") from None
+    return len(folders)
+
+
+def _cause(error: BaseException, uri: str) -> str:
+    """The innermost error says `Connection refused`, where the outermost fills a screen."""
+    while inner := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = inner
+    text = without_credentials(str(error).replace(uri, display_uri(uri))) or type(error).__name__
+    return " ".join(text.split())[:300].rstrip(".") + "."

@@ -1,0 +1,204 @@
+"""What the MLflow runs of a sweep should hold, as pure functions of its records."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, NamedTuple
+
+from orchestrator.records import Curves, SweepRecord, TrialRecord
+from orchestrator.results import Results
+from orchestrator.tracking.connection import without_credentials
+from widin.pictures import digest_of
+
+SWEEP_ID = "widin.sweep_id"
+TRIAL = "widin.trial"
+STATE = "widin.state"
+REASON = "widin.reason"
+DESCRIPTION = "mlflow.note.content"
+LONGEST_VALUE = 5000
+"""The least that a parameter or a tag may hold on any MLflow server."""
+
+_STATUS = {
+    "running": "RUNNING",
+    "complete": "FINISHED",
+    "failed": "FAILED",
+    "pruned": "KILLED",
+    "interrupted": "KILLED",
+}
+_ORACLE = "oracle (the target domains guided the choice)"
+
+
+class Point(NamedTuple):
+    """MLflow stores a point once, however often it is sent, so no field may depend on the clock."""
+
+    key: str
+    value: float
+    timestamp: int
+    step: int = 0
+
+
+@dataclass(frozen=True)
+class RunContent:
+    name: str
+    status: str
+    started: int
+    ended: int | None
+    params: dict[str, str]
+    tags: dict[str, str]
+    points: list[Point]
+
+
+def legal_key(*parts: str) -> str:
+    """Joins the parts with `/`. A part that had to change ends in a hash of what it was."""
+    key = "/".join(map(_legal_part, parts))
+    return key if len(key) <= 240 else f"{key[:230]}-{digest_of(key)[:8]}"
+
+
+def _legal_part(part: str) -> str:
+    legal = re.sub(r"[^\w.\- ]", "_", part).strip()
+    return part if legal == part and part.strip(".") else f"{legal.strip('.')}-{digest_of(part)[:8]}"
+
+
+def trial_content(sweep: SweepRecord, trial: TrialRecord) -> RunContent:
+    state = "interrupted" if not trial.finished and sweep.state != "running" else trial.state
+    moment = _milliseconds(trial.ended or trial.started)
+    curves = dict(trial.curves)
+    if trial.rungs:
+        curves["pruning/objective"] = sorted(trial.rungs.items())
+    seconds = trial.ended and trial.ended - trial.started
+    figures = {**trial.metrics, "objective": trial.objective, "loss": trial.loss, "seconds": seconds}
+    points = [
+        Point(legal_key(*key.split("/")), value, moment)
+        for key, value in figures.items()
+        if value is not None and key not in curves
+    ]
+    tags = {**_provenance(sweep), TRIAL: str(trial.number), STATE: state}
+    if reason := _reason(trial, state):
+        tags |= {REASON: _text(reason), DESCRIPTION: _text(_verbatim(reason))}
+    return RunContent(
+        name=f"trial-{trial.number:03d}" + ("" if state in ("running", "complete") else f" ({state})"),
+        status=_STATUS[state],
+        started=_milliseconds(trial.started),
+        ended=None if state == "running" else _milliseconds(trial.ended or sweep.ended or trial.started),
+        params=_params(trial.params),
+        tags=tags,
+        points=[*points, *_curve_points(curves, moment)] if trial.finished else [],
+    )
+
+
+def sweep_content(sweep: SweepRecord, results: Results | None, verdict: str, written: float) -> RunContent:
+    """The parent run. `written` is when the results were stored: MLflow shows a metric's latest value."""
+    tags = {
+        **_provenance(sweep),
+        STATE: sweep.state,
+        "widin.trials": str(sweep.trials),
+        DESCRIPTION: _describe(sweep, results, verdict),
+    }
+    if results:
+        tags["widin.best_trial"] = str(results.best_trial)
+    return RunContent(
+        name=sweep.name + (" (oracle)" if sweep.selection == "oracle" else ""),
+        status=_STATUS[sweep.state],
+        started=_milliseconds(sweep.started),
+        ended=None if sweep.state == "running" else _milliseconds(sweep.ended or sweep.started),
+        # A parameter can never change, and the number of trials does.
+        params=_params({key: value for key, value in sweep.settings.items() if key != "search.trials"}),
+        tags=tags,
+        points=list(_result_points(results, _milliseconds(written))) if results else [],
+    )
+
+
+def progress_points(trials: Mapping[int, TrialRecord], complete: bool) -> Iterator[Point]:
+    """The objective, and the best so far, by trial. It ends before the first trial that may yet finish."""
+    best = -math.inf
+    for number in sorted(trials) if complete else count():
+        trial = trials.get(number)
+        if trial is None or not (complete or trial.finished):
+            return
+        if trial.state == "complete" and trial.objective is not None:
+            best = max(best, trial.objective)
+            moment = _milliseconds(trial.ended or trial.started)
+            yield Point("search/objective", trial.objective, moment, number)
+            yield Point("search/best_objective", best, moment, number)
+
+
+def _result_points(results: Results, moment: int) -> Iterator[Point]:
+    for name, row in results.methods.items():
+        figures: dict[tuple[str, ...], float | None] = {
+            ("source",): row.source,
+            ("source_std",): row.source_std,
+            ("target",): row.target,
+            ("target_std",): row.target_std,
+        }
+        figures |= {("domain", domain): spread.mean for domain, spread in row.domains.items()}
+        for title, columns in row.details.items():
+            figures |= {("detail", title, column): spread.mean for column, spread in columns.items()}
+        for parts, value in figures.items():
+            if value is not None:
+                yield Point(legal_key("result", name, *parts), value, moment)
+
+
+def _curve_points(curves: Curves, moment: int) -> Iterator[Point]:
+    for name, curve in curves.items():
+        key = legal_key(*name.split("/"))
+        yield from (Point(key, value, moment, epoch) for epoch, value in curve)
+
+
+def _provenance(sweep: SweepRecord) -> dict[str, str]:
+    tags = {
+        SWEEP_ID: sweep.id,
+        "widin.selection": _ORACLE if sweep.selection == "oracle" else sweep.selection,
+        "widin.data_fingerprint": digest_of(sweep.data)[:16],
+        "mlflow.source.name": "widin-orch",
+    }
+    for group, values in {"version": sweep.versions, "data": sweep.data, "encoder": sweep.encoders}.items():
+        tags |= {legal_key(group, name): value for name, value in values.items()}
+    return tags
+
+
+def _reason(trial: TrialRecord, state: str) -> str | None:
+    if state == "interrupted":
+        return "The sweep stopped during this trial. It runs again when the sweep resumes."
+    if state == "pruned":
+        where = f" at projector epoch {max(trial.rungs)}" if trial.rungs else ""
+        return trial.error or f"Pruned{where}: its objective was behind the other trials'."
+    return trial.error
+
+
+def _describe(sweep: SweepRecord, results: Results | None, verdict: str) -> str:
+    from orchestrator.report.formats import markdown_text, to_markdown
+    from orchestrator.report.tables import comparison_tables
+
+    parts = []
+    if sweep.state != "complete":
+        earlier = " The results are from when it last finished." if results else ""
+        parts.append(f"State: {sweep.state}.{earlier}")
+    if sweep.error:
+        parts.append(_verbatim(sweep.error[:1000]))
+    if results:
+        parts += [f"**{markdown_text(verdict)}**", to_markdown(comparison_tables(results)[0])]
+    text = without_credentials("\n\n".join(parts))
+    if len(text) > LONGEST_VALUE:
+        return text[: LONGEST_VALUE - 50].rpartition("\n")[0] + "\n\nThe rest is in report.html."
+    return text
+
+
+def _verbatim(text: str) -> str:
+    """An indented block, which nothing in the text can close."""
+    return "\n".join(f"    {line}" for line in text.splitlines())
+
+
+def _params(values: Mapping[str, Any]) -> dict[str, str]:
+    return {legal_key(key): _text(value) for key, value in values.items()}
+
+
+def _text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return without_credentials(text)[:LONGEST_VALUE]
+
+
+def _milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)

@@ -1,0 +1,187 @@
+"""Brings one sweep's MLflow runs up to its records. Any step may be cut short and made again."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+
+from orchestrator.records import SweepFolder, SweepRecord, TrialRecord
+from orchestrator.results import Results
+from orchestrator.tracking import artifacts
+from orchestrator.tracking.runs import (
+    DESCRIPTION,
+    REASON,
+    SWEEP_ID,
+    TRIAL,
+    Point,
+    RunContent,
+    legal_key,
+    progress_points,
+    sweep_content,
+    trial_content,
+)
+from widin.pictures import digest_of
+
+PARENT = "mlflow.parentRunId"
+ATTEMPT = "widin.attempt_started"
+# These are written last, so each vouches for what it names.
+MIRRORED = "widin.mirrored"
+MIRRORED_POINTS = "widin.mirrored_points"
+MIRRORED_FILES = "widin.mirrored_files"
+
+
+@dataclass
+class _KnownRun:
+    id: str
+    status: str
+    params: dict[str, str]
+    tags: dict[str, str]
+    has_metrics: bool
+
+    @classmethod
+    def of(cls, run: Run) -> "_KnownRun":
+        data = run.data
+        return cls(run.info.run_id, run.info.status, dict(data.params), dict(data.tags), bool(data.metrics))
+
+
+class Writer:
+    """It reads what MLflow holds once. After any error, make a new one: a request may have landed."""
+
+    def __init__(self, client: MlflowClient, sweep: SweepRecord, artifact_root: str | None) -> None:
+        self._client = client
+        self._experiment = self._open_experiment(sweep.name, artifact_root)
+        self._runs = self._find_runs(sweep.id)
+        """By trial number as text, and the parent under None."""
+
+    def write_sweep(self, folder: SweepFolder, sweep: SweepRecord) -> None:
+        from orchestrator.report import read_verdict
+
+        files = artifacts.describe(folder / "results.json")
+        digest = digest_of(sweep.model_dump(mode="json"), files)[:16]
+        run = self._runs.get(None)
+        if run and run.tags.get(MIRRORED) == digest:
+            return
+        results = Results.read(folder / "results.json")
+        written = max((file.modified for file in files), default=0)
+        content = sweep_content(sweep, results, read_verdict(folder) if results else "", written)
+        run = run or self._create(None, content)
+        content.tags["widin.folder"] = str(folder.place)
+        for key, first in run.params.items():
+            # MLflow cannot change a parameter, but a sweep may resume with other resources.
+            now, tag = content.params.get(key, first), legal_key("changed", key)
+            if now != first or tag in run.tags:
+                content.tags[tag] = now
+        self._fill(run, content, digest)
+
+    def write_trial(self, sweep: SweepRecord, trial: TrialRecord) -> None:
+        content = trial_content(sweep, trial)
+        content.tags[PARENT] = self._runs[None].id
+        # Versions are left out: a trial that is mirrored keeps those that it ran under.
+        digest = digest_of(trial.model_dump(mode="json"), content.status, content.tags[PARENT])[:16]
+        run = self._runs.get(str(trial.number))
+        if run and run.tags.get(MIRRORED) == digest:
+            return
+        # A run's own start time cannot change, so it stays that of the first attempt.
+        content.tags[ATTEMPT] = str(content.started)
+        if run and _holds_another_attempt(run, content):
+            self._discard(run)
+            run = None
+        if run and run.tags.get(ATTEMPT) != content.tags[ATTEMPT]:
+            self._set_tag(run, ATTEMPT, content.tags[ATTEMPT])
+        self._fill(run or self._create(str(trial.number), content), content, digest)
+
+    def write_progress(self, sweep: SweepRecord, trials: Mapping[int, TrialRecord]) -> None:
+        parent = self._runs[None]
+        sent = int(parent.tags.get(MIRRORED_POINTS, 0))
+        if points := list(islice(progress_points(trials, sweep.state == "complete"), sent, None)):
+            self._client.log_batch(parent.id, metrics=_metrics(points), synchronous=True)
+            self._set_tag(parent, MIRRORED_POINTS, str(sent + len(points)))
+
+    def write_files(self, folder: SweepFolder) -> None:
+        parent = self._runs[None]
+        sent = json.loads(parent.tags.get(MIRRORED_FILES, "{}"))
+        for name, stamp in artifacts.stamps(folder).items():
+            if sent.get(name) != stamp:
+                artifacts.upload(self._client, parent.id, folder, name)
+                sent[name] = stamp
+                self._set_tag(parent, MIRRORED_FILES, json.dumps(sent))
+
+    def _open_experiment(self, name: str, artifact_root: str | None) -> str:
+        experiment = self._client.get_experiment_by_name(name)
+        if experiment is None:
+            # Without this tag the UI opens on traces of language models, of which there are none.
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return self._client.create_experiment(name, artifact_root, kind)
+        if experiment.lifecycle_stage != "active":
+            self._client.restore_experiment(experiment.experiment_id)
+        return str(experiment.experiment_id)
+
+    def _find_runs(self, sweep_id: str) -> dict[str | None, _KnownRun]:
+        found: dict[str, Run] = {}
+        token = None
+        while True:
+            page = self._client.search_runs(
+                [self._experiment], f"tags.`{SWEEP_ID}` = '{sweep_id}'", page_token=token
+            )
+            found |= {run.info.run_id: run for run in page}
+            if not (token := page.token):
+                break
+        runs: dict[str | None, _KnownRun] = {}
+        # A request that timed out can land late and leave a twin. Every writer keeps the same one.
+        for run in sorted(
+            map(_KnownRun.of, found.values()), key=lambda run: (MIRRORED not in run.tags, run.id)
+        ):
+            if runs.setdefault(run.tags.get(TRIAL), run) is not run:
+                self._discard(run)
+        return runs
+
+    def _create(self, trial: str | None, content: RunContent) -> _KnownRun:
+        run = self._client.create_run(self._experiment, content.started, content.tags, content.name)
+        self._runs[trial] = _KnownRun.of(run)
+        return self._runs[trial]
+
+    def _fill(self, run: _KnownRun, content: RunContent, digest: str) -> None:
+        params = {key: value for key, value in content.params.items() if key not in run.params}
+        tags = {"mlflow.runName": content.name, **content.tags}
+        # What an earlier attempt said of itself no longer holds.
+        for key in (REASON, DESCRIPTION):
+            if key in run.tags and key not in tags and run.status == "KILLED":
+                self._client.delete_tag(run.id, key)
+                del run.tags[key]
+        self._client.log_batch(
+            run.id,
+            metrics=_metrics(content.points),
+            params=[Param(key, value) for key, value in params.items()],
+            tags=[RunTag(key, value) for key, value in tags.items() if run.tags.get(key) != value],
+            synchronous=True,
+        )
+        if content.ended is not None:
+            self._client.set_terminated(run.id, content.status, content.ended)
+        elif run.status != content.status:
+            self._client.update_run(run.id, content.status)
+        self._set_tag(run, MIRRORED, digest)
+        run.status = content.status
+        run.params |= params
+        run.tags |= tags
+        run.has_metrics |= bool(content.points)
+
+    def _set_tag(self, run: _KnownRun, key: str, value: str) -> None:
+        self._client.set_tag(run.id, key, value, synchronous=True)
+        run.tags[key] = value
+
+    def _discard(self, run: _KnownRun) -> None:
+        self._client.set_terminated(run.id, "KILLED")
+        self._client.delete_run(run.id)
+
+
+def _holds_another_attempt(run: _KnownRun, content: RunContent) -> bool:
+    """Parameters and metrics cannot be taken back, so a trial whose record was lost needs a new run."""
+    other_params = not run.params.items() <= content.params.items()
+    return other_params or (run.has_metrics and run.tags.get(ATTEMPT) != str(content.started))
+
+
+def _metrics(points: Iterable[Point]) -> list[Metric]:
+    return [Metric(*point) for point in points]
