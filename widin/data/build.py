@@ -50,7 +50,7 @@ def build_index(
         tables = _keep_small_objects(tables, config.max_object_size, notes)
     table = pa.concat_tables(tables)
     index = Index(table, classes, names, source, targets, root, notes, len(unreadable), listing.group_weights)
-    notes += remarks(index, config)
+    notes += remarks(index)
     return index
 
 

@@ -10,7 +10,10 @@ from widin.errors import InputError
 
 @dataclass(frozen=True)
 class Part:
-    """One file to download. An archive's folder `inside`, or else the file itself, becomes `to`."""
+    """One file to download. An archive's folder `inside`, or else the file itself, becomes `to`.
+
+    A Parquet file counts as an archive of domain and class folders.
+    """
 
     url: str
     to: str
@@ -30,7 +33,9 @@ class Dataset:
     needs: tuple[str, ...] = ()
 
     def missing(self, root: Path) -> list[str]:
-        wanted = (".", *self.needs, *(part.to for part in self.parts))
+        if not any(root.glob("[!.]*")):
+            return ["."]
+        wanted = (*self.needs, *(part.to for part in self.parts))
         return [name for name in wanted if not (root / name).exists()]
 
 
@@ -93,7 +98,7 @@ CATALOGUE: dict[str, Dataset] = {
     "imagenet-lt": Dataset(
         "ImageNet-LT (Liu et al. 2019)",
         "imagenet",
-        {"layout": "lists", "lists": "ImageNet_LT_{split}.txt", "source": "imagenet"},
+        {"layout": "lists", "lists": "ImageNet_LT_{split}.txt"},
         by_hand="Fetch ILSVRC2012 from https://image-net.org (it needs an account) and arrange it as "
         "{root}/train/<wnid>/ and {root}/val/<wnid>/. Put ImageNet_LT_train.txt, ImageNet_LT_val.txt and "
         "ImageNet_LT_test.txt, from https://github.com/zhmiao/OpenLongTailRecognition-OLTR, in {root}.",
@@ -102,7 +107,7 @@ CATALOGUE: dict[str, Dataset] = {
     "inaturalist18": Dataset(
         "iNaturalist 2018 (Van Horn et al. 2018)",
         "inaturalist18",
-        {"layout": "lists", "source": "inaturalist", "val_as_test": True},
+        {"layout": "lists", "val_as_test": True},
         parts=(
             *(
                 Part(f"{_INATURALIST}/{name}.tar.gz", to=name, inside=name)
@@ -128,13 +133,21 @@ CATALOGUE: dict[str, Dataset] = {
         "PACS (Li et al. 2017)",
         "pacs",
         {"layout": "folders"},
-        by_hand="Fetch it and put its domain folders in {root}.",
+        parts=(
+            Part(
+                "https://huggingface.co/datasets/flwrlabs/pacs/resolve/main/data/train-00000-of-00001.parquet",
+                to=".",
+                inside=".",
+                checksum="sha256:4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5",
+            ),
+        ),
     ),
     "office-home": Dataset(
         "Office-Home (Venkateswara et al. 2017)",
         "office-home",
         {"layout": "folders"},
-        by_hand="Fetch it and put its domain folders in {root}.",
+        by_hand="Fetch the archive from https://www.hemanthdv.org/officeHomeDataset.html in a browser, and "
+        "put its folders Art, Clipart, Product and Real World in {root}.",
     ),
     "imagenet": Dataset(
         "ImageNet (Russakovsky et al. 2015)",

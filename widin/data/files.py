@@ -1,6 +1,7 @@
 """Finding images among whatever else a folder holds."""
 
 import os
+import posixpath
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -62,3 +63,13 @@ def find_images(paths: Iterable[Path]) -> list[Path]:
 def joined(root: Path, relative: str) -> str:
     """`..` is taken by name, so that a folder beside a linked root is found beside the link."""
     return os.path.normpath(f"{root}/{relative}" if not os.path.isabs(relative) else relative)  # noqa: PTH117
+
+
+def portable(listed: str) -> str:
+    """A path from a list or a manifest, which may have been written on Windows."""
+    return posixpath.normpath(listed.replace("\\", "/"))
+
+
+def is_listed_clutter(path: str) -> bool:
+    """Lists made with `find` or `dir` take in the litter that operating systems leave."""
+    return "__MACOSX/" in path or path.rpartition("/")[2].startswith(("._", ".DS_Store", "Thumbs.db"))

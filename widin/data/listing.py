@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from widin.errors import InputError, suggest
+
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -24,6 +26,8 @@ class Entry:
     label: str
     split: str | None = None
     """The official split, if there is one."""
+    number: int = 0
+    """The class's official number. Classes are sorted by it, then by name."""
     group: str | None = None
     box: Box | None = None
     mask: tuple[str, int] | None = None
@@ -40,7 +44,12 @@ class Listing:
     entries: list[Entry]
     source: str | None = None
     """The natural source, if the layout has one."""
-    order: dict[str, int] = field(default_factory=dict)
-    """Label -> its official number. Without it, classes are sorted by name."""
     notes: list[str] = field(default_factory=list)
     group_weights: dict[str, float] = field(default_factory=dict)
+
+
+def split_named(name: str, place: str) -> str | None:
+    """The split that a cell names. An empty cell leaves the choice to us."""
+    if name and name.lower() not in SPLIT_NAMES:
+        raise InputError(f"{place}: '{name}' is not a split. {suggest(name, SPLITS)}", key="data.root")
+    return SPLIT_NAMES.get(name.lower())

@@ -39,7 +39,7 @@ def some(names: Iterable[str], limit: int = 20) -> str:
 
 
 def prompt_names(classes: list[str], given: Mapping[str, str] | Path | None, root: Path | None) -> list[str]:
-    """Names for `classes`: the user's, else those of a file in `root`, else ImageNet's, else tidied labels."""
+    """The user's names, else those of a file in `root`, else ImageNet's, else the labels tidied."""
     known: dict[str, str] = {}
     beside = next((root / name for name in _NAME_FILES if root and (root / name).is_file()), None)
     if beside and not isinstance(given, Path):

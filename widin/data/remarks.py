@@ -5,12 +5,11 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from widin.data.config import DataConfig
 from widin.data.index import Index
 from widin.data.names import some
 
 
-def remarks(index: Index, config: DataConfig) -> list[str]:
+def remarks(index: Index) -> list[str]:
     def rows(domain: str, split: str) -> pa.Table:
         chosen = (pc.field("domain") == domain) & (pc.field("split") == split)
         return index.table.select(["domain", "split", "label", "digest"]).filter(chosen)
@@ -19,8 +18,6 @@ def remarks(index: Index, config: DataConfig) -> list[str]:
     train = rows(index.source, "train")
     if not len(train):
         notes.append("The source has no training images, so it serves for evaluation only.")
-    if config.val_as_test:
-        notes.append("The official validation split is the test split.")
     for domain, splits in index.counts().items():
         for split in (split for split, count in splits.items() if count):
             part = rows(domain, split)

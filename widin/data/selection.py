@@ -1,6 +1,7 @@
 """From a listing to the domains, classes and images that a spec asks for. Opens no image."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from widin.data.config import DataConfig
 from widin.data.listing import Entry, Listing
@@ -13,10 +14,6 @@ def choose_domains(listing: Listing, config: DataConfig) -> dict[str, list[Entry
     spelling = usual_spellings(entry.domain for entry in listing.entries)
     found = defaultdict(list)
     for entry in listing.entries:
-        if config.val_as_test and entry.split in ("val", "test"):
-            if entry.split == "test":
-                continue
-            entry.split = "test"
         found[spelling[entry.domain]].append(entry)
     domains = {class_key(name): name for name in sorted(found)}
     if not domains:
@@ -39,12 +36,23 @@ def choose_domains(listing: Listing, config: DataConfig) -> dict[str, list[Entry
         targets = [named(name, "data.targets") for name in config.targets]
     if source in targets:
         raise InputError(f"'{source}' is the source, so it cannot be a target too.", key="data.targets")
-    return {name: found[name] for name in (source, *targets)}
+    chosen = {name: found[name] for name in (source, *targets)}
+    if config.val_as_test:
+        for name, entries in chosen.items():
+            if any(entry.split == "val" for entry in entries):
+                chosen[name] = [_val_as_test(entry) for entry in entries if entry.split != "test"]
+                listing.notes.append(f"The official validation split of '{name}' is its test split.")
+    return chosen
+
+
+def _val_as_test(entry: Entry) -> Entry:
+    return replace(entry, split="test") if entry.split == "val" else entry
 
 
 def class_table(source: list[Entry], listing: Listing) -> list[str]:
     spelling = usual_spellings(entry.label for entry in source)
-    classes = sorted(set(spelling.values()), key=lambda name: (listing.order.get(name, 0), class_key(name)))
+    number = {entry.label: entry.number for entry in source}
+    classes = sorted(set(spelling.values()), key=lambda name: (number[name], class_key(name)))
     if len(classes) < 2:
         raise InputError(
             f"The source has one class, '{classes[0]}', and a classifier needs two. "
@@ -63,7 +71,8 @@ def label_numbers(domain: str, entries: list[Entry], classes: list[str]) -> dict
     if unknown := [name for name in spellings if class_key(name) not in number]:
         raise InputError(
             f"The target '{domain}' has classes that the source lacks: {some(unknown)}. Rename or remove "
-            f"them, or leave the domain out of data.targets. For '{unknown[0]}': {suggest(unknown[0], classes)}",
+            f"them, or leave the domain out of data.targets. "
+            f"For '{unknown[0]}': {suggest(unknown[0], classes)}",
             key="data.targets",
         )
     return {name: number[class_key(name)] for name in spellings}

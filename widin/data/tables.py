@@ -1,11 +1,15 @@
-"""Text files and spreadsheets, as people save them."""
+"""Text files and tables, as people save them."""
 
 import csv
 import io
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from widin.errors import InputError
 
@@ -36,6 +40,15 @@ def read_lines(path: Path, key: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(read_text(path, key).split("\n"), 1):
         if (line := line.strip()) and not line.startswith("#"):
             yield number, line
+
+
+@contextmanager
+def parquet_file(path: Path, key: str) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(path) as file:
+            yield file
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {path} as Parquet: {error}", key=key) from None
 
 
 def column_names(header: Sequence[str]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from widin.data.config import DataConfig
-from widin.data.layouts import digits, folders
+from widin.data.layouts import cub, digits, folders, imagenet_s, lists, manifest, parquet, waterbirds
 from widin.data.listing import Listing
 
 
@@ -16,5 +16,11 @@ class Layout(NamedTuple):
 
 LAYOUTS = {
     "folders": Layout(folders.read, ("imagenet_numbers",)),
+    "cub": Layout(cub.read, ("paintings",)),
+    "lists": Layout(lists.read, ("lists", "images")),
+    "waterbirds": Layout(waterbirds.read, ("official_train",)),
+    "manifest": Layout(manifest.read, ("images",)),
+    "parquet": Layout(parquet.read),
+    "imagenet_s": Layout(imagenet_s.read),
     "digits": Layout(digits.read),
 }

@@ -34,12 +34,11 @@ def read(config: DataConfig) -> Listing:
             file = io.BytesIO()
             image.save(file, "PNG")
             path = f"{domain}/{CLASSES[digit]}/{number}.png"
-            entries.append(Entry(path, domain, CLASSES[digit], content=file.getvalue()))
+            entries.append(Entry(path, domain, CLASSES[digit], number=digit, content=file.getvalue()))
     return Listing(
         None,
         entries,
         source="typeset",
-        order={name: digit for digit, name in enumerate(CLASSES)},
         notes=["The handwritten digits are from Alpaydin and Kaynak (UCI, 1998), through scikit-learn."],
     )
 
