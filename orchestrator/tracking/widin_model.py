@@ -12,10 +12,12 @@ import widin
 
 
 class WidinModel(PythonModel):
+    # No MLflow schema describes "a path, bytes or an image", and it warns of a model that has none.
+    _skip_type_hint_validation = True
+
     def load_context(self, context: PythonModelContext) -> None:
         self._classifier = widin.load(context.artifacts["classifier"])
 
-    # With type hints, MLflow would derive a schema from them and refuse every other kind of input.
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         """Paths, bytes or PIL images, alone, in a list or in a column. Gives `label` and `score`."""
         if isinstance(model_input, dict):

@@ -1,0 +1,27 @@
+"""Fills a page's template. Everything that goes in is escaped."""
+
+import json
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from orchestrator.report.tables import PLUS_MINUS
+
+
+def render(template: str, **content: object) -> str:
+    environment = Environment(
+        loader=PackageLoader("orchestrator.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["PLUS_MINUS"] = PLUS_MINUS
+    environment.filters["setting"] = setting
+    return environment.get_template(template).render(**content)
+
+
+def setting(value: object) -> str:
+    """A setting as a spec would spell it, with no more digits than a reader wants."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

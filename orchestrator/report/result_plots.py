@@ -1,0 +1,82 @@
+"""Plots of what came out: the methods, object sizes and the embeddings."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from orchestrator.report.canvas import BLUE, GREY, colour, marker, panels, plot, short
+from orchestrator.report.exhibits import EmbeddingPlot
+from orchestrator.report.tables import row_label
+from orchestrator.report.verdicts import score, scored_on
+from orchestrator.results import MethodResult, Results
+
+_KINDS = {"image": "Image", "worded": "Worded image", "invariant": "Domain-invariant"}
+
+
+@plot
+def ranking(results: Results) -> Figure | None:
+    rows = [
+        (row_label(row), mean, (row.target_std if results.targets else row.source_std) or 0)
+        for row in results.methods.values()
+        if (mean := score(results, row)) is not None
+    ]
+    if len(rows) < 2:
+        return None
+    figure, (axes,) = panels(height=0.8 + 0.32 * len(rows))
+    ordered = sorted(rows, key=lambda row: row[1])
+    for place, (_, mean, std) in enumerate(ordered):
+        shade = BLUE if mean == ordered[-1][1] else "#566070"
+        axes.errorbar(mean, place, xerr=std or None, fmt="o", color=shade, ecolor=GREY, capsize=3)
+        axes.annotate(f"{mean:.1f}", (mean + std, place), (8, 0), textcoords="offset points", va="center")
+    axes.set_yticks(range(len(rows)), [short(label, 48) for label, _, _ in ordered])
+    axes.margins(x=0.12)
+    axes.set(ylim=(-0.6, len(rows) - 0.4), xlabel=short(f"accuracy (%) on {scored_on(results)}", 90))
+    return figure
+
+
+@plot
+def object_size(methods: Mapping[str, MethodResult]) -> Figure | None:
+    rows = [row for row in methods.values() if row.by_object_size]
+    if not rows:
+        return None
+    figure, (axes,) = panels(height=3.4)
+    lines = []
+    for place, row in enumerate(rows):
+        sizes, _, accuracies = zip(*row.by_object_size, strict=True)
+        lines += axes.plot(sizes, accuracies, color=colour(place), marker=marker(place), markersize=4.5)
+    images = {size: count for row in rows for size, count, _ in row.by_object_size}
+    if len(images) <= 12:
+        axes.set_xticks(list(images), [f"{size:g}\n({count:,})" for size, count in images.items()])
+    axes.set(xlabel="largest object size, as a share of the image (test images)", ylabel="accuracy (%)")
+    figure.legend(lines, [short(row_label(row), 48) for row in rows], loc="outside right upper")
+    return figure
+
+
+@plot
+def embeddings(embedding: EmbeddingPlot | None) -> Figure | None:
+    if embedding is None or not embedding.kinds or not embedding.labels:
+        return None
+    figure, grid = panels(len(embedding.kinds), height=4.0, across=3)
+    domains = list(dict.fromkeys(embedding.domains))
+    shades = np.array([colour(label) for label in embedding.labels])
+    for (kind, projection), axes in zip(embedding.kinds.items(), grid, strict=True):
+        points = np.array(projection.points)
+        for place, domain in enumerate(domains):
+            here = np.array([name == domain for name in embedding.domains])
+            axes.scatter(
+                *points[here].T, c=shades[here], marker=marker(place), s=18, alpha=0.65, linewidths=0
+            )
+        for label, (x, y) in enumerate(projection.anchors):
+            axes.scatter([x], [y], color=colour(label), marker="*", s=200, edgecolors="black", linewidths=0.7)
+        axes.set(title=_KINDS.get(kind, short(kind)), xticks=[], yticks=[])
+        axes.spines[:].set_visible(True)
+
+    key = [(name, "o", colour(label)) for label, name in enumerate(embedding.classes[:20])]
+    key += [(name, marker(place), GREY) for place, name in enumerate(domains[:10])]
+    if any(projection.anchors for projection in embedding.kinds.values()):
+        key.append(("class prompt", "*", "black"))
+    handles = [Line2D([], [], linestyle="", marker=shape, color=shade) for _, shape, shade in key]
+    figure.legend(handles, [short(name, 22) for name, _, _ in key], loc="outside lower center", ncols=5)
+    return figure

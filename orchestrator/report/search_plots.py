@@ -1,0 +1,135 @@
+"""Plots of the search: its history, its parameters, its training curves and its audit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from orchestrator.records import Curves
+from orchestrator.report.canvas import BLUE, GREY, ORANGE, RED, panels, plot, short
+from orchestrator.report.importance import is_numeric, scored
+from orchestrator.results import Audit, Results
+
+_CHOSEN: dict[str, Any] = {"marker": "*", "s": 190, "color": ORANGE, "edgecolors": "white", "zorder": 5}
+MOST_PANELS = 8
+
+
+@plot
+def history(results: Results) -> Figure | None:
+    complete = scored(results.trials)
+    if len(results.trials) < 2 or not complete:
+        return None
+    figure, (axes,) = panels()
+    size = _dot_size(len(results.trials))
+    numbers, objectives = [trial.number for trial, _ in complete], [value for _, value in complete]
+    axes.step(numbers, np.maximum.accumulate(objectives), where="post", color=ORANGE, label="best so far")
+    axes.scatter(numbers, objectives, s=size, color=BLUE, alpha=0.8, linewidths=0, label="complete", zorder=3)
+    pruned = [
+        (t.number, t.objective) for t in results.trials if t.state == "pruned" and t.objective is not None
+    ]
+    if pruned:
+        axes.scatter(*np.array(pruned).T, s=size, facecolors="none", edgecolors=GREY, label="pruned")
+    if failed := [trial.number for trial in results.trials if trial.state == "failed"]:
+        floor = axes.get_xaxis_transform()
+        axes.plot(failed, [0] * len(failed), "x", color=RED, transform=floor, clip_on=False, label="failed")
+    for trial, objective in complete:
+        if trial.number == results.best_trial:
+            axes.scatter([trial.number], [objective], label="chosen", **_CHOSEN)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="trial", ylabel=f"objective ({results.selection})")
+    figure.legend(loc="outside upper center", ncols=5)
+    return figure
+
+
+@plot
+def importance(shares: dict[str, float]) -> Figure | None:
+    if not shares:
+        return None
+    names = list(shares)[:20]
+    figure, (axes,) = panels(height=0.7 + 0.27 * len(names))
+    bars = axes.barh(range(len(names)), [100 * shares[name] for name in names], color=BLUE, height=0.6)
+    axes.bar_label(bars, fmt="%.0f%%", padding=4)
+    axes.set_yticks(range(len(names)), map(short, names))
+    axes.set(xlim=(0, 105), xlabel="share of the objective's variance (%)")
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+    return figure
+
+
+@plot
+def slices(results: Results, first: Sequence[str]) -> Figure | None:
+    """The objective against each parameter, beginning with those named in `first`."""
+    complete = scored(results.trials)
+    names = list(dict.fromkeys([*first, *(name for trial, _ in complete for name in trial.params)]))
+    if len(complete) < 2 or not names:
+        return None
+    figure, grid = panels(min(len(names), MOST_PANELS), height=2.3)
+    for name, axes in zip(names, grid, strict=False):
+        trials = [(trial, objective) for trial, objective in complete if name in trial.params]
+        places = _lay_out(axes, [trial.params[name] for trial, _ in trials])
+        objectives = [objective for _, objective in trials]
+        axes.scatter(places, objectives, s=_dot_size(len(trials)), color=BLUE, alpha=0.7, linewidths=0)
+        for place, (trial, objective) in zip(places, trials, strict=True):
+            if trial.number == results.best_trial:
+                axes.scatter([place], [objective], **_CHOSEN)
+        axes.set_title(short(name))
+    grid[0].set_ylabel("objective")
+    return figure
+
+
+@plot
+def curves(saved: Curves, others: Sequence[Curves]) -> Figure | None:
+    names = [name for name, curve in saved.items() if curve][: 2 * MOST_PANELS]
+    if not names:
+        return None
+    figure, grid = panels(len(names), height=2.3)
+    for name, axes in zip(names, grid, strict=True):
+        for curve in filter(None, (other.get(name) for other in others)):
+            axes.plot(*np.array(curve).T, color=GREY, linewidth=0.7, alpha=0.6)
+        axes.plot(*np.array(saved[name]).T, "-" if len(saved[name]) > 1 else "o", color=BLUE, linewidth=1.8)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        axes.set(title=short(name), xlabel="epoch")
+    return figure
+
+
+@plot
+def audit(audited: Audit, selection: str) -> Figure | None:
+    if not audited.trials:
+        return None
+    figure, (axes,) = panels(height=3.4)
+    points = np.array([(trial.objective, trial.target) for trial in audited.trials])
+    axes.scatter(*points.T, s=_dot_size(len(points)), color=BLUE, alpha=0.7, linewidths=0, label="trial")
+    axes.axhline(points[:, 1].max(), color=GREY, linestyle="--", linewidth=1, label="best on the targets")
+    for trial in audited.trials:
+        if trial.number == audited.chosen:
+            axes.scatter([trial.objective], [trial.target], label="chosen", **_CHOSEN)
+    axes.set(xlabel=f"objective ({selection})", ylabel="target accuracy (%)")
+    figure.legend(loc="outside upper center", ncols=3)
+    return figure
+
+
+def _lay_out(axes: Axes, values: list[Any]) -> list[float]:
+    """Sets up the x axis for these values, and gives their places on it."""
+    if not is_numeric(values):
+        choices = sorted(set(map(str, values)))
+        labels = [short(choice, 16) for choice in choices]
+        crowded = sum(map(len, labels)) > 26
+        axes.set_xticks(
+            range(len(labels)), labels, rotation=35 * crowded, ha="right" if crowded else "center"
+        )
+        axes.set_xlim(-0.5, len(choices) - 0.5)
+        return [choices.index(str(value)) for value in values]
+    if min(values) > 0 and max(values) > 20 * min(values):
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_locator(NullLocator())
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    return values
+
+
+def _dot_size(count: int) -> int:
+    return 30 if count < 100 else 10

@@ -1,0 +1,132 @@
+"""Gathers what the report of one sweep shows. The template leaves out whatever is empty."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from orchestrator.records import SweepFolder, SweepRecord, TrialRecord, ranked
+from orchestrator.report import result_plots, search_plots
+from orchestrator.report.exhibits import Exhibits
+from orchestrator.report.importance import importances, scored
+from orchestrator.report.rendering import render, setting
+from orchestrator.report.tables import MISSING, ORACLE_NOTE, Table, comparison_tables, figure
+from orchestrator.report.verdicts import read_predictions, verdict
+from orchestrator.results import Audit, Results
+from orchestrator.tracking.connection import without_credentials
+
+_LEADING_TRIALS = 10
+
+
+def sweep_page(sweep: SweepFolder, results: Results) -> str:
+    record = sweep.record()
+    reported = {trial.number for trial in results.trials}
+    trials = [trial for trial in sweep.trials() if trial.number in reported]
+    leaders = ranked(trials)[:_LEADING_TRIALS]
+    others = [trial.curves for trial in leaders if trial.number != results.best_trial]
+    exhibits = Exhibits.read(sweep / "exhibits.json") or Exhibits()
+    audit = Audit.read(sweep / "audit.json")
+    shares = importances(results.trials)
+    return render(
+        "sweep.html",
+        results=results,
+        verdict=verdict(results, read_predictions(sweep)),
+        warnings=_warnings(results, record),
+        facts=_facts(results),
+        tables=comparison_tables(results),
+        ranking=result_plots.ranking(results),
+        history=search_plots.history(results),
+        ties=_ties(results),
+        leaders=_leaders(results, leaders),
+        failures=_failures(trials),
+        importance=search_plots.importance(shares),
+        slices=search_plots.slices(results, list(shares)),
+        audit=audit,
+        audit_plot=audit and search_plots.audit(audit, results.selection),
+        audit_is_old=audit is not None and _is_old(audit, results),
+        curves=search_plots.curves(results.curves, others),
+        other_curves=any(others),
+        embeddings=result_plots.embeddings(exhibits.embedding),
+        object_size=result_plots.object_size(results.methods),
+        exhibits=exhibits,
+        counts=_counts(results),
+        provenance=_provenance(record) if record else {},
+    )
+
+
+def _warnings(results: Results, record: SweepRecord | None) -> list[str]:
+    warnings = [ORACLE_NOTE] if results.selection == "oracle" else []
+    if record and record.state in ("failed", "interrupted"):
+        warnings.append(f"The sweep's latest start ended as {record.state}. These are its earlier results.")
+    return warnings
+
+
+def _facts(results: Results) -> list[tuple[str, str, str]]:
+    """(name, value, remark)."""
+    states = Counter(trial.state for trial in results.trials)
+    tested = sum(splits.get("test", 0) for splits in results.counts.values())
+    saved = results.saved_model
+    accuracy, where = (saved.target, "target") if results.targets else (saved.source, "source")
+    facts = [
+        ("Source", results.source, f"{len(results.classes):,} classes; {tested:,} test images in all"),
+        ("Trials", f"{len(results.trials):,}", ", ".join(f"{n:,} {state}" for state, n in states.items())),
+        ("Selection", results.selection, f"chose trial {results.best_trial}"),
+    ]
+    if accuracy is not None:
+        facts.append(("Saved model", f"{accuracy:.1f}%", f"{where} accuracy of the first seed"))
+    return facts
+
+
+def _ties(results: Results) -> int:
+    """How many trials share the highest objective."""
+    objectives = [objective for _, objective in scored(results.trials)]
+    return objectives.count(max(objectives, default=0))
+
+
+def _leaders(results: Results, leaders: list[TrialRecord]) -> Table | None:
+    names = sorted({name for trial in leaders for name in trial.params})
+    if len(results.trials) < 2 or not leaders:
+        return None
+    rows = [
+        [
+            f"{trial.number} (chosen)" if trial.number == results.best_trial else str(trial.number),
+            figure(trial.objective, digits=2),
+            figure(trial.loss, digits=4),
+            *(setting(trial.params[name]) if name in trial.params else MISSING for name in names),
+        ]
+        for trial in leaders
+    ]
+    return Table("The leading trials", ["Trial", "Objective", "Loss", *names], rows)
+
+
+def _failures(trials: list[TrialRecord]) -> list[tuple[str, list[int]]]:
+    """The trials that failed, by reason, the commonest first."""
+    reasons: dict[str, list[int]] = {}
+    for trial in trials:
+        if trial.state == "failed":
+            reason = without_credentials(trial.error or "No reason was recorded.")
+            reasons.setdefault(reason[-1000:], []).append(trial.number)
+    return sorted(reasons.items(), key=lambda item: -len(item[1]))
+
+
+def _is_old(audit: Audit, results: Results) -> bool:
+    complete = {trial.number for trial, _ in scored(results.trials)}
+    return audit.chosen != results.best_trial or bool(complete - {trial.number for trial in audit.trials})
+
+
+def _counts(results: Results) -> Table:
+    splits = list(dict.fromkeys(split for counts in results.counts.values() for split in counts))
+    rows = [
+        [domain, *(f"{counts[split]:,}" if counts.get(split) else MISSING for split in splits)]
+        for domain, counts in results.counts.items()
+    ]
+    skipped = [f"Unreadable images left out: {results.skipped_images:,}."] if results.skipped_images else []
+    return Table("Images", ["Domain", *splits], rows, skipped)
+
+
+def _provenance(record: SweepRecord) -> dict[str, dict[str, str]]:
+    started = f"{datetime.fromtimestamp(record.started, UTC):%Y-%m-%d %H:%M} UTC"
+    return {
+        "The spec's settings": {k: without_credentials(setting(v)) for k, v in record.settings.items()},
+        "Fingerprints": {f"data: {domain}": digest for domain, digest in record.data.items()}
+        | record.encoders,
+        "Versions": {**record.versions, "sweep id": record.id, "started": started},
+    }
