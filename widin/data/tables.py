@@ -62,10 +62,11 @@ def read_csv(path: Path, columns: Sequence[str], key: str) -> Iterator[tuple[int
     if twice := sorted({name for name in header if name and header.count(name) > 1}):
         raise InputError(f"{path} has more than one column called '{twice[0]}'. Keep one.", key=key)
     body = io.StringIO(text.split("\n", header_line)[-1] if text.count("\n") >= header_line else "")
-    rows = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+    rows = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = header_line + 1
     try:
         for row in rows:
-            line, cells = header_line + rows.line_num, [cell.strip() for cell in row]
+            cells = [cell.strip() for cell in row]
             if any(cells[len(header) :]):
                 raise InputError(
                     f"{path}, line {line}: {len(cells)} cells under {len(header)} columns. "
@@ -74,8 +75,10 @@ def read_csv(path: Path, columns: Sequence[str], key: str) -> Iterator[tuple[int
                 )
             if any(cells) and column_names(cells) != header:
                 yield line, dict(zip(header, cells + [""] * len(header), strict=False))
+            line = header_line + rows.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{path}, line {header_line + rows.line_num}: {error}.", key=key) from None
+        message = f"{path}, line {line}: a double quote is not closed, or text follows it ({error})."
+        raise InputError(message, key=key) from None
 
 
 def _find_header(text: str, columns: Sequence[str], path: Path, key: str) -> tuple[str, int, list[str]]:

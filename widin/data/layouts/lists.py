@@ -60,7 +60,7 @@ def _find_lists(root: Path, config: DataConfig) -> list[tuple[Path, str, str | N
         if found:
             return found
     raise InputError(
-        f"{root} has no lists named {' or '.join(patterns)}. Check data.root, or give their names in data.lists.",
+        f"{root} has no lists named {' or '.join(patterns)}. Check data.root, or set data.lists.",
         key="data.lists",
     )
 

@@ -30,7 +30,7 @@ def read(config: DataConfig) -> Listing:
         if first is not entry:
             if _described(first) != _described(entry):
                 raise InputError(
-                    f"{place}: {entry.path} was listed before with another label, domain or split. Keep one row.",
+                    f"{place}: {entry.path} is also listed with another label, domain or split. Keep one.",
                     key=_KEY,
                 )
             repeats += 1

@@ -36,6 +36,6 @@ def read(config: DataConfig) -> Listing:
     listing.group_weights = {group: sizes[group] / sizes.total() for group in groups if sizes}
     if config.official_train:
         listing.notes.append(
-            "Training uses the official training split, which holds mismatched images: the target is not unseen."
+            "The official training split is used. It holds mismatched images, so the target is not unseen."
         )
     return listing
