@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from widin.encoders.attention import attend
+
 Function = Callable[[Tensor], Tensor]
 
 
@@ -38,18 +40,19 @@ class Layer:
 
         x and q [B, Q, W]; kv [B, T, 2W]; prefix [C, 2W], shared by the batch; mask [Q, C + T], additive.
         """
-        if prefix is not None:
-            kv = torch.cat([prefix.expand(len(kv), -1, -1), kv], 1)
-        q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (q, *kv.chunk(2, 2)))
-        attended = F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
-        x = x + self.out(attended)
+        x = x + self.out(attend(q, kv, self.heads, mask, prefix))
         if self.norm_first:
             return x + self._mlp(self.mlp_norm(x))
         x = self.attention_norm(x)
         return self.mlp_norm(x + self._mlp(x))
 
     def _mlp(self, x: Tensor) -> Tensor:
-        return self.down.forward(self.activation(self.up(x)))
+        if not type(self.activation).__name__.startswith("QuickGELU"):
+            return self.down.forward(self.activation(self.up(x)))
+        # QuickGELU(h) = SiLU(1.702 h) / 1.702. The products scale for free, leaving one kernel of three.
+        up, down, scale = self.up, self.down, 1.702
+        hidden = F.silu(torch.addmm(up.bias, x.flatten(0, 1), up.weight.T, beta=scale, alpha=scale))
+        return torch.addmm(down.bias, hidden, down.weight.T, alpha=1 / scale).view(x.shape)
 
 
 @dataclass(frozen=True)
@@ -94,10 +97,3 @@ class Stack:
             kept.append(kv[0].contiguous())
             x = layer.update(x, q, kv, mask, None)
         return kept
-
-
-def additive(visible: Tensor) -> Tensor | None:
-    """An attention mask from which keys each query may see; None if it hides nothing."""
-    if visible.all():
-        return None
-    return torch.zeros(visible.shape, device=visible.device).masked_fill(~visible, -torch.inf)

@@ -77,10 +77,14 @@ def load_text(ref: EncoderRef, device: torch.device) -> TextTower:
 
 def text_tower(text: Any, tokenizer: Any) -> TextTower:
     """From open_clip's TextTransformer."""
+    from open_clip.tokenizer import HFTokenizer
 
     def tokenize(words: str) -> list[int]:
         # The tokenizer cuts in silence. One spare position lets a text that is too long show.
-        ids, real = tokenizer([words], context_length=text.context_length + 1, output_mask=True)
+        spare = text.context_length + 1
+        if isinstance(tokenizer, HFTokenizer):
+            return list(tokenizer([words], context_length=spare, pad=False)[0].tolist())
+        ids, real = tokenizer([words], context_length=spare, output_mask=True)
         return list(ids[real].tolist())
 
     stack = _stack(text)

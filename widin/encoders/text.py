@@ -9,7 +9,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from widin.encoders.layers import Stack, additive
+from widin.encoders.attention import additive
+from widin.encoders.layers import Stack
 from widin.encoders.wording import Prompt, passes
 from widin.errors import InputError
 
@@ -110,7 +111,8 @@ class TextEncoder:
             ids, other = (self._ids(f"{before}{left}{word}{right}{after}") for word in "ab")
             differing = [at for at, pair in enumerate(zip(ids, other, strict=False)) if pair[0] != pair[1]]
             if len(differing) == 1 and ids[slot := differing[0]] in whole_words:
-                unread = self._stack and self._stack.causal and (self._pool_at(ids) or 0) < slot
+                stack = self._tower.stack
+                unread = stack and stack.causal and stack.pool_at and stack.pool_at(ids) < slot
                 if not unread:
                     return Prompt(ids, slot)
         raise InputError(f"The text tower cannot read a word between '{before}' and '{after}'.")

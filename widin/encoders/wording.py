@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from widin.encoders.layers import Stack, additive
+from widin.encoders.attention import additive
+from widin.encoders.layers import Stack
 
 # Attention costs the square of a sequence's length, so many prompts take several passes.
 _MOST_POSITIONS = 96

@@ -1,0 +1,45 @@
+"""python -m benchmarks NAME [--json]"""
+
+import importlib
+import inspect
+import json
+import pkgutil
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import click
+
+from widin.errors import InputError
+
+
+def _names() -> list[str]:
+    """The modules that define `run`, found without paying for their imports."""
+    folder = Path(__file__).parent
+    modules = [module.name for module in pkgutil.iter_modules([str(folder)]) if not module.ispkg]
+    return [name for name in modules if "\ndef run(" in (folder / f"{name}.py").read_text(encoding="utf-8")]
+
+
+@click.command()
+@click.argument("name", type=click.Choice(_names()))
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--sample", type=click.IntRange(min=1), help="Use only this many images (embed).")
+def main(name: str, as_json: bool, sample: int | None) -> None:
+    """Time ours and a baseline in the same run."""
+    run = importlib.import_module(f"benchmarks.{name}").run
+    if sample and "sample" not in inspect.signature(run).parameters:
+        raise click.UsageError(f"The {name} benchmark takes no --sample.")
+    try:
+        with redirect_stdout(sys.stderr):
+            figures = run(sample=sample) if sample else run()
+    except InputError as error:
+        raise click.UsageError(str(error)) from error
+    if as_json:
+        click.echo(json.dumps(figures))
+        return
+    for key, value in figures.items():
+        click.echo(f"{key}: {value:.4g}" if isinstance(value, float) else f"{key}: {value}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""What every image tower must do."""
+
+import pickle
+import shutil
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.support.encoder_zoo import ZOO, folder_of, pictures, towers
+from widin.encoders import embed_pictures, load_image, load_image_tower, save_image_tower
+
+pytestmark = pytest.mark.parametrize("kind", [kind for kind, specimen in ZOO.items() if specimen.images])
+PICTURES = pictures()
+
+
+def embedded(encoder, images=PICTURES):
+    return embed_pictures(encoder, images, "cpu", "fp32")
+
+
+def test_equals_its_library_whatever_the_batch_every_time(zoo, kind, device):
+    ref = towers(zoo(kind)).image
+    encoder = load_image(ref)
+    assert not any(module.training for module in encoder.modules())
+    assert encoder.preprocess(PICTURES[0]).shape == (3, encoder.input_size, encoder.input_size)
+    with torch.no_grad():
+        expected = ZOO[kind].images(folder_of(zoo(kind)), PICTURES)
+    tolerance = 1e-5 if device.type == "cpu" else 1e-2  # cuDNN convolves in TF32.
+    together = embed_pictures(encoder, PICTURES, device, "fp32")
+    assert together.shape == (3, encoder.dim)
+    assert (expected[0] - expected[1]).abs().max() > 10 * 1e-5
+    assert_close(together, expected, atol=tolerance, rtol=tolerance)
+    alone = embed_pictures(encoder, PICTURES[1:2], device, "fp32")
+    assert_close(alone[0], together[1], atol=tolerance, rtol=tolerance)
+    again = load_image(pickle.loads(pickle.dumps(ref)))
+    assert torch.equal(embed_pictures(again, PICTURES, device, "fp32"), together)
+
+
+def test_every_parameter_trains_and_the_tuned_tower_is_saved_whole(copy_of, kind, tmp_path):
+    name = copy_of(kind)
+    ref = towers(name).image
+    encoder = load_image(ref)
+    before = embedded(encoder)
+    encoder.train()(torch.stack([encoder.preprocess(p) for p in PICTURES])).square().mean().backward()
+    assert [key for key, p in encoder.named_parameters() if p.requires_grad and p.grad is None] == []
+    torch.optim.SGD(encoder.parameters(), lr=0.1).step()
+    assert not torch.equal(embedded(encoder), before)
+    assert torch.equal(embedded(load_image(ref)), before)
+
+    save_image_tower(encoder, tmp_path / "saved")
+    shutil.rmtree(folder_of(name))
+    assert {path.suffix for path in (tmp_path / "saved").iterdir()} == {".json", ".safetensors"}
+    assert torch.equal(embedded(load_image_tower(tmp_path / "saved")), embedded(encoder))
+
+
+def test_another_image_size_is_used_and_saved(zoo, kind, tmp_path):
+    ref = towers(zoo(kind), image_size=64).image
+    encoder = load_image(ref)
+    assert ref.fingerprint != towers(zoo(kind)).image.fingerprint
+    assert encoder.preprocess(PICTURES[0]).shape == (3, 64, 64)
+    save_image_tower(encoder, tmp_path)
+    assert torch.equal(embedded(load_image_tower(tmp_path)), embedded(encoder))
+
+
+def test_untrained_is_the_same_every_time_and_leaves_the_seed_alone(zoo, kind):
+    untrained = towers(zoo(kind), pretrained=False)
+    assert not untrained.joint
+    assert untrained.image.fingerprint != towers(zoo(kind)).image.fingerprint
+    outputs = []
+    for seed in (1, 2):
+        state = torch.manual_seed(seed).get_state()
+        outputs.append(embedded(load_image(untrained.image)))
+        assert torch.equal(torch.get_rng_state(), state)
+    assert torch.equal(*outputs)
+    assert not torch.allclose(outputs[0], embedded(load_image(towers(zoo(kind)).image)))

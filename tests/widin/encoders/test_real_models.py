@@ -1,0 +1,74 @@
+"""Pretrained models against their libraries, on one or two inputs each."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.support import encoder_zoo as zoo
+from widin.encoders import (
+    embed_pictures,
+    load_classifier,
+    load_image,
+    load_image_tower,
+    load_text,
+    save_image_tower,
+)
+
+pytestmark = pytest.mark.slow
+DINOV2, SIGLIP = "facebook/dinov2-small", "google/siglip-base-patch16-224"
+PICTURES = zoo.pictures(1)
+
+
+def assert_equal_to_rounding(ours, theirs):
+    assert (ours - theirs).abs().max() < 1e-5 * theirs.abs().max()
+
+
+@pytest.mark.parametrize(("model", "library"), [(DINOV2, zoo.POOLED_IMAGES), (SIGLIP, zoo.JOINT_IMAGES)])
+def test_image_towers(model, library):
+    ref = zoo.towers(f"hf:{model}").image
+    with torch.no_grad():
+        expected = library(ref.files[0].folder(), PICTURES)
+    assert_equal_to_rounding(embed_pictures(load_image(ref), PICTURES, "cpu", "fp32"), expected)
+
+
+def test_dinov2_at_half_size_keeps_its_crop_and_is_saved(tmp_path):
+    small, full = (load_image(zoo.towers(f"hf:{DINOV2}", image_size=side).image) for side in (112, None))
+    halved = torch.nn.functional.avg_pool2d(full.preprocess(PICTURES[0]), 2)
+    assert (small.preprocess(PICTURES[0]) - halved).abs().mean() < 0.03
+    save_image_tower(small, tmp_path)
+    ours, saved = (embed_pictures(e, PICTURES, "cpu", "fp32") for e in (small, load_image_tower(tmp_path)))
+    assert torch.equal(ours, saved)
+
+
+@pytest.mark.parametrize(
+    ("model", "library"),
+    [
+        ("sentence-transformers/all-MiniLM-L6-v2", zoo.MEAN_TEXTS),
+        (SIGLIP, zoo.SIGLIP_TEXTS),
+        ("google/owlvit-base-patch32", zoo.OWLVIT_TEXTS),
+    ],
+)
+def test_text_towers(model, library):
+    slots = [("A photo of a ", "."), ("", " in the scene")]
+    texts = [f"{before}dog{after}" for before, after in slots]
+    gradients = []
+    for wording in ("exact", "stock"):
+        ref = zoo.towers(f"hf:{DINOV2}", f"hf:{model}", wording=wording).text
+        text = load_text(ref)
+        words = text.token_embedding("dog")[None].requires_grad_()
+        worded = text.wording(slots)(words)[:, 0]
+        gradients.append(torch.autograd.grad(worded[:, ::2].sum(), words)[0])
+        if wording == "exact":
+            with torch.no_grad():
+                expected = library(ref.files[0].folder(), texts)
+            assert_equal_to_rounding(text.encode(texts), expected)
+        assert_equal_to_rounding(worded, expected)
+    assert_equal_to_rounding(*gradients)
+
+
+def test_resnet18_and_its_classifier():
+    ref = zoo.towers("timm:resnet18.a1_in1k").image
+    model, pixels = zoo.timm_model(f"local-dir:{ref.files[0].folder()}", PICTURES)
+    weight, bias = load_classifier(ref)
+    assert weight.shape == (1000, 512)
+    assert_close(embed_pictures(load_image(ref), PICTURES, "cpu", "fp32") @ weight.T + bias, model(pixels))
