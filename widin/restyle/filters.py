@@ -60,7 +60,7 @@ def kuwahara(image: Image.Image, radius: float) -> Image.Image:
     mean = ndimage.uniform_filter(light, 2 * reach + 1)
     variance = ndimage.uniform_filter(light * light, 2 * reach + 1) - mean * mean
     colours = np.asarray(image.filter(ImageFilter.BoxBlur(reach)))
-    rows, columns = np.indices(light.shape, dtype=np.int32, sparse=True)
+    rows, columns = np.indices((image.height, image.width), dtype=np.int32, sparse=True)
     centres = np.stack(
         [
             (rows + down).clip(0, image.height - 1) * image.width + (columns + right).clip(0, image.width - 1)

@@ -137,11 +137,17 @@ def test_the_real_detector_needs_only_one_pass(real_data):
 
 
 @pytest.mark.slow
-def test_the_real_detector_finds_small_birds(real_data):
+@pytest.mark.parametrize(
+    ("sample", "k"),
+    [pytest.param(12, 5, id="sample"), pytest.param(None, None, id="all", marks=pytest.mark.on_demand)],
+)
+def test_the_real_detector_finds_small_birds(real_data, sample, k):
     names, birds = small_test_birds(real_data / "CUB_200_2011")
     rng = np.random.default_rng(0)
-    images, truth = zip(*(birds[i] for i in rng.permutation(len(birds))[:12]), strict=True)
-    candidates = torch.tensor(np.stack([rng.permutation(len(names))[:5] for _ in images]))
+    images, truth = zip(*(birds[i] for i in rng.permutation(len(birds))[:sample]), strict=True)
+    candidates = torch.tensor(np.stack([rng.permutation(len(names))[:k] for _ in images]))
     found = detect(resolve_detector(GUIDED.detector), images, GUIDED.queries(names), CPU)
     primary = plan_crops(GUIDED, images, found, candidates).primary
-    assert geometry.iou(primary, torch.tensor(truth)).median() >= 0.8
+    median = geometry.iou(primary, torch.tensor(truth)).quantile(0.5)
+    print(f"median IoU {median:.3f} over {len(images)} images")
+    assert median >= 0.8
