@@ -1,1 +1,21 @@
-"""WIDIn and its baselines in plain PyTorch."""
+"""WIDIn and its baselines in plain PyTorch.
+
+The public interface is `load`, and the `predict` method and `classes` of what it returns. All else may change.
+"""
+
+import os
+from typing import TYPE_CHECKING
+
+from widin.errors import InputError
+
+if TYPE_CHECKING:
+    from widin.classifier import Classifier
+
+__all__ = ["InputError", "load"]
+
+
+def load(folder: str | os.PathLike[str], device: str | None = None) -> "Classifier":
+    """Opens a saved classifier: a sweep's `model` folder. By default it runs on a GPU where there is one."""
+    from widin.classifier import Classifier  # torch takes seconds to import
+
+    return Classifier(folder, device)

@@ -1,7 +1,8 @@
 """The base of every section of a spec."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
 
@@ -21,6 +22,13 @@ class Settings(BaseModel):
             raise ValueError(f"expected a number, not {str(value).lower()}")
         return value
 
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """A validated copy with some dotted keys changed."""
+        tree = self.model_dump()
+        for key, value in values.items():
+            assign(tree, key, value)
+        return self.model_validate(tree)
+
 
 class IsPath:
     """Marks a field that names a file or folder: the spec reader makes it absolute."""
@@ -32,3 +40,27 @@ class IsModel:
 
 SpecPath = Annotated[Path, AfterValidator(Path.expanduser), IsPath]
 ModelName = Annotated[str, IsModel]
+
+
+def assign(tree: dict[str, Any], key: str, value: Any) -> None:
+    """Sets a dotted key in nested dictionaries, making the levels that are missing."""
+    *parents, last = key.split(".")
+    for parent in parents:
+        if not isinstance(tree.get(parent), dict):
+            tree[parent] = {}
+        tree = tree[parent]
+    tree[last] = value
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested dictionaries as one, by dotted key."""
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        flat |= flatten(value, f"{key}.") if isinstance(value, Mapping) and value else {key: value}
+    return flat
+
+
+def is_within(key: str, sections: Iterable[str]) -> bool:
+    """Whether a dotted key is one of `sections`, or lies below one."""
+    return any(key == section or key.startswith(f"{section}.") for section in sections)

@@ -1,0 +1,45 @@
+"""What a method declares about itself."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from widin.head import Head
+from widin.lab import Lab
+from widin.sections import Sections
+from widin.settings import Settings
+
+
+@dataclass(frozen=True)
+class Step:
+    """A link in a recipe's chain of stages."""
+
+    stage: str
+    keys: tuple[str, ...]
+    """The spec keys and sections that can change its output, other than through the steps before it."""
+    workers: int = 1
+    dear: bool = False
+    """It costs far more than the steps after it, so a search should try several of those on it."""
+
+
+@dataclass(frozen=True)
+class Method:
+    label: str
+    fit: Callable[[Lab, Any], Head]
+    """Given the lab and the method's own settings."""
+    steps: Callable[[Sections, Any], list[Step]]
+    settings: type[Settings] | None = None
+    """It becomes the spec's section of the method's name."""
+    tuning: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """The grid that it is tuned on as a baseline, by dotted key."""
+    uses_text: bool = True
+    uses_training_images: bool = True
+    told_target: bool = False
+    fit_for_domain: Callable[[Lab, str], Head] | None = None
+    """For a method that is told each test image's domain."""
+    representations: Callable[[Lab, Any], dict[str, Head]] | None = None
+    """The embeddings inside the method, by kind, for plots and probes."""
+
+
+PROMPT_KEYS = ("prompts.sets", "prompts.use")
+ZERO_SHOT_KEYS = (*PROMPT_KEYS, "prompts.descriptions", "prompts.description")

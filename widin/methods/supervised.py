@@ -1,0 +1,56 @@
+"""An ImageNet classifier as it was published, with its outputs cut down to the data's classes."""
+
+from collections.abc import Sequence
+
+from widin.data import class_key
+from widin.encoders import EncoderRef, load_classifier
+from widin.errors import InputError
+from widin.head import Head
+from widin.lab import Lab
+from widin.layers import Layer
+from widin.methods.base import Method, Step
+from widin.stages import Context, Stage, Tensors
+
+
+def imagenet_outputs(classes: Sequence[str], outputs: int) -> list[int]:
+    """Each class's output, found by WordNet id or by a name that only one class has."""
+    from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+
+    subset = infer_imagenet_subset({"num_classes": outputs})
+    if subset is None:
+        raise InputError(f"A classifier with {outputs} outputs is no ImageNet classifier.", "encoders.image")
+    info = ImageNetInfo(subset)
+    known: dict[str, set[int]] = {}
+    for output, wordnet_id in enumerate(info.label_names()):
+        for name in (wordnet_id, *info.label_name_to_description(wordnet_id).split(",")):
+            known.setdefault(class_key(name), set()).add(output)
+    found = [known.get(class_key(label.partition("-")[0])) or known.get(class_key(label), ()) for label in classes]
+    if unclear := [label for label, matches in zip(classes, found, strict=True) if len(matches) != 1]:
+        raise InputError(
+            f"These name no single ImageNet class: {', '.join(unclear[:20])}. "
+            "Label them by WordNet id, such as n01440764.",
+            "method",
+        )
+    return [min(matches) for matches in found]
+
+
+def _cut(context: Context, image: EncoderRef, classes: Sequence[str]) -> Tensors:
+    weight, bias = load_classifier(image)
+    outputs = imagenet_outputs(classes, len(weight))
+    return {"weight": weight[outputs], "bias": bias[outputs]}
+
+
+PUBLISHED = Stage("supervised", 1, _cut)
+
+
+def _fit(lab: Lab, _: None) -> Head:
+    return Head.of(Layer("linear", dict(lab.runner.run(PUBLISHED, image=lab.towers.image, classes=lab.task.classes))))
+
+
+METHOD = Method(
+    "supervised",
+    fit=_fit,
+    steps=lambda recipe, _: [Step("supervised", ())],
+    uses_text=False,
+    uses_training_images=False,
+)

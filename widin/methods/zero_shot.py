@@ -1,0 +1,10 @@
+"""The nearest class prompt wins."""
+
+from widin.methods.base import ZERO_SHOT_KEYS, Method, Step
+
+METHOD = Method(
+    "zero-shot",
+    fit=lambda lab, _: lab.zero_shot(),
+    steps=lambda recipe, _: [Step("anchors", ZERO_SHOT_KEYS)],
+    uses_training_images=False,
+)

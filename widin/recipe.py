@@ -1,0 +1,119 @@
+"""A recipe is every setting of one model. This module checks one, lists its steps and fits it."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pydantic import create_model, field_validator
+
+from widin.blending import blend
+from widin.errors import InputError, suggest
+from widin.head import Head
+from widin.lab import Lab, Rungs, Task
+from widin.methods import METHODS
+from widin.methods.base import ZERO_SHOT_KEYS, Step
+from widin.prompts import read_descriptions
+from widin.scoring import Model
+from widin.sections import Sections
+from widin.stages import Runner
+
+if TYPE_CHECKING:
+    _WithMethods = Sections
+else:
+    _WithMethods = create_model(
+        "_WithMethods",
+        __base__=Sections,
+        **{name: (one.settings, one.settings()) for name, one in METHODS.items() if one.settings},
+    )
+
+_FINETUNE_ONLY = ("micro_batch", "batch_norm", "augment")
+
+
+class Recipe(_WithMethods):
+    @field_validator("method")
+    @classmethod
+    def _known_method(cls, name: str) -> str:
+        if name not in METHODS:
+            raise ValueError(f"there is no method '{name}'. {suggest(name, METHODS)}")
+        return name
+
+    @property
+    def uses_text(self) -> bool:
+        return METHODS[self.method].uses_text or self.blend.zero_shot > 0
+
+    @property
+    def members(self) -> list["Recipe"]:
+        """The recipes whose heads are averaged, this one first."""
+        return [self.with_values({"blend.average_with": []} | one) for one in ({}, *self.blend.average_with)]
+
+    def shares_tower_with(self, other: "Recipe") -> bool:
+        if "finetune" not in (self.align.mode, other.align.mode):
+            return self.encoders == other.encoders
+        return (self.encoders, self.align, self.uses_text) == (other.encoders, other.align, other.uses_text)
+
+    def steps(self) -> list[Step]:
+        """The chain of stages, up to the score."""
+        align, method = self.align, METHODS[self.method]
+        tuning = align.mode == "finetune"
+        align_keys = tuple(f"align.{name}" for name in type(align).model_fields if tuning or name not in _FINETUNE_ONLY)
+        views = ("restyle.train_views", "restyle.train_families")
+        steps = [Step("embed", ("encoders", "align.mode", *views))]
+        if tuning:
+            steps.insert(0, Step("finetune", ("encoders", *align_keys), align.workers, dear=True))
+        elif align.mode == "linear" and self.uses_text:
+            steps.append(Step("align", align_keys, align.workers))
+        own = method.steps(self, self.section(self.method))
+        steps += [replace(step, keys=("method", *step.keys)) for step in own]
+        blending = ("blend", *(ZERO_SHOT_KEYS if self.blend.zero_shot else ()))
+        cropping = ("cropping",) if self.cropping.active else ("cropping.guide", "cropping.augment")
+        return [*steps, Step("score", blending + cropping)]
+
+    def check(self, task: Task) -> None:
+        """Raises InputError where this recipe cannot work with its encoders or its data."""
+        towers, method = task.towers[self.encoders], METHODS[self.method]
+        if self.uses_text and towers.text is None:
+            raise InputError(
+                f"{self.encoders.image} has no text tower, and {self.method} needs one. Add one, such as "
+                "'text: hf:sentence-transformers/all-MiniLM-L6-v2', with 'align: {mode: linear}'.",
+                "encoders.text",
+            )
+        if self.uses_text and not towers.joint and self.align.mode == "none":
+            raise InputError(
+                "The image and text towers were trained apart, so their embeddings cannot be compared. "
+                "Add 'align: {mode: linear}', or leave 'encoders.text' out and name a joint model.",
+                "align.mode",
+            )
+        if self.method == "supervised" and self.align.mode == "finetune":
+            raise InputError("The method supervised uses its classifier as published.", "align.mode")
+        if not len(task.train) and (method.uses_training_images or self.align.mode != "none"):
+            raise InputError(f"The data has no training images, and {self.method} needs some here.", "method")
+        if method.told_target and not task.targets:
+            raise InputError(f"The method {self.method} needs a target domain to name.", "data.targets")
+        if self.prompts.descriptions:
+            read_descriptions(self.prompts.descriptions, task.classes, task.names)
+        if self.blend.average_with and not all(map(self.shares_tower_with, self.members)):
+            raise InputError("Heads can be averaged only over one image tower.", "blend.average_with")
+
+    def lab(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> Lab:
+        return Lab(self, task, runner, self.uses_text, rungs)
+
+    def model(self, lab: Lab, head: Head) -> Model:
+        """What predicts with a head that was fitted in `lab`."""
+        if self.blend.zero_shot:
+            head = blend(lab, [(1 - self.blend.zero_shot, head), (self.blend.zero_shot, lab.zero_shot())])
+        detector = lab.task.detectors[self.cropping.detector] if self.cropping.guide == "detector" else None
+        return Model(lab.tower, head, lab.task.names, self.cropping, detector)
+
+    def fit(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> Model:
+        lab, method = self.lab(task, runner, rungs), METHODS[self.method]
+        if self.blend.average_with:
+            models = [member.fit(task, runner, rungs and Rungs()) for member in self.members]
+            return replace(models[0], head=blend(lab, [(1 / len(models), model.head) for model in models]))
+        model = self.model(lab, method.fit(lab, self.section(self.method)))
+        if method.fit_for_domain is None:
+            return model
+        domains = (task.source, *task.targets)
+        return replace(model, by_domain={one: self.model(lab, method.fit_for_domain(lab, one)).head for one in domains})
+
+    def representations(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> dict[str, Head]:
+        inside = METHODS[self.method].representations
+        return inside(self.lab(task, runner, rungs), self.section(self.method)) if inside else {}

@@ -1,0 +1,1 @@
+"""The stages that train something, and the one loop that they share."""

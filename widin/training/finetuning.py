@@ -1,0 +1,104 @@
+"""Trains the image tower itself: against class prompts (Table 2), or by cross-entropy for the baseline."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from widin.embedding import Tower
+from widin.encoders import load_image
+from widin.layers import Layer, unit
+from widin.losses import clip_contrastive
+from widin.pictures import Pictures
+from widin.stages import Context, Stage, Tensors, prefixed
+from widin.training.alignment import AlignSettings, gathered_gradient, new_projection
+from widin.training.loop import Batch, adamw, autocast, train, trainable
+
+CROP_AREA, CROP_RATIO = (0.5, 1.0), 4 / 3
+
+
+def augmented(image: Image.Image, draw: int) -> Image.Image:
+    random = np.random.default_rng(draw)
+    area, ratio = random.uniform(*CROP_AREA), CROP_RATIO ** random.uniform(-1, 1)
+    width = max(1, round(image.width * min(1, (area * ratio) ** 0.5)))
+    height = max(1, round(image.height * min(1, (area / ratio) ** 0.5)))
+    left, top = int(random.integers(image.width - width + 1)), int(random.integers(image.height - height + 1))
+    crop = image.crop((left, top, left + width, top + height))
+    return ImageOps.mirror(crop) if random.random() < 0.5 else crop
+
+
+def _finetune(
+    context: Context,
+    tower: Tower,
+    pictures: Pictures,
+    labels: Tensor,
+    anchors: Tensor | None,
+    classes: int,
+    settings: AlignSettings,
+    batch_norm_layout: tuple[int, int | None] | None,
+    joint: bool,
+    seed: int,
+) -> Tensors:
+    """Gives `tower/*` and `projection/*`. With no anchors, the projection is a plain classifier.
+
+    `batch_norm_layout` is there to enter the key: BatchNorm in training sees one micro-batch of one worker.
+    Dropout stays off, so that nothing else depends on how a batch is cut.
+    """
+    encoder = load_image(tower.ref).to(context.device).requires_grad_()
+    norms = [module for module in encoder.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+    for norm in norms:
+        norm.train(settings.batch_norm == "train")
+    statistics = [buffer for norm in norms for buffer in norm.buffers()]
+    labels = labels.to(context.device)
+    anchors = None if anchors is None else anchors.to(context.device)
+    outputs = classes if anchors is None else anchors.shape[1]
+    initial = new_projection(encoder.dim, outputs, joint and anchors is not None, seed)
+    projection = Layer("linear", trainable(initial, context.device))
+    mixed_precision = autocast(context, tower.precision)
+
+    def pixels_of(row: int, draw: int) -> Tensor:
+        return encoder.preprocess(augmented(pictures[row], draw) if settings.augment else pictures[row])
+
+    def forward(pixels: Tensor) -> Tensor:
+        with mixed_precision():
+            features = encoder(pixels.to(context.device)).float()
+        return projection(features if anchors is None else unit(features))
+
+    def loss_of(rows: Tensor) -> Callable[[Tensor], Tensor]:
+        if anchors is None:
+            return lambda logits: F.cross_entropy(logits, labels[rows], reduction="none")
+        return lambda images: clip_contrastive(unit(images), anchors[labels[rows]], settings.temperature)
+
+    def step(batch: Batch) -> Mapping[str, Tensor]:
+        images = list(pool.map(pixels_of, batch.mine.tolist(), batch.draws[batch.share, 0].tolist()))
+        size = settings.micro_batch or len(batch.rows)
+        chunks = [torch.stack(images[start : start + size]) for start in range(0, len(images), size)]
+        if len(chunks) == 1:
+            mine = forward(chunks[0])
+            loss, gradient = gathered_gradient(context, batch, mine, loss_of(batch.rows))
+            mine.backward(gradient)
+            return {"loss": loss}
+        # Cached gradients: a first pass without activations, then each micro-batch again with them.
+        with torch.no_grad():
+            before = [buffer.clone() for buffer in statistics]
+            mine = torch.cat([torch.empty(0, outputs, device=context.device), *map(forward, chunks)])
+            for buffer, value in zip(statistics, before, strict=True):
+                buffer.copy_(value)
+        loss, gradient = gathered_gradient(context, batch, mine, loss_of(batch.rows))
+        for number, chunk in enumerate(chunks):
+            forward(chunk).backward(gradient[number * size : (number + 1) * size])
+        return {"loss": loss}
+
+    weights = prefixed("tower", encoder.state_dict(keep_vars=True)) | prefixed("projection", projection.tensors)
+    optimizer = adamw({name: one for name, one in weights.items() if one.requires_grad}, settings.loop)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return train(
+            context, step, weights=weights, optimizers=[optimizer], size=len(labels), settings=settings.loop, seed=seed
+        )
+
+
+FINETUNE = Stage("finetune", 1, _finetune, heavy=True)

@@ -1,0 +1,169 @@
+"""The disentangler F_D and the cosine classifier F_C, and the stage that trains them on stored embeddings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn import functional as F
+
+from widin import losses
+from widin.layers import Layer, mlp, new_linear, new_mlp, unit
+from widin.settings import Settings
+from widin.stages import Context, Stage, Tensors, prefixed, under
+from widin.training.loop import Batch, LoopSettings, adamw, descend, seeded, train, trainable
+
+Part = Literal["disentangler", "classifier"]
+
+
+class HeadSettings(LoopSettings):
+    lr: PositiveFloat = 1e-4
+    epochs: PositiveInt = 60
+    hidden: PositiveInt | None = None
+    """The disentangler's hidden width. By default the embedding's."""
+    temperature: PositiveFloat = 0.07
+    init: Literal["anchors", "random"] = "anchors"
+    scale: NonNegativeFloat = 1.0
+    """k in x_e = x + k (t_c - t_x). The paper has 1."""
+    adapter: bool = False
+    """A square linear layer before the classifier, as in the long-tail experiments."""
+
+
+class HeadLoss(Settings):
+    feature: NonNegativeFloat = 2.0
+    classification: NonNegativeFloat = 1.0
+    feature_kind: Literal["mse", "direction"] = "mse"
+    logit_adjustment: NonNegativeFloat = 0.0
+
+
+@dataclass(frozen=True)
+class HeadParts:
+    """Both modules' tensors, with their losses for each row."""
+
+    weights: Tensors
+    settings: HeadSettings
+    loss: HeadLoss
+    margins: Tensor
+
+    @classmethod
+    def new(
+        cls, anchors: Tensor, labels: Tensor, settings: HeadSettings, loss: HeadLoss, seed: int
+    ) -> "HeadParts":
+        """anchors [C, D]. The disentangler starts near zero, so an untrained head is the zero-shot one."""
+        (classes, width), generator = anchors.shape, seeded(seed)
+        disentangler = new_mlp(width, settings.hidden or width, width, generator)
+        # Not exactly zero, where the direction loss has no gradient worth following.
+        disentangler |= {name: disentangler[name] * 1e-2 for name in ("weight", "bias")}
+        start = anchors if settings.init == "anchors" else new_linear(width, classes, generator)["weight"]
+        classifier = {"weight": unit(start)} | ({"adapter": torch.eye(width)} if settings.adapter else {})
+        weights = prefixed("disentangler", disentangler) | prefixed("classifier", classifier)
+        margins = losses.class_margins(labels, classes, loss.logit_adjustment)
+        return cls(trainable(weights, anchors.device), settings, loss, margins)
+
+    def of(self, *parts: Part) -> dict[str, Tensor]:
+        return {name: one for name, one in self.weights.items() if name.partition("/")[0] in parts}
+
+    def residual(self, x: Tensor) -> Tensor:
+        return mlp(x, **under("disentangler", self.weights))
+
+    def feature_loss(self, predicted: Tensor, target: Tensor) -> Tensor:
+        measure = losses.squared_error if self.loss.feature_kind == "mse" else losses.direction
+        return measure(predicted, target)
+
+    def classification_loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        logits = classifier_layer(self.weights, self.settings)(features)
+        return F.cross_entropy(logits + self.margins, labels, reduction="none")
+
+
+def disentangler_layer(trained: Tensors) -> Layer:
+    return Layer("residual", under("disentangler", trained))
+
+
+def classifier_layer(trained: Tensors, settings: HeadSettings) -> Layer:
+    return Layer("cosine", under("classifier", trained), {"temperature": settings.temperature})
+
+
+def pick_prompts(draws: Tensor, prompts: int, misaligned: bool) -> tuple[Tensor, Tensor]:
+    """For each row, the prompt of its t_x and the prompt of its t_c."""
+    own = draws[:, 0] % prompts
+    return own, (own + 1 + draws[:, 1] % (prompts - 1)) % prompts if misaligned else own
+
+
+def _train_head(
+    context: Context,
+    features: Tensors,
+    words: Tensors | None,
+    labels: Tensor,
+    anchors: Tensor,
+    misaligned: bool,
+    parts: tuple[Part, ...],
+    coupled: bool,
+    settings: HeadSettings,
+    loss: HeadLoss,
+    seed: int,
+) -> Tensors:
+    """WIDIn's second step. words holds `worded` [P, N, D] and anchors is [P, C, D], for P prompts.
+
+    With no words, x stands in for t_x. `coupled` also trains the classifier on x + F_D(x).
+    """
+    x, labels, anchors = (tensor.to(context.device) for tensor in (features["x"], labels, anchors))
+    worded = x.expand(len(anchors), -1, -1) if words is None else words["worded"].to(context.device)
+    head = HeadParts.new(unit(anchors.mean(0)), labels, settings, loss, seed)
+
+    def step(batch: Batch) -> Mapping[str, Tensor]:
+        rows = batch.mine
+        images, classes = x[rows], labels[rows]
+        own, other = pick_prompts(batch.draws[batch.share], len(anchors), misaligned)
+        target = settings.scale * (anchors[other, classes] - worded[own, rows])
+        terms = {}
+        if "disentangler" in parts:
+            predicted = head.residual(images)
+            terms["feature"] = batch.mean(head.feature_loss(predicted, target))
+        if "classifier" in parts:
+            per_row = head.classification_loss(images + target, classes)
+            if coupled:
+                per_row = (per_row + head.classification_loss(images + predicted, classes)) / 2
+            terms["classification"] = batch.mean(per_row)
+        return descend(weighted(loss, terms), **terms)
+
+    weights = head.of(*parts)
+    return train(
+        context, step, weights=weights, optimizers=[adamw(weights, settings)], size=len(x), settings=settings, seed=seed
+    )
+
+
+def _train_classifier(
+    context: Context,
+    features: Tensors,
+    labels: Tensor,
+    anchors: Tensor,
+    parts: tuple[Part, ...],
+    settings: HeadSettings,
+    logit_adjustment: float,
+    seed: int,
+) -> Tensors:
+    """The same modules under cross-entropy alone. anchors is [C, D]."""
+    x, labels, anchors = (tensor.to(context.device) for tensor in (features["x"], labels, anchors))
+    head = HeadParts.new(anchors, labels, settings, HeadLoss(logit_adjustment=logit_adjustment), seed)
+
+    def step(batch: Batch) -> Mapping[str, Tensor]:
+        images = x[batch.mine]
+        if "disentangler" in parts:
+            images = images + head.residual(images)
+        return descend(batch.mean(head.classification_loss(images, labels[batch.mine])))
+
+    weights = head.of(*parts)
+    return train(
+        context, step, weights=weights, optimizers=[adamw(weights, settings)], size=len(x), settings=settings, seed=seed
+    )
+
+
+def weighted(weights: Settings, terms: Mapping[str, Tensor]) -> Tensor:
+    """The sum of the terms, each times the setting of its name."""
+    return torch.stack([getattr(weights, name) * term for name, term in terms.items()]).sum()
+
+
+HEAD = Stage("head", 1, _train_head)
+CLASSIFIER = Stage("classifier", 1, _train_classifier)

@@ -1,0 +1,170 @@
+"""The training loop. Batches are global, so the number of workers changes the speed and not the result."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, distributed
+from torch.optim import AdamW, Optimizer
+
+from widin.settings import Settings
+from widin.stages import Context, Tensors, prefixed, under
+
+
+class Diverged(ArithmeticError):
+    """A loss or a score is not finite."""
+
+
+class LoopSettings(Settings):
+    lr: PositiveFloat
+    epochs: PositiveInt
+    batch_size: PositiveInt = 64
+    """Over all workers."""
+    weight_decay: NonNegativeFloat = 0.01
+    workers: PositiveInt = 1
+    """With 2 or more, the stage is a Ray Train job."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: Tensor
+    """The whole batch, as positions in the training set."""
+    share: slice
+    """This worker's part of `rows`. It can be empty."""
+    draws: Tensor
+    """Random integers [len(rows), 2], the same on every worker."""
+
+    @property
+    def mine(self) -> Tensor:
+        return self.rows[self.share]
+
+    def mean(self, per_row: Tensor) -> Tensor:
+        """This worker's term of the mean over the whole batch."""
+        return per_row.sum() / len(self.rows)
+
+
+Step = Callable[[Batch], Mapping[str, Tensor]]
+
+
+def seeded(*seeds: int) -> torch.Generator:
+    return torch.Generator().manual_seed(int(np.random.SeedSequence(seeds).generate_state(1)[0]))
+
+
+def trainable(tensors: Tensors, device: torch.device) -> dict[str, Tensor]:
+    return {name: tensor.to(device, copy=True).requires_grad_() for name, tensor in tensors.items()}
+
+
+def adamw(parameters: Tensors, settings: LoopSettings) -> Optimizer:
+    return AdamW(list(parameters.values()), lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
+
+
+def descend(loss: Tensor, **parts: Tensor) -> Mapping[str, Tensor]:
+    """Ends a step: backpropagates this worker's term of the loss and names the curves."""
+    loss.backward()
+    return {"loss": loss, **parts}
+
+
+def train(
+    context: Context,
+    step: Step,
+    *,
+    weights: Tensors,
+    optimizers: Sequence[Optimizer],
+    size: int,
+    settings: LoopSettings,
+    seed: int,
+    start: Tensors | None = None,
+) -> dict[str, Tensor]:
+    """Trains `weights` in place, and returns them with `curve/<name>` for each value that `step` gives.
+
+    Training goes on from a checkpoint, or else from `start`, an earlier result with its `optimizer_state`.
+    All randomness comes from the seed and the epoch, so those are the whole random state.
+    """
+    curves: dict[str, list[float]] = {"loss": []}
+    if earlier := _agreed_checkpoint(context) or start:
+        _restore(earlier, weights, optimizers)
+        curves = {name: values.tolist() for name, values in under("curve", earlier).items()}
+    parameters = [one for optimizer in optimizers for group in optimizer.param_groups for one in group["params"]]
+
+    def result() -> dict[str, Tensor]:
+        return dict(weights) | prefixed("curve", {name: torch.tensor(one) for name, one in curves.items()})
+
+    for epoch in range(len(curves["loss"]), settings.epochs):
+        totals: dict[str, Tensor] = {}
+        for batch in _batches(context, size, settings.batch_size, seeded(seed, epoch)):
+            for optimizer in optimizers:
+                optimizer.zero_grad()
+            for name, value in step(batch).items():
+                totals[name] = totals.get(name, 0) + value.detach() * (len(batch.rows) / size)
+            if context.world_size > 1:
+                _sum_gradients(parameters)
+            for optimizer in optimizers:
+                optimizer.step()
+        # The one wait for the device in an epoch.
+        means = dict(zip(totals, sum_over_workers(context, torch.stack([*totals.values()])).tolist(), strict=True))
+        if not math.isfinite(means["loss"]):
+            raise Diverged(f"The loss is {means['loss']} in epoch {epoch + 1}. Try a lower learning rate.")
+        for name, mean in means.items():
+            curves.setdefault(name, []).append(mean)
+        if context.checkpoints and context.rank == 0:
+            context.checkpoints.offer(lambda: result() | optimizer_state(optimizers))
+        context.report(epoch + 1, settings.epochs, means)
+    return result()
+
+
+def sum_over_workers(context: Context, tensor: Tensor) -> Tensor:
+    if context.world_size > 1:
+        distributed.all_reduce(tensor)
+    return tensor
+
+
+def optimizer_state(optimizers: Sequence[Optimizer]) -> dict[str, Tensor]:
+    return {
+        f"optimizer/{number}/{parameter}/{name}": value
+        for number, optimizer in enumerate(optimizers)
+        for parameter, state in optimizer.state_dict()["state"].items()
+        for name, value in state.items()
+    }
+
+
+def _restore(state: Tensors, weights: Tensors, optimizers: Sequence[Optimizer]) -> None:
+    with torch.no_grad():
+        for name, weight in weights.items():
+            weight.copy_(state[name])
+    for number, optimizer in enumerate(optimizers):
+        moments: dict[int, dict[str, Tensor]] = {}
+        for path, value in under(f"optimizer/{number}", state).items():
+            parameter, name = path.split("/")
+            moments.setdefault(int(parameter), {})[name] = value.clone()
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+
+
+def _agreed_checkpoint(context: Context) -> Tensors | None:
+    """Only the first worker reads: another sweep may be writing a newer checkpoint just now."""
+    found = [context.checkpoints.load() if context.checkpoints and context.rank == 0 else None]
+    if context.world_size > 1:
+        distributed.broadcast_object_list(found)
+    return found[0]
+
+
+def _batches(context: Context, size: int, batch_size: int, generator: torch.Generator) -> Iterator[Batch]:
+    order = torch.randperm(size, generator=generator).to(context.device)
+    draws = torch.randint(2**31, (size, 2), generator=generator).to(context.device)
+    for rows, drawn in zip(order.split(batch_size), draws.split(batch_size), strict=True):
+        first, last = (len(rows) * rank // context.world_size for rank in (context.rank, context.rank + 1))
+        yield Batch(rows, slice(first, last), drawn)
+
+
+def _sum_gradients(parameters: Sequence[Tensor]) -> None:
+    flat = torch.cat([(torch.zeros_like(one) if one.grad is None else one.grad).flatten() for one in parameters])
+    distributed.all_reduce(flat)
+    for parameter, gradient in zip(parameters, flat.split([one.numel() for one in parameters]), strict=True):
+        parameter.grad = gradient.view_as(parameter)
+
+
+def autocast(context: Context, precision: str) -> Callable[[], torch.autocast]:
+    return partial(torch.autocast, context.device.type, torch.bfloat16, enabled=precision == "bf16")

@@ -1,0 +1,142 @@
+"""WIDIn's first step: the projector F_P learns to turn an image into a word, through the frozen text tower."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn import functional as F
+from torch.optim import SGD, Optimizer
+
+from widin import losses
+from widin.embedding import Precision
+from widin.encoders import EncoderRef, load_text
+from widin.layers import mlp, new_mlp, unit
+from widin.settings import Settings
+from widin.stages import Context, Stage, Tensors, prefixed
+from widin.training.heads import HeadLoss, HeadParts, HeadSettings, Part, pick_prompts, weighted
+from widin.training.loop import (
+    Batch,
+    LoopSettings,
+    adamw,
+    autocast,
+    descend,
+    optimizer_state,
+    seeded,
+    sum_over_workers,
+    train,
+    trainable,
+)
+
+
+class ProjectorSettings(LoopSettings):
+    lr: PositiveFloat = 2e-3
+    epochs: PositiveInt = 60
+    weight_decay: NonNegativeFloat = 0.0
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    hidden: PositiveInt | None = None
+    """By default the embedding's width."""
+    instance_temperature: PositiveFloat = 0.07
+    class_temperature: PositiveFloat = 0.07
+    precision: Precision = "fp32"
+    compile: bool = False
+    """Runs the text tower through torch.compile, with CUDA graphs on a GPU."""
+
+
+class WordLoss(Settings):
+    instance_alignment: NonNegativeFloat = 1.0
+    class_alignment: NonNegativeFloat = 1.0
+    instance_kind: Literal["contrastive", "supervised", "none"] = "contrastive"
+
+
+class LossSettings(HeadLoss, WordLoss):
+    """The spec's `loss`. Each stage is given its own half, so that the other half is not in its key."""
+
+    @property
+    def word(self) -> WordLoss:
+        return WordLoss(**self.model_dump(include=set(WordLoss.model_fields)))
+
+    @property
+    def head(self) -> HeadLoss:
+        return HeadLoss(**self.model_dump(include=set(HeadLoss.model_fields)))
+
+
+def _train_projector(
+    context: Context,
+    features: Tensors,
+    labels: Tensor,
+    anchors: Tensor,
+    text: EncoderRef,
+    slots: Sequence[tuple[str, str]],
+    misaligned: bool,
+    settings: ProjectorSettings,
+    loss: WordLoss,
+    alongside: tuple[Part, HeadSettings, HeadLoss] | None,
+    start: Tensors | None,
+    seed: int,
+) -> Tensors:
+    """Gives `projector/*`, and t_x as `worded` [P, N, D].
+
+    anchors is [P, C, D]: one for each slot, or a single one where the prompts are aggregated.
+    `alongside` names a part of the head that trains jointly (Table 13). `start` is a shorter run to continue.
+    """
+    x, labels, anchors = (tensor.to(context.device) for tensor in (features["x"], labels, anchors))
+    tower, width = load_text(text, context.device), x.shape[1]
+    projector = trainable(new_mlp(width, settings.hidden or width, tower.token_dim, seeded(seed)), context.device)
+    wording = tower.wording(slots)
+    stepping = torch.compile(wording, mode="reduce-overhead") if settings.compile else wording
+    mixed_precision = autocast(context, settings.precision)
+
+    def word(images: Tensor, through: Callable[[Tensor], Tensor]) -> Tensor:
+        words = mlp(images, **projector)
+        with mixed_precision():
+            worded = unit(through(words).float())
+        return worded if len(anchors) == len(slots) else unit(worded.mean(0, keepdim=True))
+
+    weights = prefixed("projector", projector)
+    optimizers: list[Optimizer] = [
+        SGD(list(projector.values()), settings.lr, settings.momentum, weight_decay=settings.weight_decay)
+    ]
+    if alongside:
+        part, head_settings, head_loss = alongside
+        head = HeadParts.new(unit(anchors.mean(0)), labels, head_settings, head_loss, seed)
+        weights |= head.of(part)
+        optimizers.append(adamw(head.of(part), head_settings))
+
+    def step(batch: Batch) -> Mapping[str, Tensor]:
+        images, classes = x[batch.mine], labels[batch.mine]
+        each = torch.arange(len(images), device=context.device)
+        own, other = pick_prompts(batch.draws[batch.share], len(anchors), misaligned)
+        worded = word(images, stepping)[own, each]
+        logits = (worded @ anchors.mT)[other, each] / settings.class_temperature
+        terms = {"class_alignment": batch.mean(F.cross_entropy(logits, classes, reduction="none"))}
+        if loss.instance_kind != "none":
+            if loss.instance_kind == "contrastive":
+                measure, positives = losses.instance_alignment, each + batch.share.start
+            else:
+                measure, positives = losses.supervised_alignment, classes[:, None] == labels[batch.rows]  # type: ignore[assignment]
+            per_row = measure(worded, x[batch.rows], positives, settings.instance_temperature)
+            terms["instance_alignment"] = batch.mean(per_row)
+        total = weighted(loss, terms)
+        if alongside:
+            target = head_settings.scale * (anchors[other, classes] - worded)
+            if part == "classifier":
+                joint = {"classification": batch.mean(head.classification_loss(images + target, classes))}
+            else:
+                joint = {"feature": batch.mean(head.feature_loss(head.residual(images), target))}
+            total, terms = total + weighted(head_loss, joint), terms | joint
+        return descend(total, **terms)
+
+    result = train(
+        context, step, weights=weights, optimizers=optimizers, size=len(x), settings=settings, seed=seed, start=start
+    )
+    with torch.no_grad():
+        worded = x.new_zeros(len(anchors), len(x), anchors.shape[-1])
+        for first in range(0, len(x), settings.batch_size)[context.rank :: context.world_size]:
+            rows = slice(first, first + settings.batch_size)
+            worded[:, rows] = word(x[rows], wording)
+    return result | optimizer_state(optimizers) | {"worded": sum_over_workers(context, worded)}
+
+
+WORD = Stage("word", 1, _train_projector)
