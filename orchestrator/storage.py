@@ -128,7 +128,10 @@ class Place:
 
 
 def _write_atomically(path: Path, data: bytes, replace: bool) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:  # To callers, that error means that an earlier write won.
+        raise NotADirectoryError(f"{error.filename} is a file, not a folder") from error
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         draft.write_bytes(data)

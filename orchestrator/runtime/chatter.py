@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from ray._private import worker
+from ray._private import ray_constants, worker
 
 from orchestrator.runtime.overrides import attribute
 
@@ -22,17 +22,18 @@ def chatter_to(log_file: Path) -> Iterator[TextIO]:
     log_file.parent.mkdir(parents=True, exist_ok=True)
     with log_file.open("a", 1, encoding="utf-8", errors="backslashreplace") as log, ExitStack() as stack:
         handler = logging.StreamHandler(log)
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        handler.setFormatter(logging.Formatter(ray_constants.LOGGER_FORMAT))
 
-        def note(source: str, text: str) -> None:
-            handler.handle(logging.makeLogRecord({"name": source, "levelname": "OUTPUT", "msg": text}))
+        def note(source: str, number: object, text: str) -> None:
+            record = {"levelname": "OUTPUT", "filename": source, "lineno": number, "msg": text}
+            handler.handle(logging.makeLogRecord(record))
 
         def print_worker_logs(data: dict[str, Any], *_: object, **__: object) -> None:
             for line in data.get("lines", []):
-                note(f"{data.get('actor_name') or 'process'} {data.get('pid')}", line)
+                note(data.get("actor_name") or "process", data.get("pid"), line)
 
         def show_warning(message: str, category: type[Warning], file: str, line: int, *_: object) -> None:
-            note(f"{file}:{line}", f"{category.__name__}: {message}")
+            note(file, line, f"{category.__name__}: {message}")
 
         for logger in map(logging.getLogger, LOGGERS):
             stack.enter_context(attribute(logger, "handlers", [handler]))

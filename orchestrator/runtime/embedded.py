@@ -12,20 +12,35 @@ from typing import Any
 import psutil
 import ray
 from ray._private import ray_constants, services, utils
+from ray._private.node import Node
 
 from orchestrator.runtime.join import reread_token
 from orchestrator.runtime.overrides import attribute, environment
 
-# Ray's sockets lie about 70 characters below its folder, and a socket's path may have 107.
-LONGEST_TEMP_ROOT = 22
+# Ray's sockets lie up to 90 characters below this root, and a socket's path may have 107.
+LONGEST_TEMP_ROOT = 16
 
 
 @contextmanager
 def embedded() -> Iterator[None]:
+    with private_setting() as folder:
+        launcher = _Launcher()
+        try:
+            _start(folder, launcher)
+            yield
+        finally:
+            launcher.stop()
+
+
+@contextmanager
+def private_setting() -> Iterator[Path]:
+    """Gives a Ray started inside it loopback, a new token and a temporary folder.
+
+    That folder must be the head's HOME: its file stops Ray asking cloud metadata addresses where it runs.
+    """
     root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     folder = Path(tempfile.mkdtemp(prefix="widin-", dir=root if len(root) <= LONGEST_TEMP_ROOT else "/tmp"))
-    launcher = _Launcher()
-    private = environment(
+    variables = environment(
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
@@ -33,16 +48,24 @@ def embedded() -> Iterator[None]:
         RAY_API_SERVER_ADDRESS=None,
     )
     try:
-        with private, attribute(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        with variables, attribute(ray_constants, "ENABLE_RAY_CLUSTER", False):
             reread_token()
-            try:
-                _start(folder, launcher)
-                yield
-            finally:
-                launcher.stop()
+            yield folder
     finally:
         reread_token()
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def kill_with_descendants(processes: list[psutil.Process]) -> None:
+    family = list(processes)
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            family += process.children(recursive=True)
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(processes, timeout=5)
 
 
 def usable_cpus() -> int:
@@ -53,15 +76,26 @@ def usable_cpus() -> int:
 
 
 def _start(folder: Path, launcher: "_Launcher") -> None:
-    # Without this file in HOME, Ray's head asks cloud metadata addresses where it is running.
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    with environment(HOME=str(folder)), attribute(services, "start_ray_process", launcher.start):
+    start_dashboard = Node.start_api_server
+    with (
+        environment(HOME=str(folder)),
+        attribute(services, "start_ray_process", launcher.start),
+        # One node has nothing to autoscale.
+        attribute(Node, "start_monitor", lambda node: None),
+        # Told that the GCS is passive, Ray does not wait for the dashboard, which only Train needs, later.
+        attribute(
+            Node,
+            "start_api_server",
+            lambda node, **options: start_dashboard(node, **options | {"gcs_is_passive": True}),
+        ),
+    ):
         ray.init(
             address="local",
             num_cpus=usable_cpus(),
             include_dashboard=True,
             dashboard_port=0,
             _temp_dir=str(folder),
+            _system_config={"enable_metrics_collection": False, "prestart_worker_first_driver": False},
         )
 
 
@@ -76,9 +110,13 @@ class _Launcher:
     def start(self, command: list[str], process_type: str, **options: Any) -> Any:
         if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
             # Train frees a stopped trial's workers by asking the state API. Nothing else is needed.
-            command = [*command, "--modules-to-load=StateHead"]
+            command = [part for part in command if part != "--gcs-is-passive"]
+            command.append("--modules-to-load=StateHead")
         if process_type == ray_constants.PROCESS_TYPE_RAYLET:
-            # Workers inherit these. In a runtime_env they would make the prestarted workers useless.
+            # The raylet waits for the node's agent, whose full form serves only jobs and metrics.
+            agent = "--dashboard_agent_command="
+            command = [f"{part} --minimal" if part.startswith(agent) else part for part in command]
+            # Workers inherit these. A runtime_env would cost each of them a second start of Python.
             address = next(part for part in command if part.startswith("--gcs-address=")).partition("=")[2]
             inherited = {"HOME": self._home, "RAY_ADDRESS": address}
             options["env_updates"] = (options.get("env_updates") or {}) | inherited
@@ -88,17 +126,9 @@ class _Launcher:
 
     def stop(self) -> None:
         """Ends whatever was started, also where ray.init was interrupted half way."""
-        family = self._family()
         try:
-            ray.shutdown()
+            # Nothing of Ray's is kept, so its graceful stop would only cost time.
+            with attribute(Node, "kill_all_processes", lambda node, **options: None):
+                ray.shutdown()
         finally:
-            for process in {*family, *self._family()}:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-
-    def _family(self) -> list[psutil.Process]:
-        family = list(self._started)
-        for process in self._started:
-            with suppress(psutil.NoSuchProcess):
-                family += process.children(recursive=True)
-        return family
+            kill_with_descendants(self._started)

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from orchestrator.storage import Place, StorageError
 from widin.errors import InputError
@@ -37,11 +38,12 @@ def check_storage(storage: Place) -> None:
 
 
 def check_nodes(storage: Place, files: Sequence[Path]) -> None:
-    """Asks each live node that has a CPU or a GPU. Nodes that an autoscaler adds later are not asked."""
+    """Asks each live node. Nodes that an autoscaler adds later are not asked."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    nodes = [node for node in ray.nodes() if node["Alive"] and {"CPU", "GPU"} & node["Resources"].keys()]
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    paths = [path.absolute() for path in files]
     token = uuid.uuid4().hex
     probe = storage / f".probe-{token}"
     (probe / "token").write(token)
@@ -51,7 +53,7 @@ def check_nodes(storage: Place, files: Sequence[Path]) -> None:
         answers = [
             look.options(
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(probe, token, [path.absolute() for path in files])
+            ).remote(probe, token, paths if _computes(node) else [])
             for node in nodes
         ]
         ray.wait(answers, num_returns=len(answers), timeout=ANSWER_SECONDS)
@@ -72,6 +74,11 @@ def check_nodes(storage: Place, files: Sequence[Path]) -> None:
             probe.remove()
     if lines:
         raise InputError("\n".join(["Some nodes cannot do the work:", *lines, *dict.fromkeys(fixes)]))
+
+
+def _computes(node: dict[str, Any]) -> bool:
+    """A node with no CPU or GPU reads no data, but may host a trial that only waits for its workers."""
+    return bool({"CPU", "GPU"} & node["Resources"].keys())
 
 
 def _look(probe: Place, token: str, files: list[Path]) -> dict[str, str]:

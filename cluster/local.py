@@ -1,0 +1,123 @@
+"""A Ray cluster of several nodes on this machine, to try `ray job submit` and `--address`.
+
+    python cluster/local.py --nodes 2 --cpus 1                  opens a shell that can use the cluster
+    python cluster/local.py --nodes 2 -- ray job submit ...     runs one command
+
+It listens on loopback, contacts nothing, and ends with the shell or the command. Its token is in no file.
+"""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+import psutil
+import ray
+from ray.cluster_utils import Cluster
+
+from orchestrator.runtime.embedded import kill_with_descendants, private_setting
+from orchestrator.runtime.overrides import environment
+from orchestrator.runtime.start import quiet_environment
+
+
+class LocalCluster:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._cluster = Cluster()
+        self._processes: dict[str, list[psutil.Process]] = {}
+
+    @property
+    def address(self) -> str:
+        """For `widin-orch sweep --address`."""
+        return str(self._cluster.address)
+
+    @property
+    def dashboard(self) -> str:
+        """For `ray job submit --address`."""
+        return f"http://{self._cluster.webui_url}"
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The whole environment for a process that uses the cluster. It holds the token."""
+        return {**os.environ, "RAY_API_SERVER_ADDRESS": self.dashboard}
+
+    @property
+    def nodes(self) -> list[str]:
+        """The ids of the live nodes, the head first."""
+        return list(self._processes)
+
+    def add_node(self, cpus: int = 1, gpus: int = 0, env: Mapping[str, str] | None = None) -> str:
+        """Returns its id. GPUs are only counted, so they need not exist."""
+        options: dict[str, Any] = {"env_vars": {"HOME": str(Path.home()), **(env or {})}}
+        if not self._processes:
+            options |= {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": 0}
+        with environment(HOME=str(self._folder)):
+            node = self._cluster.add_node(
+                num_cpus=cpus, num_gpus=gpus, dashboard_agent_listen_port=0, no_monitor=True, **options
+            )
+        started = [info.process.pid for infos in node.all_processes.values() for info in infos]
+        self._processes[node.node_id] = [psutil.Process(pid) for pid in started]
+        return str(node.node_id)
+
+    def kill_node(self, node: str | None = None) -> None:
+        """Without warning, as a power cut would. By default the newest node."""
+        kill_with_descendants(self._processes.pop(node or self.nodes[-1]))
+
+    def stop(self) -> None:
+        while self._processes:
+            self.kill_node()
+        self._cluster.global_state.disconnect()
+        self._cluster.shutdown()
+
+
+@contextmanager
+def local_cluster(
+    nodes: Sequence[tuple[int, int]] = ((1, 0), (1, 0)), env: Mapping[str, str] | None = None
+) -> Iterator[LocalCluster]:
+    """`nodes` gives each node's CPUs and GPUs, the head first. While it runs, this process can join it too."""
+    quiet_environment()
+    # Jobs must find the widin-orch that is installed beside this Python.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    with private_setting() as folder, environment(RAY_TMPDIR=str(folder), PATH=path, **(env or {})):
+        cluster = LocalCluster(folder)
+        try:
+            for cpus, gpus in nodes:
+                cluster.add_node(cpus, gpus)
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.stop()
+
+
+@click.command(help=__doc__.replace("\n\n    ", "\n\n\b\n    "))
+@click.option("--nodes", type=click.IntRange(1, 16), default=2, show_default=True)
+@click.option("--cpus", type=click.IntRange(1), default=1, show_default=True, help="For each node.")
+@click.option("--gpus", type=click.IntRange(0), default=0, show_default=True, help="For each node.")
+@click.argument("command", nargs=-1)
+def main(nodes: int, cpus: int, gpus: int, command: tuple[str, ...]) -> None:
+    logging.getLogger("ray").setLevel(logging.ERROR)
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    with local_cluster([(cpus, gpus)] * nodes) as cluster:
+        click.echo(f"Ray is at {cluster.address}, and takes jobs at {cluster.dashboard}.", err=True)
+        program = command or [os.environ.get("SHELL", "sh")]
+        try:
+            child = subprocess.Popen(program, env=cluster.env | {"RAY_ADDRESS": cluster.address})
+        except OSError as error:
+            raise click.UsageError(f"Cannot run {program[0]}: {error.strerror}") from error
+        try:
+            while child.poll() is None:
+                with suppress(KeyboardInterrupt):  # Ctrl-C reaches the command too, which decides.
+                    child.wait()
+        finally:
+            child.terminate()
+    sys.exit(child.returncode if child.returncode >= 0 else 128 - child.returncode)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# A sweep on Slurm that goes on after pre-emption and past the time limit. With widin-orch on PATH:
+#
+#   sbatch cluster/slurm.sh SPEC --storage /shared/runs --tracking-uri https://mlflow.example.org
+#
+#SBATCH --job-name=widin
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=8
+#SBATCH --gpus-per-node=1
+#SBATCH --time=04:00:00
+#SBATCH --requeue
+#SBATCH --signal=B:USR1@120
+#SBATCH --open-mode=append
+set -euo pipefail
+
+# Slurm hands the environment to every node, so the token is in no file and on no command line.
+RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
+export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=
+export XDG_CACHE_HOME="${XDG_CACHE_HOME:-$HOME/.cache}" RAY_TMPDIR="/tmp/widin-$SLURM_JOB_ID"
+port=$((20000 + SLURM_JOB_ID % 10000))
+address="$(hostname):$port"
+
+started=()
+finish() {
+    kill "${started[@]}" 2>/dev/null || true
+    wait
+    rm -rf "$RAY_TMPDIR"
+}
+out_of_time() {
+    if [[ -n ${driver:-} ]]; then
+        kill "$driver" || true
+        wait "$driver" || true
+    fi
+    scontrol requeue "$SLURM_JOB_ID"
+    exit 0
+}
+trap finish EXIT
+trap out_of_time USR1
+
+# Ray picks free ports, since another job may share a node.
+ports=(--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
+
+# With this file in its HOME, the head does not ask cloud metadata addresses where it is running.
+mkdir -p "$RAY_TMPDIR"
+echo '{}' >"$RAY_TMPDIR/ray_bootstrap_config.yaml"
+HOME=$RAY_TMPDIR ray start --head --block --port="$port" --num-cpus=0 --num-gpus=0 \
+    --dashboard-host=127.0.0.1 --ray-client-server-port=$((port + 10000)) "${ports[@]}" &
+started+=($!)
+
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 \
+    ray start --block --address="$address" --num-cpus="$SLURM_CPUS_PER_TASK" "${ports[@]}" &
+started+=($!)
+
+# The sweep sizes itself by the nodes that it finds, so all must have joined.
+timeout 600 python - "$address" "$SLURM_JOB_NUM_NODES" <<'PYTHON'
+import sys, time, ray
+
+ray.init(address=sys.argv[1], logging_level="ERROR")
+while sum(node["Alive"] for node in ray.nodes()) <= int(sys.argv[2]):
+    time.sleep(1)
+PYTHON
+
+# In the background, because bash runs a trap only between commands.
+widin-orch sweep "$@" --address "$address" &
+driver=$!
+started+=("$driver")
+wait "$driver"
