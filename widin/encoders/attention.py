@@ -15,7 +15,7 @@ def attend(q: Tensor, kv: Tensor, heads: int, mask: Tensor | None, prefix: Tenso
     q, k, v = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in (q, *kv.chunk(2, 2)))
     if on_cpu and kv.shape[1] <= 32:
         scores = q @ k.mT * q.shape[3] ** -0.5
-        attended = (scores if mask is None else scores + mask).softmax(3) @ v
+        attended: Tensor = (scores if mask is None else scores + mask).softmax(3) @ v
     else:
         attended = F.scaled_dot_product_attention(q, k, v, mask)
     return attended.transpose(1, 2).flatten(2)
@@ -30,8 +30,8 @@ def _attend_elementwise(q: Tensor, kv: Tensor, heads: int, mask: Tensor | None, 
     joined = torch.cat(scores, 1) * q.shape[3] ** -0.5
     weights = (joined if mask is None else joined + mask.T[:, :, None]).softmax(1)
     on_kept, on_own = weights.split([len(prefix), kv.shape[1]], 1)
-    attended = torch.einsum("bcqh,chd->bqhd", on_kept, kept_v) + (on_own[..., None] * v[:, :, None]).sum(1)
-    return attended.flatten(2)
+    own: Tensor = (on_own[..., None] * v[:, :, None]).sum(1)
+    return (torch.einsum("bcqh,chd->bqhd", on_kept, kept_v) + own).flatten(2)
 
 
 def additive(visible: Tensor) -> Tensor | None:

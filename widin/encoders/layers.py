@@ -40,7 +40,7 @@ class Layer:
 
         x and q [B, Q, W]; kv [B, T, 2W]; prefix [C, 2W], shared by the batch; mask [Q, C + T], additive.
         """
-        x = x + self.out(attend(q, kv, self.heads, mask, prefix))
+        x = x + self.out.forward(attend(q, kv, self.heads, mask, prefix))
         if self.norm_first:
             return x + self._mlp(self.mlp_norm(x))
         x = self.attention_norm(x)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 import torch
@@ -15,6 +15,8 @@ from widin.encoders.wording import Prompt, passes
 from widin.errors import InputError
 
 _POSITIONS_A_BATCH = 4096
+# Two that are whole tokens stand in for the pseudo-word. Not every short word is: SigLIP splits "a" in two.
+_STAND_INS = ("dog", "cat", "the", "of", "in", "a", "b")
 
 
 @dataclass(frozen=True)
@@ -84,15 +86,24 @@ class TextEncoder:
     def token_embedding(self, word: str) -> Tensor:
         """[token_dim]: the pseudo-word that means a real word of one token."""
         frame, ids = self._prompt("a ", ""), self._tower.tokenize(f"a {word}")
-        if len(ids) != len(self._tower.tokenize("a a")):
+        if len(ids) != len(self._tower.tokenize("a")) + 1:
             raise InputError(f"'{word}' is not a single token of this text tower.")
         return self._tower.embedding.weight[ids[frame.slot]].clone()
 
-    def _ids(self, text: str) -> list[int]:
+    @cached_property
+    def _stand_ins(self) -> list[str]:
+        tokenize = self._tower.tokenize
+        whole = [word for word in _STAND_INS if len(tokenize(f"{word} {word}")) == len(tokenize("")) + 2]
+        if len(whole) < 2:
+            raise InputError("This text tower has no whole-word tokens for a pseudo-word.", "encoders.text")
+        return whole[:2]
+
+    def _ids(self, text: str, shown: str | None = None) -> list[int]:
         tower = self._tower
         ids = tower.tokenize(text)
         if len(ids) > tower.max_length:
-            shown = text if len(text) <= 100 else f"{text[:100]}..."
+            shown = shown or text
+            shown = shown if len(shown) <= 100 else f"{shown[:100]}..."
             raise InputError(
                 f"'{shown}' is longer than the {tower.max_length} tokens that the text tower reads. "
                 "Shorten the prompt or the class name."
@@ -104,11 +115,12 @@ class TextEncoder:
 
         No new token is added, as CLIP would pool at it, and the rest is tokenised in its context.
         """
-        whole_words = set(self._tower.tokenize("a a"))
+        words, shown = self._stand_ins, f"{before}{{class}}{after}"
+        whole_words = set(self._tower.tokenize(f"{words[0]} {words[0]}"))
         for left, right in (("", ""), (" ", ""), ("", " "), (" ", " ")):
             if (before + left)[-1:].isalnum() or (right + after)[:1].isalnum():
                 continue
-            ids, other = (self._ids(f"{before}{left}{word}{right}{after}") for word in "ab")
+            ids, other = (self._ids(f"{before}{left}{word}{right}{after}", shown) for word in words)
             differing = [at for at, pair in enumerate(zip(ids, other, strict=False)) if pair[0] != pair[1]]
             if len(differing) == 1 and ids[slot := differing[0]] in whole_words:
                 stack = self._tower.stack
