@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mlflow import MlflowClient
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 import widin
 from orchestrator.records import SweepFolder
@@ -21,9 +22,11 @@ _MODEL_NEEDS = (
     "numpy",
     "open_clip_torch",
     "pillow",
+    "pooch",
     "pyarrow",
     "pydantic",
     "safetensors",
+    "scipy",
     "sentencepiece",
     "timm",
     "torch",
@@ -65,7 +68,9 @@ def upload(client: MlflowClient, run_id: str, folder: SweepFolder, name: str) ->
             copy = _package_model(copy, Path(scratch) / "packaged")
         # A sweep that finishes again may have fewer files than before.
         store = get_artifact_repository(client.get_run(run_id).info.artifact_uri, client.tracking_uri)
-        if store.list_artifacts(name):
+        if isinstance(store, LocalArtifactRepository):  # whose own deletion misreads a path with a %
+            (Place(store.artifact_dir) / name).remove()
+        elif store.list_artifacts(name):
             store.delete_artifacts(name)
         client.log_artifacts(run_id, str(copy), name)
 

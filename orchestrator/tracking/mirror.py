@@ -5,6 +5,7 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
+from orchestrator.lease import holder
 from orchestrator.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.storage import Place
 from orchestrator.tracking.connection import (
@@ -129,9 +130,14 @@ class _Reconciler:
         self._in_step = writer, sweep
 
     def _record(self) -> SweepRecord:
-        if sweep := self._folder.record():
-            return sweep
-        raise FileNotFoundError(f"{self._folder.place} holds no sweep record")
+        sweep = self._folder.record()
+        if sweep is None:
+            raise FileNotFoundError(f"{self._folder.place} holds no sweep record")
+        # A driver that was killed leaves its record running, and its lease with no holder.
+        lease = self._folder / "lease.json"
+        if sweep.state == "running" and lease.exists() and holder(lease) is None:
+            return sweep.model_copy(update={"state": "interrupted"})
+        return sweep
 
     def _open(self, sweep: SweepRecord) -> "Writer":
         from orchestrator.tracking.writer import Writer

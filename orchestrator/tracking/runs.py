@@ -58,8 +58,8 @@ def legal_key(*parts: str) -> str:
 
 
 def _legal_part(part: str) -> str:
-    legal = re.sub(r"[^\w.\- ]", "_", part).strip()
-    return part if legal == part and part.strip(".") else f"{legal.strip('.')}-{digest_of(part)[:8]}"
+    legal = re.sub(r"[^\w.\- ]", "_", part).strip(" .")
+    return part if part and legal == part else f"{legal}-{digest_of(part)[:8]}"
 
 
 def trial_content(sweep: SweepRecord, trial: TrialRecord) -> RunContent:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import warnings
 from collections.abc import Callable
 
 from orchestrator.records import SweepFolder
@@ -27,6 +28,8 @@ def serve(storage: Place, port: int, announce: Callable[[str], None]) -> None:
         os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = os.environ["MLFLOW_ENABLE_AI_GATEWAY"] = "false"
         rebuild(storage, uri)
 
+        # MLflow's use of its own dependencies is nothing that a user can act on.
+        warnings.filterwarnings("ignore", module=r"mlflow\.")
         import uvicorn
         from mlflow.server.fastapi_app import app
 

@@ -53,7 +53,7 @@ def make_trial(number, state="complete", **changes):
 
 def make_record(name="pacs", **changes):
     fields = {
-        "id": f"id-{name}",
+        "id": name.encode().hex(),
         "name": name,
         "selection": "source_val",
         "trials": 4,

@@ -1,0 +1,98 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from orchestrator.report import read_verdict, verdict
+from orchestrator.report.bootstrap import difference_interval
+from orchestrator.storage import Place
+from tests.support.sweeps import finished_sweep, make_results, prediction_rows, start_sweep
+from widin.errors import InputError
+
+
+def interval(first, second):
+    """Each is domain -> whether each seed got each image right [S, N]."""
+    rows = [
+        prediction_rows(method, seed, domain, np.ones(len(right), int), np.asarray(right, int))
+        for method, domains in (("a", first), ("b", second))
+        for domain, seeds in domains.items()
+        for seed, right in enumerate(seeds)
+    ]
+    return difference_interval(pa.concat_tables(rows), "a", "b", list(first))
+
+
+def first_right(count, images=1000):
+    return np.arange(images) < count
+
+
+def test_the_interval_is_that_of_the_paired_difference():
+    # They differ on 2% of the images. Unpaired, the interval would be five times as wide.
+    half_width = 196 * np.sqrt(0.02 * 0.98 / 1000)
+    found = interval({"d": [first_right(520)]}, {"d": [first_right(500)]})
+    assert found == pytest.approx((2 - half_width, 2 + half_width), abs=0.15)
+
+
+def test_one_lucky_seed_is_noise():
+    baseline = {"d": [first_right(500)]}
+    assert interval({"d": [first_right(520)] * 3}, baseline)[0] > 0
+    assert interval({"d": [first_right(600), first_right(480), first_right(480)]}, baseline)[0] < 0
+
+
+def test_equally_many_seeds_are_paired():
+    ours, theirs = ([first_right(count + lead) for count in (200, 500, 800)] for lead in (30, 0))
+    assert interval({"d": ours}, {"d": theirs})[0] > 0
+
+
+def test_domains_weigh_the_same_whatever_their_size():
+    large = [first_right(500)]
+    assert interval({"small": [[1] * 4], "large": large}, {"small": [[0] * 4], "large": large}) == (50, 50)
+
+
+def test_different_images_cannot_be_paired():
+    assert interval({"d": [[1, 1]]}, {"d": [[1, 1, 0]]}) is None
+
+
+def test_a_clear_win():
+    assert verdict(*make_results()) == (
+        "On the mean of 3 target domains, best (widin) came first with 80.3%, 9.8 points ahead of aligned, "
+        "which is beyond the noise (95% interval +4.9 to +14.7, paired over test images and seeds)."
+    )
+
+
+def test_a_baseline_can_win():
+    methods = {"best": ("best (widin)", 0.5, 3), "lads": ("LADS", 0.81, 2), "zero": ("zero-shot", 0.78, 1)}
+    results, predictions = make_results(methods=methods, targets=["sketch"], selection="oracle")
+    results.methods["lads"].told_target = True
+    won, fared, oracle = verdict(results, predictions).split("; ")
+    assert won.startswith("On the target domain (sketch), LADS, which was told the target's name, came first")
+    assert "ahead of zero-shot, which is within the noise" in won
+    assert fared.startswith(
+        f"the search's choice, best (widin), reached {results.methods['best'].target:.1f}%"
+    )
+    assert "beyond the noise" in fared
+    assert "oracle" in oracle
+
+
+def test_a_tie_is_no_win():
+    results, predictions = make_results(
+        methods={"best": ("ours", 1, 2), "probe": ("probe", 1, 1)}, targets=[]
+    )
+    assert (
+        verdict(results, predictions)
+        == "On the source's test images (photo), ours tied with probe at 100.0%."
+    )
+
+
+def test_a_single_method():
+    assert "no other method" in verdict(*make_results(methods={"best": ("ours", 0.5, 1)}))
+
+
+def test_damaged_predictions_give_no_claim_about_noise(tmp_path):
+    sweep = finished_sweep(Place.parse(tmp_path))
+    assert read_verdict(sweep) == verdict(*make_results())
+    (sweep / "predictions.parquet").write((sweep / "predictions.parquet").read()[:-20])
+    assert "could not be tested" in read_verdict(sweep)
+
+
+def test_an_unfinished_sweep_has_no_verdict(tmp_path):
+    with pytest.raises(InputError, match="no results yet"):
+        read_verdict(start_sweep(Place.parse(tmp_path)))

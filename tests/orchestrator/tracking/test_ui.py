@@ -1,0 +1,60 @@
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from orchestrator.storage import Place
+from orchestrator.tracking import serve
+from tests.support.browser import browser_page
+from tests.support.sweeps import finished_sweep, make_trial
+from widin.errors import InputError
+
+SERVE = """
+import sys
+from orchestrator.storage import Place
+from orchestrator.tracking import serve
+try:
+    serve(Place.parse(sys.argv[1]), 0, lambda url: print(url, flush=True))
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+
+
+def test_a_port_in_use_is_bad_input(tmp_path):
+    storage = Place.parse(tmp_path)
+    finished_sweep(storage)
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match=r"in use.*--port"):
+        serve(storage, taken.getsockname()[1], print)
+
+
+def test_a_storage_without_sweeps_is_bad_input(tmp_path):
+    with pytest.raises(InputError, match="--storage"):
+        serve(Place.parse(tmp_path / "rnus"), 0, print)
+    assert not (tmp_path / "rnus").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
+def test_the_ui_opens_on_the_latest_sweep_and_stops_cleanly(storage, stop, status):
+    finished_sweep(storage, "latest")
+    finished_sweep(storage, "older", [make_trial(0)])
+    command = [sys.executable, "-c", SERVE, str(storage)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = process.stdout.readline().strip()
+            with browser_page() as page:
+                page.goto(url)
+                page.get_by_role("link", name="latest", exact=True).last.wait_for()
+                page.locator(".ag-row").get_by_role("link", name="latest").click()
+                page.get_by_text("came first with").first.wait_for()
+            server = psutil.Process(process.pid)
+            listening = {c.laddr.ip for c in server.net_connections() if c.status == psutil.CONN_LISTEN}
+            assert (listening, server.children()) == ({"127.0.0.1"}, [])
+            process.send_signal(stop)
+            output, errors = process.communicate(timeout=120)
+        finally:
+            process.kill()
+    assert (process.returncode, output, errors) == (status, "", "")
