@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -190,3 +191,10 @@ ZOO = {
     ),
     "open_clip_siglip": Specimen(_open_clip_siglip, _open_clip_images, _open_clip_texts),
 }
+
+
+def kinds(tower):
+    """The specimens with "images" or "texts". The quick run keeps one or two of each library."""
+    quick = ("clip", "sentence_bert", "timm_resnet", "open_clip")
+    having = [kind for kind, specimen in ZOO.items() if getattr(specimen, tower)]
+    return [kind if kind in quick else pytest.param(kind, marks=pytest.mark.slow) for kind in having]

@@ -4,9 +4,10 @@ import hashlib
 import json
 import pickle
 import re
+import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -138,6 +139,7 @@ def _snapshot(
     repo: str, revision: str | None, patterns: Sequence[str], needs: Sequence[Sequence[str]]
 ) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     wanted = list(patterns)
     with suppress(OSError, ValueError):
@@ -147,7 +149,8 @@ def _snapshot(
         if all(any(any(folder.glob(pattern)) for pattern in either) for either in needs):
             return folder
     try:
-        return Path(snapshot_download(repo, revision=revision, allow_patterns=wanted))
+        with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
+            return Path(snapshot_download(repo, revision=revision, allow_patterns=wanted))
     except (OSError, ValueError) as error:
         raise InputError(
             f"'{repo}' is not a folder here, and the Hugging Face hub did not give it. Check the spelling "

@@ -102,7 +102,8 @@ def _require_bert_like(location: str, model: dict[str, Any]) -> None:
 
 
 def _trained_pooling(home: Files) -> str:
-    files = find(home.location, _SENTENCE_FILES, revision=home.revision)
+    # A cache that transformers filled lacks these files even where the model has them, so ask the hub.
+    files = find(home.location, _SENTENCE_FILES, needs=[["1_Pooling/config.json"]], revision=home.revision)
     if "1_Pooling/config.json" not in files.names:
         return "cls"
     settings = files.json("1_Pooling/config.json")

@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.support.encoder_zoo import ZOO, folder_of, pictures, towers
+from tests.support.encoder_zoo import ZOO, folder_of, kinds, pictures, towers
 from widin.encoders import embed_pictures, load_image, load_image_tower, save_image_tower
 
-pytestmark = pytest.mark.parametrize("kind", [kind for kind, specimen in ZOO.items() if specimen.images])
+pytestmark = pytest.mark.parametrize("kind", kinds("images"))
 PICTURES = pictures()
 
 
@@ -28,7 +28,7 @@ def test_equals_its_library_whatever_the_batch_every_time(zoo, kind, device):
     tolerance = 1e-5 if device.type == "cpu" else 1e-2  # cuDNN convolves in TF32.
     together = embed_pictures(encoder, PICTURES, device, "fp32")
     assert together.shape == (3, encoder.dim)
-    assert (expected[0] - expected[1]).abs().max() > 10 * 1e-5
+    assert (expected[0] - expected[1]).abs().max() > 1e-3
     assert_close(together, expected, atol=tolerance, rtol=tolerance)
     alone = embed_pictures(encoder, PICTURES[1:2], device, "fp32")
     assert_close(alone[0], together[1], atol=tolerance, rtol=tolerance)

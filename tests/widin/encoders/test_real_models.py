@@ -1,10 +1,13 @@
 """Pretrained models against their libraries, on one or two inputs each."""
 
+import shutil
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 from tests.support import encoder_zoo as zoo
+from tests.support import models
 from widin.encoders import (
     embed_pictures,
     load_classifier,
@@ -72,3 +75,21 @@ def test_resnet18_and_its_classifier():
     weight, bias = load_classifier(ref)
     assert weight.shape == (1000, 512)
     assert_close(embed_pictures(load_image(ref), PICTURES, "cpu", "fp32") @ weight.T + bias, model(pixels))
+
+
+def test_pooling_is_fetched_when_transformers_filled_the_cache(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    name = "hf:sentence-transformers/all-MiniLM-L6-v2"
+    image = models.tiny_vit(tmp_path / "vit")
+    expected = zoo.towers(image, name).text
+    snapshot = expected.files[0].folder()
+    repository = tmp_path / "hub" / snapshot.parents[1].name
+    without = shutil.ignore_patterns("1_Pooling", "modules.json")
+    shutil.copytree(snapshot, repository / "snapshots" / snapshot.name, ignore=without)
+    shutil.copytree(snapshot.parents[1] / "refs", repository / "refs")
+    if constants.HF_HUB_OFFLINE:
+        pytest.skip("needs the Hugging Face hub")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    found = zoo.towers(image, name).text
+    assert (found.recipe["pooling"], found.fingerprint) == ("mean", expected.fingerprint)

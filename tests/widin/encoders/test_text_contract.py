@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.support.encoder_zoo import ZOO, folder_of, towers
+from tests.support.encoder_zoo import ZOO, folder_of, kinds, towers
 from widin.encoders import load_text
 from widin.errors import InputError
 
@@ -18,7 +18,7 @@ SLOTS = [
 CLOSE = {"atol": 1e-5, "rtol": 1e-5}
 
 
-@pytest.fixture(scope="module", params=[kind for kind, specimen in ZOO.items() if specimen.texts])
+@pytest.fixture(scope="module", params=kinds("texts"))
 def kind(request):
     return request.param
 
