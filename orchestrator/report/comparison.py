@@ -9,11 +9,13 @@ import pyarrow.compute as pc
 from orchestrator.records import SweepFolder, SweepRecord
 from orchestrator.report import result_plots
 from orchestrator.report.rendering import render, setting
-from orchestrator.report.tables import MISSING, ORACLE_NOTE, Table, comparison_tables, figure, row_label
+from orchestrator.report.tables import MISSING, Table, comparison_tables, figure, row_label
 from orchestrator.report.verdicts import read_predictions, read_results, verdict
 from orchestrator.results import BEST, PREDICTIONS, Results
 from orchestrator.tracking.connection import without_credentials
 from widin.errors import InputError
+
+_ORACLE_WARNING = "In sweeps marked (oracle) the targets guided the choice, so their figures are optimistic."
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def comparison_page(folders: Sequence[SweepFolder]) -> str:
     return render(
         "comparison.html",
         verdict=headline,
-        warnings=[f"Sweeps marked (oracle): {ORACLE_NOTE}"] if oracle else [],
+        warnings=[_ORACLE_WARNING] if oracle else [],
         table=table,
         ranking=ranking,
         differences=_differences(sweeps),

@@ -18,6 +18,7 @@ TRIAL = "widin.trial"
 STATE = "widin.state"
 REASON = "widin.reason"
 DESCRIPTION = "mlflow.note.content"
+LEADERBOARD = "trials"
 LONGEST_VALUE = 5000
 """The least that a parameter or a tag may hold on any MLflow server."""
 
@@ -111,6 +112,13 @@ def sweep_content(sweep: SweepRecord, results: Results | None, verdict: str, wri
     )
 
 
+def leaderboard(results: Results | None) -> str:
+    """A saved view of the UI's table of runs: best first, with the searched parameters."""
+    searched = sorted({key for trial in results.trials for key in trial.params}) if results else []
+    columns = ["metrics.`objective`", "metrics.`loss`", *(f"params.`{legal_key(k)}`" for k in searched[:15])]
+    return json.dumps({"orderByKey": "metrics.`objective`", "orderByAsc": False, "selectedColumns": columns})
+
+
 def progress_points(trials: Mapping[int, TrialRecord], complete: bool) -> Iterator[Point]:
     """The objective, and the best so far, by trial. It ends before the first trial that may yet finish."""
     best = -math.inf
@@ -126,6 +134,10 @@ def progress_points(trials: Mapping[int, TrialRecord], complete: bool) -> Iterat
 
 
 def _result_points(results: Results, moment: int) -> Iterator[Point]:
+    for trial in results.trials:
+        # So that the parent stays near the top of a table that is sorted by objective.
+        if trial.number == results.best_trial and trial.objective is not None:
+            yield Point("objective", trial.objective, moment)
     for name, row in results.methods.items():
         figures: dict[tuple[str, ...], float | None] = {
             ("source",): row.source,

@@ -1,15 +1,21 @@
 """The MLflow UI on loopback. It runs inside this process, so nothing can outlive it."""
 
+import logging
 import os
 import socket
 import warnings
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from orchestrator.records import SweepFolder
 from orchestrator.storage import Place
 from orchestrator.tracking.connection import artifact_root, configure_mlflow, connect, default_uri
 from orchestrator.tracking.mirror import rebuild
+from orchestrator.tracking.runs import LEADERBOARD
 from widin.errors import InputError
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Receive, Scope, Send
 
 _HOST = "127.0.0.1"
 
@@ -30,16 +36,33 @@ def serve(storage: Place, port: int, announce: Callable[[str], None]) -> None:
 
         # MLflow's use of its own dependencies is nothing that a user can act on.
         warnings.filterwarnings("ignore", module=r"mlflow\.")
+        # It also logs an error for each optional feature that the page asks about.
+        logging.getLogger("mlflow").setLevel(logging.CRITICAL)
         import uvicorn
         from mlflow.server.fastapi_app import app
 
+        app.add_middleware(_without_assistant)
         latest = max(sweeps, key=lambda sweep: sweep.ended or sweep.started)
         experiment = connect(uri).get_experiment_by_name(latest.name)
-        page = f"#/experiments/{experiment.experiment_id}/runs" if experiment else ""
+        view = f"workflowType=machine_learning&viewStateShareKey={LEADERBOARD}"
+        page = f"#/experiments/{experiment.experiment_id}/runs?{view}" if experiment else ""
         # The socket already listens, so a browser that comes early waits and is not refused.
         announce(f"http://{_HOST}:{listener.getsockname()[1]}/{page}")
         config = uvicorn.Config(app, log_config=None, log_level="error", timeout_graceful_shutdown=2)
         uvicorn.Server(config).run([listener])
+
+
+def _without_assistant(app: "ASGIApp") -> "ASGIApp":
+    """MLflow's assistant can run commands and call language models. A viewer of runs needs neither."""
+    from starlette.responses import JSONResponse
+
+    async def route(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        if "/mlflow/assistant" in scope.get("path", ""):
+            await JSONResponse({"detail": "The assistant is off."}, 403)(scope, receive, send)
+        else:
+            await app(scope, receive, send)
+
+    return route
 
 
 def _listen(port: int) -> socket.socket:

@@ -13,11 +13,13 @@ from orchestrator.results import Results
 from orchestrator.tracking import artifacts
 from orchestrator.tracking.runs import (
     DESCRIPTION,
+    LEADERBOARD,
     REASON,
     SWEEP_ID,
     TRIAL,
     Point,
     RunContent,
+    leaderboard,
     legal_key,
     progress_points,
     sweep_content,
@@ -74,6 +76,8 @@ class Writer:
             now, tag = content.params.get(key, first), legal_key("changed", key)
             if now != first or tag in run.tags:
                 content.tags[tag] = now
+        view = f"mlflow.sharedViewState.{LEADERBOARD}"
+        self._client.set_experiment_tag(self._experiment, view, leaderboard(results))
         self._fill(run, content, digest)
 
     def write_trial(self, sweep: SweepRecord, trial: TrialRecord) -> None:

@@ -47,7 +47,10 @@ def test_the_ui_opens_on_the_latest_sweep_and_stops_cleanly(storage, stop, statu
             url = process.stdout.readline().strip()
             with browser_page() as page:
                 page.goto(url)
-                page.get_by_role("link", name="latest", exact=True).last.wait_for()
+                page.get_by_role("columnheader", name="head.lr").first.wait_for()
+                page.locator(".ag-row").get_by_role("link", name="trial-003 (failed)").wait_for()
+                assistant = url.partition("#")[0] + "ajax-api/3.0/mlflow/assistant/config"
+                assert page.request.get(assistant).status == 403
                 page.locator(".ag-row").get_by_role("link", name="latest").click()
                 page.get_by_text("came first with").first.wait_for()
             server = psutil.Process(process.pid)

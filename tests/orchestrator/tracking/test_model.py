@@ -1,0 +1,78 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import widin
+from orchestrator.tracking import default_uri, rebuild
+from tests.support.mlflow_runs import runs_of
+from tests.support.sweeps import finished_sweep
+
+pytestmark = pytest.mark.slow
+
+PREDICT = """
+import json, sys
+from pathlib import Path
+import mlflow, numpy, pandas
+from PIL import Image
+uri, run, *paths = sys.argv[1:]
+mlflow.set_tracking_uri(uri)
+model = mlflow.pyfunc.load_model(f"runs:/{run}/model")
+contents = [Path(path).read_bytes() for path in paths]
+inputs = [
+    paths,
+    contents,
+    [Image.open(path) for path in paths],
+    numpy.array(paths),
+    pandas.DataFrame({"file": paths}),
+    pandas.DataFrame({"id": range(len(paths)), "image": contents}),
+    paths[0],
+]
+print(json.dumps([model.predict(images).to_dict("list") for images in inputs]))
+assert "orchestrator" not in sys.modules
+"""
+
+
+def save_tiny_model(folder, scratch):
+    from tests.support.models import tiny_clip
+    from widin.classifier import save
+    from widin.embedding import Tower
+    from widin.encoders import EncodersConfig, resolve
+    from widin.head import Head
+    from widin.layers import Layer
+    from widin.scoring import Model
+
+    tiny_clip(scratch)
+    tower = Tower(resolve(EncodersConfig(image=f"hf:{scratch}")).image, "fp32")
+    weight = torch.randn(3, tower.load().dim, generator=torch.Generator().manual_seed(0))
+    names = ["cat", "dog", "=1+1"]
+    save(Model(tower, Head.of(Layer("linear", {"weight": weight})), names), names, folder, {})
+
+
+def test_the_logged_model_predicts_as_the_saved_one(storage, client, tmp_path):
+    sweep = finished_sweep(storage)
+    save_tiny_model((sweep / "model").local, tmp_path / "clip")
+    paths = [str(tmp_path / f"{number}.png") for number in range(4)]
+    for path, colour in zip(paths, ("red", "blue", "white", "black"), strict=True):
+        Image.new("RGB", (40, 30), colour).save(path)
+    expected = widin.load((sweep / "model").local).predict(paths)
+    assert np.ptp([answer.score for answer in expected]) > 1e-3
+
+    rebuild(storage, default_uri(storage))
+    command = [sys.executable, "-c", PREDICT, default_uri(storage), runs_of(client)[0].info.run_id, *paths]
+    answers = json.loads(subprocess.check_output(command, cwd=tmp_path))
+    for answer, wanted in zip(answers, [expected] * 6 + [expected[:1]], strict=True):
+        assert answer["label"] == [one.label for one in wanted]
+        assert answer["score"] == pytest.approx([one.score for one in wanted], abs=1e-5)
+    assert not [name for name in (storage / "mlflow-artifacts").files() if name.endswith((".pkl", ".pyc"))]
+
+
+def test_a_model_that_is_still_being_written_is_not_logged(storage, client):
+    (finished_sweep(storage) / "model/head.safetensors").write("half")
+    rebuild(storage, default_uri(storage))
+    logged = {file.path for file in client.list_artifacts(runs_of(client)[0].info.run_id)}
+    assert logged == {"spec.yaml", "results.json", "best.yaml"}
