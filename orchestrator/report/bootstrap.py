@@ -58,7 +58,7 @@ def _resample_images(correct: NDArray[np.bool_], random: np.random.Generator) ->
         random.multinomial(images, counts / images, size=min(step, DRAWS - done)) @ patterns.astype(float)
         for done in range(0, DRAWS, step)
     ]
-    return np.concatenate(blocks) / images
+    return np.asarray(np.concatenate(blocks) / images)
 
 
 def _resample_seeds(seeds: int, random: np.random.Generator) -> NDArray[np.float64]:

@@ -120,7 +120,7 @@ def worst_classes(
                 name=index.classes[label],
                 accuracy=100 * (1 - errors[label] / images[label]),
                 images=images[label],
-                confused_with=index.classes[np.bincount(predicted[missed]).argmax()],
+                confused_with=index.classes[int(np.bincount(predicted[missed]).argmax())],
                 mistakes=mistakes,
             )
         )

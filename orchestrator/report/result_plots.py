@@ -66,7 +66,13 @@ def embeddings(embedding: EmbeddingPlot | None) -> Figure | None:
         for place, domain in enumerate(domains):
             here = np.array([name == domain for name in embedding.domains])
             axes.scatter(
-                *points[here].T, c=shades[here], marker=marker(place), s=18, alpha=0.65, linewidths=0
+                points[here, 0],
+                points[here, 1],
+                c=shades[here],
+                marker=marker(place),
+                s=18,
+                alpha=0.65,
+                linewidths=0,
             )
         for label, (x, y) in enumerate(projection.anchors):
             axes.scatter([x], [y], color=colour(label), marker="*", s=200, edgecolors="black", linewidths=0.7)

@@ -31,7 +31,8 @@ def history(results: Results) -> Figure | None:
         (t.number, t.objective) for t in results.trials if t.state == "pruned" and t.objective is not None
     ]
     if pruned:
-        axes.scatter(*np.array(pruned).T, s=size, facecolors="none", edgecolors=GREY, label="pruned")
+        x, y = np.array(pruned).T
+        axes.scatter(x, y, s=size, facecolors="none", edgecolors=GREY, label="pruned")
     if failed := [trial.number for trial in results.trials if trial.state == "failed"]:
         floor = axes.get_xaxis_transform()
         axes.plot(failed, [0] * len(failed), "x", color=RED, transform=floor, clip_on=False, label="failed")
@@ -100,9 +101,9 @@ def audit(audited: Audit, selection: str) -> Figure | None:
     if not audited.trials:
         return None
     figure, (axes,) = panels(height=3.4)
-    points = np.array([(trial.objective, trial.target) for trial in audited.trials])
-    axes.scatter(*points.T, s=_dot_size(len(points)), color=BLUE, alpha=0.7, linewidths=0, label="trial")
-    axes.axhline(points[:, 1].max(), color=GREY, linestyle="--", linewidth=1, label="best on the targets")
+    x, y = np.array([(trial.objective, trial.target) for trial in audited.trials]).T
+    axes.scatter(x, y, s=_dot_size(len(x)), color=BLUE, alpha=0.7, linewidths=0, label="trial")
+    axes.axhline(y.max(), color=GREY, linestyle="--", linewidth=1, label="best on the targets")
     for trial in audited.trials:
         if trial.number == audited.chosen:
             axes.scatter([trial.objective], [trial.target], label="chosen", **_CHOSEN)
