@@ -80,7 +80,7 @@ class LocalCluster:
 def local_cluster(
     nodes: Sequence[tuple[int, int]] = ((1, 0), (1, 0)), env: Mapping[str, str] | None = None
 ) -> Iterator[LocalCluster]:
-    """`nodes` gives each node's CPUs and GPUs, the head first. While it runs, this process can join it too."""
+    """`nodes` gives each node's CPUs and GPUs, the head first. This process can join it too."""
     quiet_environment()
     # Jobs must find the widin-orch that is installed beside this Python.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

@@ -10,11 +10,8 @@ from pathlib import Path
 
 from pyarrow import fs
 
+from orchestrator.errors import StorageError
 from widin.errors import InputError
-
-
-class StorageError(RuntimeError):
-    """The storage refused or lost something. It is no trial's fault."""
 
 
 @lru_cache
@@ -58,6 +55,13 @@ class Place:
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Place":
+        if self.parts:
+            return Place(self.root, self.parts[:-1])
+        base, mark, options = self.root.partition("?") if "://" in self.root else (self.root, "", "")
+        return Place((base.rstrip("/").rpartition("/")[0] or "/") + mark + options)
 
     @property
     def filesystem(self) -> fs.FileSystem:

@@ -1,11 +1,12 @@
 """A private Ray on this machine: on loopback, behind a random token, contacting nothing."""
 
+import logging
 import os
 import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,23 @@ from orchestrator.runtime.overrides import attribute, environment
 
 # Ray's sockets lie up to 90 characters below this root, and a socket's path may have 107.
 LONGEST_TEMP_ROOT = 16
+# Ray gives its node a fixed 30 s to come up, which a very busy machine can miss.
+START_ATTEMPTS = 3
 
 
 @contextmanager
 def embedded() -> Iterator[None]:
-    with private_setting() as folder:
-        launcher = _Launcher()
-        try:
-            _start(folder, launcher)
+    for attempts_left in reversed(range(START_ATTEMPTS)):
+        with private_setting() as folder, closing(_Launcher()) as launcher:
+            try:
+                _start(folder, launcher)
+            except Exception:
+                if not attempts_left:
+                    raise
+                logging.getLogger("ray").exception("Ray did not start. Trying again.")
+                continue
             yield
-        finally:
-            launcher.stop()
+            return
 
 
 @contextmanager
@@ -76,27 +83,32 @@ def usable_cpus() -> int:
 
 
 def _start(folder: Path, launcher: "_Launcher") -> None:
-    start_dashboard = Node.start_api_server
-    with (
-        environment(HOME=str(folder)),
-        attribute(services, "start_ray_process", launcher.start),
-        # One node has nothing to autoscale.
-        attribute(Node, "start_monitor", lambda node: None),
+    with environment(HOME=str(folder)), attribute(services, "start_ray_process", launcher.start):
+        # One node has nothing to autoscale, and the dashboard would slow the node's start.
+        with attribute(Node, "start_monitor", _skip), attribute(Node, "start_api_server", _skip):
+            ray.init(
+                address="local",
+                num_cpus=usable_cpus(),
+                dashboard_port=0,
+                _temp_dir=str(folder / "ray"),  # Ray opens its own folder to every user.
+                _system_config={"enable_metrics_collection": False, "prestart_worker_first_driver": False},
+            )
         # Told that the GCS is passive, Ray does not wait for the dashboard, which only Train needs, later.
-        attribute(
-            Node,
-            "start_api_server",
-            lambda node, **options: start_dashboard(node, **options | {"gcs_is_passive": True}),
-        ),
-    ):
-        ray.init(
-            address="local",
-            num_cpus=usable_cpus(),
-            include_dashboard=True,
-            dashboard_port=0,
-            _temp_dir=str(folder),
-            _system_config={"enable_metrics_collection": False, "prestart_worker_first_driver": False},
-        )
+        node = ray._private.worker.global_worker.node
+        node.start_api_server(include_dashboard=True, raise_on_failure=True, gcs_is_passive=True)
+
+
+def _skip(node: Node, **options: object) -> None:
+    pass
+
+
+def _tied_to_raylet(argument: str) -> str:
+    """After kill -9, the raylet's agents would spend a minute trying to tell the dead GCS about it."""
+    option, _, command = argument.partition("=")
+    setpriv = shutil.which("setpriv")
+    if setpriv and option.endswith("_agent_command"):
+        return f"{option}={setpriv} --pdeathsig KILL {command}"
+    return argument
 
 
 class _Launcher:
@@ -116,6 +128,7 @@ class _Launcher:
             # The raylet waits for the node's agent, whose full form serves only jobs and metrics.
             agent = "--dashboard_agent_command="
             command = [f"{part} --minimal" if part.startswith(agent) else part for part in command]
+            command = list(map(_tied_to_raylet, command))
             # Workers inherit these. A runtime_env would cost each of them a second start of Python.
             address = next(part for part in command if part.startswith("--gcs-address=")).partition("=")[2]
             inherited = {"HOME": self._home, "RAY_ADDRESS": address}
@@ -124,11 +137,11 @@ class _Launcher:
         self._started.append(psutil.Process(info.process.pid))
         return info
 
-    def stop(self) -> None:
+    def close(self) -> None:
         """Ends whatever was started, also where ray.init was interrupted half way."""
         try:
             # Nothing of Ray's is kept, so its graceful stop would only cost time.
-            with attribute(Node, "kill_all_processes", lambda node, **options: None):
+            with attribute(Node, "kill_all_processes", _skip):
                 ray.shutdown()
         finally:
             kill_with_descendants(self._started)

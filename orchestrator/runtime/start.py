@@ -1,8 +1,6 @@
 """Joining a Ray cluster, or starting a private one. Importing this file imports no Ray."""
 
 import os
-import signal
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -41,32 +39,17 @@ def connected(address: str | None, log_file: Path) -> Iterator[None]:
     from orchestrator.runtime.chatter import chatter_to, native_errors_to
     from orchestrator.runtime.embedded import embedded
     from orchestrator.runtime.join import joined
+    from orchestrator.runtime.signals import handlers_kept, waits_interruptible
 
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     settings = {name: os.environ[name] for name in WORKER_SETTINGS}
     session = embedded() if address == "local" else joined(address, settings)
     with chatter_to(log_file) as log, ExitStack() as stack:
         try:
-            with _own_signal_handlers(), native_errors_to(log):
+            with handlers_kept(), native_errors_to(log):
                 stack.enter_context(session)
-            yield
+            with waits_interruptible():
+                yield
         finally:
-            with _own_signal_handlers(), native_errors_to(log):
+            with handlers_kept(), native_errors_to(log):
                 stack.close()
-
-
-@contextmanager
-def _own_signal_handlers() -> Iterator[None]:
-    """Ray takes SIGTERM twice as it starts, in Python and in C++, and resets it as it stops."""
-    from ray._private import utils
-
-    from orchestrator.runtime.overrides import attribute
-
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        with attribute(utils, "set_sigterm_handler", lambda handler: None):
-            yield
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in handlers.items():
-                signal.signal(number, handler or signal.SIG_DFL)

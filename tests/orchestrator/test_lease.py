@@ -126,7 +126,7 @@ def test_the_holder_renews_its_claim(place, quick):
 def test_a_lost_lease_is_noticed_and_left_to_its_new_holder(place):
     with leased(place) as held:
         remote().write(place)
-        with pytest.raises(StorageError, match="now held by .* on far"):
+        with pytest.raises(StorageError, match=r"now held by .* on far"):
             held.check()
     assert "on far" in holder(place)
 

@@ -19,7 +19,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 DRIVER = """
-import json, logging, os, signal, sys, time, warnings
+import json, logging, os, signal, sys, threading, time, warnings
 from pathlib import Path
 from orchestrator.runtime.start import connected, quiet_environment
 
@@ -33,7 +33,7 @@ quiet_environment()
 try:
     with connected(None, Path("ray.log")):
         import ray
-        tell(ray._private.worker._global_node.temp_dir)
+        tell(os.path.dirname(ray._private.worker._global_node.temp_dir))
 {body}
 except Stop:
     sys.exit(77)
@@ -51,7 +51,7 @@ BUSY = """
     ray.get(actor.ready.remote())
     ray.util.state.list_actors()
     work = actor.work.remote()
-    tell("busy")
+    threading.Timer(1, tell, ["busy"]).start()
     ray.get(work)
 """
 
@@ -75,7 +75,7 @@ def told(process):
 
 
 def survivors(processes):
-    for _ in range(600):
+    for _ in range(300):
         alive = []
         for process in processes:
             with suppress(psutil.NoSuchProcess):

@@ -30,7 +30,8 @@ try:
     with connected(None, Path(sys.argv[1])):
         import ray
         seen = ray.get(ray.remote(lambda: dict(os.environ)).remote())
-        print("interval", seen["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"], "bars", seen["HF_HUB_DISABLE_PROGRESS_BARS"])
+        print("interval", seen["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"], end=" ")
+        print("bars", seen["HF_HUB_DISABLE_PROGRESS_BARS"])
         print("home", seen["HOME"], "gpus", ray.cluster_resources()["GPU"])
         print("token in runtime_env", seen["RAY_AUTH_TOKEN"] in str(ray.get_runtime_context().runtime_env))
         check_storage(Place.parse("runs"))
