@@ -57,6 +57,8 @@ class LocalCluster:
         options: dict[str, Any] = {"env_vars": {"HOME": str(Path.home()), **(env or {})}}
         if not self._processes:
             options |= {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": 0}
+        # Nodes that unpack a job's files into one folder delete each other's.
+        options["runtime_env_dir_name"] = f"runtime_resources_{len(self._cluster.list_all_nodes())}"
         with environment(HOME=str(self._folder)):
             node = self._cluster.add_node(
                 num_cpus=cpus, num_gpus=gpus, dashboard_agent_listen_port=0, no_monitor=True, **options

@@ -15,8 +15,9 @@ from pathlib import Path
 import psutil
 from pydantic import ValidationError
 
+from orchestrator.errors import StorageError
 from orchestrator.records import Stored
-from orchestrator.storage import Place, StorageError
+from orchestrator.storage import Place
 from widin.errors import InputError
 
 HEARTBEAT_SECONDS = 3.0

@@ -94,7 +94,7 @@ def _start(folder: Path, launcher: "_Launcher") -> None:
                 _system_config={"enable_metrics_collection": False, "prestart_worker_first_driver": False},
             )
         # Told that the GCS is passive, Ray does not wait for the dashboard, which only Train needs, later.
-        node = ray._private.worker.global_worker.node
+        node: Any = ray._private.worker.global_worker.node
         node.start_api_server(include_dashboard=True, raise_on_failure=True, gcs_is_passive=True)
 
 

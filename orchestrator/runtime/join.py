@@ -4,11 +4,11 @@ import json
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import ray
 from ray._private import ray_constants, services
-from ray._raylet import AuthenticationTokenLoader, Config
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
 
 from orchestrator.runtime.overrides import attribute
@@ -45,7 +45,11 @@ def _reachable_head(address: str) -> str:
     try:
         head = str(services.canonicalize_bootstrap_address(address))
         host, _, port = head.rpartition(":")
-        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+        with socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS) as connection:
+            connection.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
+            with suppress(ConnectionResetError):
+                if connection.recv(5) == b"HTTP/":
+                    raise ValueError("a web server, perhaps Ray's dashboard, answers there")
     except (OSError, ValueError, OverflowError) as error:
         raise InputError(
             f"Cannot reach Ray at {address}: {error}. {ADDRESS_ADVICE} "

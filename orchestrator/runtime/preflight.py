@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.storage import Place, StorageError
+from orchestrator.errors import StorageError
+from orchestrator.storage import Place
 from widin.errors import InputError
 
 ANSWER_SECONDS = 120
@@ -21,7 +22,7 @@ INSTALL = "Install the same widin-orch on every node, and see that none is overl
 
 def check_storage(storage: Place) -> None:
     """Needs no Ray."""
-    if storage.local and "/runtime_resources/working_dir_files/" in f"{storage.local}/":
+    if storage.local and "working_dir_files" in storage.local.parts:
         raise InputError(
             f"The storage {storage} is inside the Ray job's temporary folder, which is deleted with "
             f"the job. {SHARE_STORAGE}"
@@ -48,7 +49,8 @@ def check_nodes(storage: Place, files: Sequence[Path]) -> None:
     probe = storage / f".probe-{token}"
     (probe / "token").write(token)
     look = ray.remote(num_cpus=0, max_retries=0)(_look)
-    lines, fixes = [], []
+    lines: list[str] = []
+    fixes: list[str] = []
     try:
         answers = [
             look.options(

@@ -72,8 +72,9 @@ def waits_interruptible() -> Iterator[None]:
             yield
     finally:
         for number, installed in relays.items():
+            original = installed.args[0]
             if signal.getsignal(number) is installed:
-                signal.signal(number, installed.args[0])
+                signal.signal(number, original)
 
 
 def _in_main_thread() -> bool:

@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 from orchestrator import lease
+from orchestrator.errors import StorageError
 from orchestrator.lease import Claim, holder, leased
-from orchestrator.storage import Place, StorageError
+from orchestrator.storage import Place
 from tests.support.s3 import s3, storage  # noqa: F401
 from widin.errors import InputError
 

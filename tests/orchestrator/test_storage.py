@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from orchestrator.storage import Place, StorageError
+from orchestrator.errors import StorageError
+from orchestrator.storage import Place
 from tests.support.s3 import s3, storage  # noqa: F401
 from widin.errors import InputError
 

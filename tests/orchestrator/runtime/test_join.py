@@ -79,7 +79,7 @@ def test_an_address_that_is_no_head_is_refused(cluster, tmp_path):
         "127.0.0.1": "HOST:PORT",
         "127.0.0.1:port": "HOST:PORT",
         cluster.dashboard: "ray job submit",
-        cluster.dashboard.removeprefix("http://"): "usually 6379",
+        cluster.dashboard.removeprefix("http://"): "web server.*usually 6379",
     }
     for address, advice in mistakes.items():
         with pytest.raises(InputError, match=advice), connected(address, tmp_path / "ray.log"):

@@ -1,5 +1,6 @@
 import pytest
 
+from orchestrator.runtime.overrides import environment
 from orchestrator.runtime.preflight import check_nodes, check_storage
 from orchestrator.runtime.start import connected
 from orchestrator.storage import Place
@@ -19,5 +20,5 @@ def test_only_the_node_with_a_wrong_key_is_named(tmp_path):
             check_nodes(storage, [])
         assert cluster.nodes[0][:8] not in str(caught.value)
         assert storage.files() == {}
-        with pytest.raises(InputError, match="cannot be written"):
-            check_storage(Place.parse(s3.uri().replace("//widin/", "//no-such-bucket/")))
+        with environment(AWS_SECRET_ACCESS_KEY="wrong"), pytest.raises(InputError, match="cannot be written"):
+            check_storage(Place.parse(s3.uri("other")))
