@@ -83,6 +83,8 @@ class SweepRecord(Stored):
     """Each domain's fingerprint."""
     encoders: dict[str, str]
     """The fingerprint of each encoder, by the spec key that names it."""
+    precision: Literal["fp32", "bf16"] | None = None
+    """What `encoders.precision: auto` meant on the cluster where the sweep began."""
     versions: dict[str, str]
     stages: list[str] = []
     """The stages used outside the trials."""
@@ -109,6 +111,10 @@ class SweepFolder:
 
     def __truediv__(self, name: str) -> Place:
         return self.place / name
+
+    @property
+    def storage(self) -> Place:
+        return self.place.parent.parent
 
     def record(self) -> SweepRecord | None:
         return SweepRecord.read(self / "sweep.json")

@@ -87,11 +87,13 @@ class Lab:
         )
         return Tower(base.ref, base.precision, tuned)
 
+    @property
+    def training_pictures(self) -> list[Pictures]:
+        return [self.task.train, *training_views(self.task.train, self.recipe.restyle)]
+
     @cached_property
     def embeddings(self) -> Tensors:
-        """The tower's embeddings of the training images, then of their restyled views."""
-        train = self.task.train
-        return embed(self.runner, self.tower, [train, *training_views(train, self.recipe.restyle)])[0]
+        return embed(self.runner, self.tower, self.training_pictures)[0]
 
     @cached_property
     def labels(self) -> Tensor:

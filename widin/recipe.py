@@ -84,7 +84,7 @@ class Recipe(_WithMethods):
             )
         if self.method == "supervised" and self.align.mode == "finetune":
             raise InputError("The method supervised uses its classifier as published.", "align.mode")
-        if not len(task.train) and (method.uses_training_images or self.align.mode != "none"):
+        if not len(task.train) and (method.training_images != "none" or self.align.mode != "none"):
             raise InputError(f"The data has no training images, and {self.method} needs some here.", "method")
         if method.told_target and not task.targets:
             raise InputError(f"The method {self.method} needs a target domain to name.", "data.targets")

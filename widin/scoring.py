@@ -87,7 +87,7 @@ def _plan(runner: Runner, model: Model, pictures: Sequence[Pictures], whole: Seq
 
 
 def _detect(context: Context, pictures: Pictures, detector: DetectorRef, queries: Sequence[str]) -> Tensors:
-    return detect(detector, pictures, queries, context.device)
+    return detect(detector, pictures, queries, context.device, context.counter(len(pictures)))
 
 
 @torch.no_grad()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from widin.head import Head
 from widin.lab import Lab
@@ -33,7 +33,7 @@ class Method:
     tuning: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """The grid that it is tuned on as a baseline, by dotted key."""
     uses_text: bool = True
-    uses_training_images: bool = True
+    training_images: Literal["all", "some", "none"] = "all"
     told_target: bool = False
     fit_for_domain: Callable[[Lab, str], Head] | None = None
     """For a method that is told each test image's domain."""

@@ -52,5 +52,5 @@ METHOD = Method(
     fit=_fit,
     steps=lambda recipe, _: [Step("supervised", ())],
     uses_text=False,
-    uses_training_images=False,
+    training_images="none",
 )

@@ -53,4 +53,5 @@ METHOD = Method(
     steps=lambda recipe, _: [Step("cache", ("tip_adapter", *ZERO_SHOT_KEYS))],
     settings=TipSettings,
     tuning={"tip_adapter.alpha": ALPHAS, "tip_adapter.beta": BETAS},
+    training_images="some",
 )

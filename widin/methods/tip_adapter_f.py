@@ -60,4 +60,5 @@ METHOD = Method(
     steps=lambda recipe, settings: [Step("cache", ("tip_adapter_f", *ZERO_SHOT_KEYS), settings.workers)],
     settings=TrainedTipSettings,
     tuning={"tip_adapter_f.alpha": ALPHAS, "tip_adapter_f.beta": BETAS},
+    training_images="some",
 )

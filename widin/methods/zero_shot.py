@@ -6,5 +6,5 @@ METHOD = Method(
     "zero-shot",
     fit=lambda lab, _: lab.zero_shot(),
     steps=lambda recipe, _: [Step("anchors", ZERO_SHOT_KEYS)],
-    uses_training_images=False,
+    training_images="none",
 )

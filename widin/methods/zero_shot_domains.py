@@ -17,6 +17,6 @@ METHOD = Method(
     fit=lambda lab, _: _for_domains(lab, lab.task.source, *lab.task.targets),
     fit_for_domain=_for_domains,
     steps=lambda recipe, _: [Step("anchors", ("prompts.domains",))],
-    uses_training_images=False,
+    training_images="none",
     told_target=True,
 )

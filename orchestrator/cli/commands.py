@@ -1,0 +1,172 @@
+"""Each command's arguments and help. The work is in `sweeping` and `tools`."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., None]
+
+storage_option = click.option(
+    "--storage", default="runs", show_default=True, metavar="PATH|URI", help="Where sweeps and stages are kept."
+)
+set_option = click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a key of the spec. Repeatable."
+)
+address_option = click.option("--address", metavar="RAY", help="A Ray cluster to join. By default Ray is embedded.")
+
+
+def sweep_options(command: Command) -> Command:
+    options = (
+        click.argument("spec"),
+        set_option,
+        click.option("--trials", type=click.IntRange(min=1), help="The total, earlier trials included."),
+        storage_option,
+        address_option,
+        click.option(
+            "--tracking-uri",
+            envvar="MLFLOW_TRACKING_URI",
+            metavar="URI",
+            help="An MLflow server. By default MLFLOW_TRACKING_URI, or else SQLite in the storage.",
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="widin-orch")
+def cli() -> None:
+    """Search for the image classifier that holds up on domains it has never seen.
+
+    Start with: widin-orch sweep quickstart
+    """
+
+
+@cli.command()
+@sweep_options
+def sweep(**options: Any) -> None:
+    """Search, then compare the winner with its baselines.
+
+    SPEC is a YAML file or the name of a bundled spec. The same command resumes a sweep, and a higher --trials
+    extends it.
+    """
+    began = time.time()
+    from orchestrator.cli import sweeping
+
+    sweeping.sweep(search=True, began=began, **options)
+
+
+@cli.command()
+@sweep_options
+def run(**options: Any) -> None:
+    """Train the spec's own values, with no search.
+
+    It is stored as <name>-run.
+    """
+    began = time.time()
+    from orchestrator.cli import sweeping
+
+    sweeping.sweep(search=False, began=began, **options)
+
+
+@cli.command()
+@click.argument("spec")
+@set_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def check(spec: str, assignments: tuple[str, ...], as_json: bool) -> None:
+    """Validate a spec, and show its data and its plan."""
+    from orchestrator.cli import checking
+
+    checking.check(spec, assignments, as_json)
+
+
+@cli.command()
+@click.argument("sweep")
+def status(sweep: str) -> None:
+    """Show a sweep's trials and results.
+
+    SWEEP is <storage>/sweeps/<name>.
+    """
+    from orchestrator.cli import results
+
+    results.status(sweep)
+
+
+@cli.command()
+@click.argument("sweeps", metavar="SWEEP...", nargs=-1, required=True)
+@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Where the HTML file goes.")
+def report(sweeps: tuple[str, ...], output: Path | None) -> None:
+    """Write a sweep's report and tables, or compare several."""
+    from orchestrator.cli import results
+
+    results.report(sweeps, output)
+
+
+@cli.command()
+@click.argument("sweep")
+@address_option
+def audit(sweep: str, address: str | None) -> None:
+    """Score every complete trial on the targets.
+
+    It shows how well the selection rule chose, and never changes the choice.
+    """
+    from orchestrator.cli import sweeping
+
+    sweeping.audit(sweep, address)
+
+
+@cli.command()
+@click.argument("model")
+@click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE.csv", help="Write to a file.")
+def predict(model: str, images: tuple[Path, ...], output: Path | None) -> None:
+    """Classify images with a saved model.
+
+    MODEL is <storage>/sweeps/<name>/model. The output is CSV: path, label, score.
+    """
+    from orchestrator.cli import predicting
+
+    predicting.predict(model, images, output)
+
+
+@cli.command()
+@storage_option
+@click.option("--port", default=5000, show_default=True, type=click.IntRange(1, 65535))
+def ui(storage: str, port: int) -> None:
+    """Serve the MLflow UI on this machine."""
+    from orchestrator.storage import Place
+    from orchestrator.tracking import serve
+
+    serve(Place.parse(storage), port, lambda url: click.echo(f"MLflow is at {url}\nPress Ctrl-C to stop."))
+
+
+@cli.command()
+@click.argument("name")
+def init(name: str) -> None:
+    """Copy a bundled spec here, to edit."""
+    from orchestrator.cli import tools
+
+    tools.init(name)
+
+
+@cli.command()
+@click.argument("dataset")
+def download(dataset: str) -> None:
+    """Fetch a public data set into $WIDIN_DATA."""
+    from orchestrator.cli import tools
+
+    tools.download_set(dataset)
+
+
+@cli.command()
+@storage_option
+@click.option("--delete", is_flag=True, help="Remove the stages that no sweep in the storage needs.")
+def clean(storage: str, delete: bool) -> None:
+    """Show the space that stages take, and free it."""
+    from orchestrator.cli import tools
+
+    tools.clean(storage, delete)

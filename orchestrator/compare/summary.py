@@ -1,0 +1,167 @@
+"""From the rows' scores to `results.json` and `predictions.parquet`."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean, stdev
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from orchestrator.compare.rows import Repeat, Row, test_sets
+from orchestrator.plan import PLAIN
+from orchestrator.records import TrialRecord, ranked
+from orchestrator.results import BEST, PREDICTIONS, MethodResult, Results, SavedModel, Spread, TrialSummary
+from orchestrator.session import Session
+from widin import metrics
+from widin.embedding import embed
+from widin.methods import METHODS
+from widin.probing import probe_figures
+from widin.scoring import Scores, percent, score
+from widin.selection import exam_of
+
+
+class Summary:
+    def __init__(self, session: Session, rows: Mapping[str, Row]) -> None:
+        self._session, self._rows = session, rows
+        self._spec, self._index = session.plan.spec, session.plan.index
+        self._tests = test_sets(self._index)
+        self._labels = {domain: torch.tensor(images.labels) for domain, images in self._tests.items()}
+
+    def results(self, trials: list[TrialRecord], notes: Sequence[str]) -> Results:
+        spec, index, published = self._spec, self._index, self._spec.published
+        return Results(
+            name=spec.name,
+            selection=spec.search.select,
+            selection_note=self._session.plan.rule.note if len(trials) > 1 else self._no_search_note(),
+            source=index.source,
+            targets=index.targets,
+            classes=index.classes,
+            counts=index.counts(),
+            skipped_images=index.skipped,
+            notes=[*index.notes, *notes],
+            best_trial=ranked(trials)[0].number,
+            trials=[TrialSummary(**one.model_dump(include=set(TrialSummary.model_fields))) for one in trials],
+            saved_model=self._saved_model(),
+            methods={name: self._method(name, row) for name, row in self._rows.items()},
+            published=published.rows if published else {},
+            published_in=published.where if published else None,
+            curves=self._rows[BEST].repeats[0].curves,
+        )
+
+    def predictions(self) -> pa.Table:
+        parts = [
+            pa.table(
+                {
+                    "method": pa.repeat(name, len(scores.classes)),
+                    "seed": pa.repeat(seed, len(scores.classes)),
+                    "domain": pa.repeat(domain, len(scores.classes)),
+                    "position": np.arange(len(scores.classes)),
+                    "label": self._labels[domain].numpy(),
+                    "predicted": scores.classes[:, 0].contiguous().numpy(),
+                }
+            ).cast(PREDICTIONS)
+            for name, row in self._rows.items()
+            for seed, repeat in enumerate(row.repeats)
+            for domain, scores in repeat.scores.items()
+        ]
+        return pa.concat_tables([PREDICTIONS.empty_table(), *parts])
+
+    def _no_search_note(self) -> str:
+        tuned = any(METHODS[row.repeats[0].recipe.method].tuning for name, row in self._rows.items() if name != BEST)
+        tuning = self._session.plan.rule.note.replace("rials were chosen", "he baselines' settings were chosen")
+        return "There was no search." + (f" {tuning}" if tuned and self._session.plan.exams else "")
+
+    def _accuracies(self, scores: Mapping[str, Scores]) -> SavedModel:
+        accuracy = {domain: percent(one.correct(self._labels[domain])) for domain, one in scores.items()}
+        source = accuracy.pop(self._index.source, None)
+        return SavedModel(source=source, target=fmean(accuracy.values()) if accuracy else None, domains=accuracy)
+
+    def _saved_model(self) -> SavedModel:
+        first = self._rows[BEST].repeats[0]
+        if not first.model.by_domain or not self._tests:
+            return self._accuracies(first.scores)
+        untold = score(self._session.pipeline(), first.model, [*map(exam_of, self._tests.values())])
+        return self._accuracies(dict(zip(self._tests, untold, strict=True)))
+
+    def _method(self, name: str, row: Row) -> MethodResult:
+        recipe = row.repeats[0].recipe
+        each = [self._accuracies(repeat.scores) for repeat in row.repeats]
+        overall = _spreads([one.model_dump(include={"source", "target"}, exclude_none=True) for one in each])
+        source, target = overall.get("source"), overall.get("target")
+        details = [self._details(repeat) for repeat in row.repeats]
+        plans = [scores.crops for scores in row.repeats[0].scores.values() if scores.crops]
+        return MethodResult(
+            label=self._label(name, row),
+            method=recipe.method,
+            settings={key: value for key, value in row.changes.items() if key not in PLAIN or value != PLAIN[key]},
+            told_target=any(METHODS[member.method].told_target for member in recipe.members),
+            seeds=len(each),
+            source=source.mean if source else None,
+            source_std=source.std if source else None,
+            target=target.mean if target else None,
+            target_std=target.std if target else None,
+            domains=_spreads([one.domains for one in each]),
+            details={title: _spreads([one[title] for one in details]) for title in details[0]},
+            by_object_size=self._by_object_size(row),
+            uncropped_images=sum(int((~plan.found).sum()) for plan in plans) if row.repeats[0].model.detector else None,
+        )
+
+    def _label(self, name: str, row: Row) -> str:
+        if name in self._spec.compare.rows:
+            return name
+        recipe = row.repeats[0].recipe
+        label = METHODS[recipe.method].label
+        if recipe.align.mode != "none":
+            # The alignment has seen source labels, so this is no longer zero-shot.
+            label = label.replace("zero-shot", "aligned")
+        if recipe.blend.average_with:
+            label = f"average of {len(recipe.members)} heads"
+        label += ", cropped" if recipe.cropping.active else ""
+        return f"best ({label})" if name == BEST and self._spec.search.space else label
+
+    def _details(self, repeat: Repeat) -> dict[str, dict[str, float]]:
+        index, wanted, scores = self._index, self._spec.compare.details, repeat.scores
+        correct = {domain: one.correct(self._labels[domain]) for domain, one in scores.items()}
+        tables: dict[str, dict[str, float]] = {}
+        for domain in scores if "top_k" in wanted else ():
+            figures = metrics.top_k(scores[domain], self._labels[domain])
+            named = figures if domain == index.source else {f"{domain} {name}": one for name, one in figures.items()}
+            tables.setdefault("Top-k accuracy (%), and mean similarity of the right answers", {}).update(named)
+        if "class_frequency" in wanted and index.source in scores:
+            train_labels, labels = torch.tensor(self._session.task.train.labels), self._labels[index.source]
+            tables["Accuracy (%) by the class's training images"] = metrics.by_class_frequency(
+                correct[index.source], labels, train_labels, len(index.classes)
+            )
+        if grouped := {domain: images.groups for domain, images in self._tests.items() if images.groups}:
+            groups = [group for some in grouped.values() for group in some]
+            tables["Accuracy (%) by group"] = metrics.by_group(
+                torch.cat([correct[domain] for domain in grouped]), groups, index.group_weights
+            )
+        if "probes" in wanted and (figures := self._probes(repeat)):
+            tables["Accuracy (%) of linear probes on each kind of embedding"] = figures
+        return tables
+
+    def _probes(self, repeat: Repeat) -> dict[str, float]:
+        session, runner = self._session, self._session.pipeline()
+        heads = repeat.recipe.representations(session.task, runner, session.rungs)
+        if "invariant" not in heads:
+            return {}
+        lab = repeat.recipe.lab(session.task, runner)
+        embedded = embed(runner, lab.tower, *([images] for images in self._tests.values()))
+        tests = {domain: (one, self._labels[domain]) for domain, one in zip(self._tests, embedded, strict=True)}
+        return probe_figures(runner, heads, (lab.embeddings, lab.labels), tests, self._index.source, repeat.recipe.seed)
+
+    def _by_object_size(self, row: Row) -> list[tuple[float, int, float]]:
+        source = self._index.source
+        if source not in self._tests or (sizes := self._tests[source].object_sizes) is None:
+            return []
+        correct = torch.stack([repeat.scores[source].correct(self._labels[source]) for repeat in row.repeats])
+        return metrics.by_object_size(correct.double().mean(0), torch.tensor(sizes))
+
+
+def _spreads(repeats: Sequence[Mapping[str, float]]) -> dict[str, Spread]:
+    columns = {name: [one[name] for one in repeats if name in one] for name in repeats[0]}
+    return {
+        name: Spread(mean=fmean(values), std=stdev(values) if len(values) > 1 else 0.0)
+        for name, values in columns.items()
+    }

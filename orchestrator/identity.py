@@ -1,0 +1,90 @@
+"""What makes a sweep the same sweep. Trials of different specs or data must never mix under one name."""
+
+import platform
+import time
+import uuid
+from importlib import metadata
+from typing import Any
+
+from orchestrator.plan import Plan
+from orchestrator.records import SweepRecord
+from widin.classifier import file_digest
+from widin.errors import InputError
+from widin.pictures import digest_of
+from widin.settings import flatten, is_within
+from widin.stages import UNHASHED
+
+PACKAGES = ("widin-orch", "torch", "ray", "optuna", "mlflow", "transformers", "open_clip_torch", "timm")
+# These change how much is run, where, or what follows the search, but no trial.
+FREE = (
+    *("name", "resources", "compare", "published"),
+    *(f"search.{name}" for name in ("trials", "concurrency", "time_budget_minutes", "average")),
+)
+# These may say where something lies. They count only when its fingerprint has changed.
+BY_CONTENT = (
+    *("data", "encoders.image", "encoders.text", "encoders.image_weights"),
+    *("cropping.detector", "prompts.descriptions"),
+)
+
+
+def new_record(plan: Plan) -> SweepRecord:
+    return SweepRecord(
+        id=uuid.uuid4().hex,
+        name=plan.spec.name,
+        selection=plan.spec.search.select,
+        trials=plan.trials,
+        settings=flatten(plan.spec.model_dump(mode="json")),
+        data=plan.index.fingerprints(),
+        encoders=_fingerprints(plan),
+        versions={"python": platform.python_version()} | {name: metadata.version(name) for name in PACKAGES},
+        started=time.time(),
+    )
+
+
+def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
+    """The record to go on with. Raises InputError, with the differences, if this is another sweep."""
+    contents = [
+        f"{what} {name}: {'changed' if name in was and name in now else 'removed' if name in was else 'added'}"
+        for what, was, now in (("the images or labels of", stored.data, new.data), ("the contents of", stored.encoders, new.encoders))
+        for name in {**was, **now}
+        if was.get(name) != now.get(name)
+    ]
+    # A key that the stored sweep's release did not have counts only where it is not at its default.
+    chosen = flatten(plan.spec.model_dump(mode="json", exclude_defaults=True))
+    settings = [
+        f"{key}: {_shown(stored.settings.get(key))} -> {_shown(new.settings.get(key))}"
+        for key in {**stored.settings, **chosen}
+        if stored.settings.get(key) != new.settings.get(key) and _counts(key, plan, bool(contents))
+    ]
+    if differences := settings + contents:
+        raise InputError(
+            f"The sweep '{new.name}' exists already, with another spec or other data:\n"
+            + "".join(f"  {line}\n" for line in differences)
+            + "Undo that, or give this one a new name with --set name=NAME. Stored stages are shared either way."
+        )
+    return new.model_copy(update=stored.model_dump(include={"id", "started", "stages", "precision"}))
+
+
+def _counts(key: str, plan: Plan, contents_changed: bool) -> bool:
+    if key.startswith("align.") and plan.spec.align.batch_norm == "train":
+        return True
+    if is_within(key, FREE) or (key.count(".") == 1 and key.partition(".")[2] in UNHASHED):
+        return False
+    return contents_changed or not is_within(key, BY_CONTENT)
+
+
+def _shown(value: Any) -> str:
+    return "(not set)" if value in (None, {}) else str(value)
+
+
+def _fingerprints(plan: Plan) -> dict[str, str]:
+    spec, task = plan.spec, plan.task
+    towers = task.towers[spec.encoders]
+    found = {"encoders.image": towers.image.fingerprint, "data.class_names": digest_of(list(task.names))}
+    if towers.text:
+        found["encoders.text"] = towers.text.fingerprint
+    if spec.cropping.guide == "detector":
+        found["cropping.detector"] = task.detectors[spec.cropping.detector].fingerprint
+    if spec.prompts.descriptions:
+        found["prompts.descriptions"] = file_digest(spec.prompts.descriptions)
+    return found

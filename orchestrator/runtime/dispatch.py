@@ -1,0 +1,59 @@
+"""Sends stages to the cluster, for a process that holds no CPU or GPU itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import ray
+from ray.exceptions import RayTaskError
+
+from orchestrator.pipeline import Job
+from orchestrator.runtime.placement import Placement, Share
+from widin.encoders import native_bf16
+
+RETRIES = 3
+
+
+@ray.remote(max_retries=RETRIES)
+def _execute(jobs: Sequence[Job], share: Share) -> None:
+    device = share.occupy()
+    for job in jobs:
+        job.execute(device)
+
+
+@ray.remote
+def _has_bf16(share: Share) -> bool:
+    return native_bf16(share.occupy())
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    placement: Placement
+    callers: int = 1
+    """How many others dispatch at the same time, this one included."""
+
+    def launch(self, jobs: Sequence[Job], workers: int) -> None:
+        heavy = jobs[0].stage.heavy
+        share = self.placement.share(len(jobs) * self.callers, workers, heavy)
+        if workers > 1:
+            from orchestrator.runtime.train import train_on_workers
+
+            for job in jobs:
+                train_on_workers(job, workers, share)
+            return
+        # Ray ends a process after a task that used a GPU, so such a task takes many jobs.
+        tasks = min(len(jobs), self.placement.at_once(1, heavy)) if share.gpus else len(jobs)
+        execute = _execute.options(num_cpus=share.cpus, num_gpus=share.gpus, name=jobs[0].stage.name)
+        pending = [execute.remote(jobs[first::tasks], share) for first in range(tasks)]
+        try:
+            while pending:
+                done, pending = ray.wait(pending, timeout=1)
+                ray.get(done)
+        except RayTaskError as error:
+            for task in pending:
+                ray.cancel(task)
+            raise error.cause from error
+
+    def has_bf16(self) -> bool:
+        """Asks a machine that will run the image tower."""
+        share = self.placement.share(self.placement.at_once(1, heavy=True), heavy=True)
+        return bool(ray.get(_has_bf16.options(num_cpus=share.cpus, num_gpus=share.gpus).remote(share)))

@@ -1,0 +1,69 @@
+"""How much of the cluster each piece of work reserves."""
+
+from dataclasses import dataclass
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+
+from orchestrator.runtime.capacity import Capacity
+from widin.settings import Settings
+
+GPU_SHARE = 0.25
+MOST_THREADS = 8
+
+
+class ResourceSettings(Settings):
+    cpus_per_worker: PositiveInt | None = None
+    """By default, the cluster's CPUs shared out among whatever runs at once."""
+    gpus_per_worker: NonNegativeFloat | None = None
+    """0 keeps off the GPUs. By default a quarter for a trial, and a whole one for a rank or an image model."""
+    checkpoint_seconds: NonNegativeFloat = 60
+    """The least time between a stage's checkpoints."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """One worker's reservation."""
+
+    cpus: int
+    gpus: float
+
+    def occupy(self) -> torch.device:
+        """Called in the worker: matches its threads to its CPUs, and gives its device."""
+        torch.set_num_threads(self.cpus)
+        return torch.device("cuda" if self.gpus else "cpu")
+
+
+@dataclass(frozen=True)
+class Placement:
+    capacity: Capacity
+    settings: ResourceSettings
+
+    def gpus(self, workers: int, heavy: bool) -> float:
+        if self.settings.gpus_per_worker is not None:
+            return self.settings.gpus_per_worker
+        if not self.capacity.gpus:
+            return 0
+        if workers == 1:
+            return 1 if heavy else GPU_SHARE
+        # Ranks cannot share a GPU. Light stages do well enough on CPUs; an image model does not.
+        return 1 if heavy or workers <= self.capacity.gpus else 0
+
+    def at_once(self, workers: int = 1, heavy: bool = False) -> int:
+        """How many such jobs the cluster can hold."""
+        return self.capacity.slots(self.settings.cpus_per_worker or 1, self.gpus(workers, heavy)) // workers
+
+    def share(self, jobs: int, workers: int = 1, heavy: bool = False) -> Share:
+        """The most CPUs a worker can have while `jobs` run side by side, or as many as fit."""
+        gpus = self.gpus(workers, heavy)
+        if self.settings.cpus_per_worker:
+            return Share(self.settings.cpus_per_worker, gpus)
+        needed = workers * max(1, min(jobs, self.at_once(workers, heavy)))
+        fitting = [cpus for cpus in range(2, MOST_THREADS + 1) if self.capacity.slots(cpus, gpus) >= needed]
+        return Share(max(fitting, default=1), gpus)
+
+    def require(self, workers: int, heavy: bool, key: str) -> None:
+        """Raises InputError for a job that could never start. `key` names its worker count."""
+        if workers == 1:
+            key = "resources.gpus_per_worker" if self.settings.gpus_per_worker else "resources.cpus_per_worker"
+        self.capacity.require(workers, self.settings.cpus_per_worker or 1, self.gpus(workers, heavy), key)

@@ -1,0 +1,59 @@
+"""A stage with two or more workers, as a Ray Train job."""
+
+import logging
+import uuid
+from typing import Any
+
+import ray.train.torch
+import torch
+from ray.train import RunConfig, ScalingConfig, WorkerGroupError
+from ray.train.torch import TorchTrainer
+
+from orchestrator.pipeline import Job
+from orchestrator.runtime.placement import Share
+from orchestrator.storage import StorageError
+from widin.errors import InputError
+from widin.training.loop import Diverged
+
+ATTEMPTS = 4
+LASTING = (Diverged, InputError, StorageError, MemoryError, torch.OutOfMemoryError)
+log = logging.getLogger(__name__)
+
+
+def _work(config: dict[str, Any]) -> None:
+    config["share"].occupy()
+    context = ray.train.get_context()
+    config["job"].execute(ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size())
+
+
+def train_on_workers(job: Job, workers: int, share: Share) -> None:
+    """After a worker's death the group starts again, and the stage goes on from its own checkpoint.
+
+    Train's retries are not used: they would also repeat errors that must come again.
+    """
+    scratch = job.store.folder(job.key) / f"train-{uuid.uuid4().hex[:12]}"
+    reservation = {"CPU": share.cpus} | ({"GPU": share.gpus} if share.gpus else {})
+    try:
+        for attempt in range(1, ATTEMPTS + 1):
+            trainer = TorchTrainer(
+                _work,
+                train_loop_config={"job": job, "share": share},
+                scaling_config=ScalingConfig(
+                    num_workers=workers, use_gpu=share.gpus > 0, resources_per_worker=reservation
+                ),
+                run_config=RunConfig(
+                    name=f"{job.stage.name}-{attempt}", storage_path=scratch.path, storage_filesystem=scratch.filesystem
+                ),
+            )
+            try:
+                trainer.fit()
+                return
+            except WorkerGroupError as failure:
+                causes = list(failure.worker_failures.values())
+                if lasting := [cause for cause in causes if isinstance(cause, LASTING)]:
+                    raise lasting[0] from failure
+                if attempt == ATTEMPTS:
+                    raise causes[0] from failure
+                log.warning("A worker of %s failed: %s", job.key, causes[0])
+    finally:
+        scratch.remove()

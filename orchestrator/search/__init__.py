@@ -1,0 +1,1 @@
+"""The search: its space, the Optuna study, and the trials that Ray Tune runs."""

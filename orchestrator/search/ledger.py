@@ -1,0 +1,70 @@
+"""The driver's account of a search: which trial is next, and what became of each."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+
+from orchestrator.records import TrialRecord
+from orchestrator.search.study import Study
+from orchestrator.spec.schema import Spec
+
+FAILURES_TO_GIVE_UP = 5
+
+
+class Ledger:
+    def __init__(
+        self, spec: Spec, trials: int, records: list[TrialRecord], keep: Callable[[TrialRecord], None], deadline: float
+    ) -> None:
+        """`keep` stores a record. No trial but the first starts after `deadline`, in seconds since 1970."""
+        self._keep, self._deadline = keep, deadline
+        self.records = {record.number: record for record in records}
+        # Where nothing has worked yet, the cause may have been mended since: those trials run again.
+        if not self._any_succeeded():
+            self.records = {one.number: _fresh(one) for one in records}
+        self._study = Study(spec, self.records.values())
+        unfinished = {number for number, record in self.records.items() if not record.finished}
+        self._waiting = deque(sorted(unfinished | (set(range(trials)) - set(self.records))))
+        self._failures = self._running = 0
+        self.fault: str | None = None
+        """Why the search cannot go on, through no trial's fault."""
+
+    @property
+    def waiting(self) -> int:
+        """How many more trials may start."""
+        if self.fault or (self._failures >= FAILURES_TO_GIVE_UP and not self._any_succeeded()):
+            return 0
+        if time.time() > self._deadline:
+            return int(bool(self._waiting) and not self._running and not self._any_succeeded())
+        return len(self._waiting)
+
+    def begin(self) -> TrialRecord | None:
+        if not self.waiting:
+            return None
+        number = self._waiting.popleft()
+        params = self.records[number].params if number in self.records else self._study.propose(number)
+        if params is None:
+            self._waiting.clear()
+            return None
+        self._running += 1
+        return self._record(TrialRecord(number=number, params=params, started=time.time()))
+
+    def prunes(self, record: TrialRecord) -> bool:
+        return self._study.should_prune(record)
+
+    def end(self, record: TrialRecord) -> None:
+        self._running -= 1
+        self._failures += record.state == "failed"
+        self._record(record.model_copy(update={"ended": time.time()}))
+
+    def _record(self, record: TrialRecord) -> TrialRecord:
+        self._keep(record)
+        self.records[record.number] = record
+        self._study.note(record)
+        return record
+
+    def _any_succeeded(self) -> bool:
+        return any(record.state == "complete" for record in self.records.values())
+
+
+def _fresh(record: TrialRecord) -> TrialRecord:
+    return TrialRecord(number=record.number, params=record.params, started=record.started)

@@ -1,0 +1,83 @@
+"""Runs what all trials share on the whole cluster, and then the trials."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.runtime.dispatch import Dispatcher
+from orchestrator.runtime.threads import side_by_side
+from orchestrator.search.ledger import Ledger
+from orchestrator.search.trial import TrialKit
+from orchestrator.session import Session
+from widin.embedding import embed
+from widin.methods import METHODS
+from widin.recipe import Recipe
+from widin.scoring import detections
+from widin.stages import Runner, Stage, Tensors
+
+
+class _ReachedSearchedStage(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Until:
+    """A runner that stops at the first of some stages."""
+
+    runner: Runner
+    stages: Collection[str]
+
+    def run(self, stage: Stage, /, workers: int = 1, **inputs: Any) -> Tensors:
+        if stage.name in self.stages:
+            raise _ReachedSearchedStage
+        return self.runner.run(stage, workers, **inputs)
+
+    def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]]) -> list[Tensors]:
+        return self.runner.run_each(stage, jobs)
+
+
+def run_shared_stages(session: Session) -> None:
+    plan, pipeline = session.plan, session.pipeline()
+    pictures = [exam.pictures for exam in plan.exams.values()]
+
+    def run_for(recipe: Recipe) -> None:
+        # Trials that differ in their encoders or views still come in a few kinds, each embedded here once.
+        runner = _Until(pipeline, {step.stage for step in plan.searched_steps(recipe)} - {"anchors"})
+        lab = recipe.lab(session.task, runner)
+        trains = METHODS[recipe.method].training_images == "all" or recipe.align.mode != "none"
+        with suppress(_ReachedSearchedStage):
+            embed(runner, lab.tower, *([lab.training_pictures] if trains else []), *([one] for one in pictures))
+            if recipe.cropping.guide == "detector":
+                detector = session.task.detectors[recipe.cropping.detector]
+                detections(runner, detector, recipe.cropping.queries(session.task.names), pictures)
+            if recipe == plan.spec.recipe:
+                model = session.fit(recipe, runner)
+                if plan.exams:
+                    plan.rule.judge(runner, model, plan.exams)
+
+    distinct = {one.model_dump_json(include={"encoders", "restyle", "cropping"}): one for one in reversed(plan.variants)}
+    side_by_side(lambda recipes: [run_for(one) for one in recipes], [distinct.values()])
+
+
+def run_search(session: Session, ledger: Ledger) -> None:
+    from orchestrator.search.tuner import run_trials
+
+    plan, placement, search = session.plan, session.placement, session.plan.spec.search
+    steps = [step for recipe in plan.variants for step in plan.searched_steps(recipe)]
+    workers = max((step.workers for step in steps), default=1)
+    heavy = any(step.stage == "finetune" for step in steps)
+    room = placement.at_once(workers, heavy)
+    concurrency = max(1, min(search.concurrency or room, room, ledger.waiting))
+    session.display.say(f"Search: {ledger.waiting} trial(s) to run, {concurrency} at a time")
+    kit = TrialKit(
+        recipe=plan.spec.recipe,
+        task=session.task,
+        select=search.select,
+        exams=plan.exams,
+        prune=search.prune,
+        store=session.store,
+        checkpoint_seconds=plan.spec.resources.checkpoint_seconds,
+        place=Dispatcher(placement, concurrency) if workers > 1 else placement.share(concurrency, 1, heavy),
+    )
+    run_trials(ledger, kit, concurrency)

@@ -1,0 +1,66 @@
+"""One trial, as it runs in a Tune actor."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from orchestrator.errors import reason
+from orchestrator.pipeline import InProcess, Launcher, Pipeline
+from orchestrator.records import TrialRecord
+from orchestrator.runtime.dispatch import Dispatcher
+from orchestrator.runtime.placement import Share
+from orchestrator.storage import StorageError
+from orchestrator.store import Store
+from widin.head import Head
+from widin.lab import Rungs, Task
+from widin.recipe import Recipe
+from widin.scoring import Exam, Model
+from widin.selection import RULES
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrialKit:
+    """All that trials are given. Unless the rule is the oracle, it holds no test image and no test label."""
+
+    recipe: Recipe
+    task: Task
+    select: str
+    exams: Mapping[str, Exam]
+    prune: bool
+    store: Store
+    checkpoint_seconds: float
+    place: Share | Dispatcher
+    """What the trial holds, or, where it holds nothing, how it reaches the cluster."""
+
+    def run(self, record: TrialRecord, at_rung: Callable[[TrialRecord], None]) -> TrialRecord:
+        """Gives the finished record. `at_rung` does not return if the trial is pruned."""
+        launcher: Launcher = InProcess(self.place.occupy()) if isinstance(self.place, Share) else self.place
+        pipeline = Pipeline(self.store, launcher, self.checkpoint_seconds)
+
+        def judge(model: Model) -> None:
+            if self.exams:
+                judgement = RULES[self.select].judge(pipeline, model, self.exams)
+                record.objective, record.loss, record.metrics = judgement.objective, judgement.loss, judgement.metrics
+            record.curves, record.stages = pipeline.curves(), list(pipeline.used)
+
+        def judge_rung(epoch: int, head: Head) -> None:
+            judge(recipe.model(recipe.lab(self.task, pipeline), head))
+            record.rungs[epoch] = record.objective or 0
+            at_rung(record)
+
+        try:
+            recipe = self.recipe.with_values(record.params)
+            recipe.check(self.task)
+            judge(recipe.fit(self.task, pipeline, Rungs(judge_rung) if self.prune else None))
+        except StorageError:
+            raise
+        except Exception as error:
+            log.exception("Trial %d failed", record.number)
+            return failed(record, error)
+        return record.model_copy(update={"state": "complete"})
+
+
+def failed(record: TrialRecord, error: BaseException) -> TrialRecord:
+    return record.model_copy(update={"state": "failed", "objective": None, "loss": None, "error": reason(error)})

@@ -1,0 +1,176 @@
+"""A spec as YAML: files and `--set` merged into one tree that remembers where each key came from."""
+
+import io
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel
+from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode
+
+from orchestrator.spec.bundled import locate
+from orchestrator.spec.schema import Spec
+from widin.errors import InputError
+from widin.settings import IsModel, IsPath
+
+MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_VALUES = 256 * 1024, 16, 100, 50_000
+Tree = dict[str, Any]
+
+
+@dataclass
+class Document:
+    tree: Tree = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+    """Where each dotted key was last set."""
+
+    def origin(self, key: str) -> str | None:
+        """Of the key, or of the nearest section above it."""
+        while key and key not in self.origins:
+            key = key.rpartition(".")[0]
+        return self.origins.get(key)
+
+    def include(self, path: Path, including: Sequence[Path] = ()) -> None:
+        if path in including or len(including) > MAX_DEPTH:
+            raise InputError(f"{path} extends itself, or more than {MAX_DEPTH} files deep.")
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for a spec.")
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        tree = _parse(text, str(path))
+        if not isinstance(tree, dict):
+            raise InputError(f"{path} must hold keys such as 'data:' and 'encoders:'. See `widin-orch init`.")
+        parents = tree.pop("extends", None) or []
+        for parent in parents if isinstance(parents, list) else [parents]:
+            try:
+                found = locate(str(parent), path.parent)
+            except InputError as error:
+                raise InputError(f"{path}: extends: {error}") from None
+            self.include(found, [*including, path])
+        _merge(self.tree, {"name": path.stem} | _anchored(tree, "", path.parent))
+        self.origins |= {key: f"{path}, line {line}" for key, line in _lines(YAML(typ="safe", pure=True).compose(text))}
+
+    def set(self, assignment: str) -> None:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or not key:
+            raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set head.lr=3e-4.")
+        # A path is taken as typed: '#' and ': ' mean something in YAML.
+        literal = key in _MARKED and text not in ("", "null") and not text.startswith(("{", '"', "'"))
+        value = _anchored(text if literal else _parse(text, f"--set {key}"), key, Path.cwd())
+        *parents, last = _segments(key)
+        node = self.tree
+        for parent in parents:
+            if not isinstance(node.get(parent), dict):
+                node[parent] = {}
+            node = node[parent]
+        node[last] = value
+        self.origins = {one: where for one, where in self.origins.items() if not one.startswith(f"{key}.")}
+        self.origins[key] = "--set"
+        for depth in range(len(parents)):
+            self.origins.setdefault(".".join(parents[: depth + 1]), "--set")
+
+
+def to_yaml(tree: Tree) -> str:
+    yaml, stream = YAML(), io.StringIO()
+    yaml.width = 110
+    yaml.dump(tree, stream)
+    return stream.getvalue()
+
+
+def _segments(key: str) -> list[str]:
+    """Keys of the space and of rows have dots of their own."""
+    return key.split(".", 2 if key.startswith("search.space.") else 3 if key.startswith("compare.rows.") else -1)
+
+
+def _parse(text: str, where: str) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        _check_limits(yaml.parse(text), where)
+        return yaml.load(text)
+    except MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Indent with spaces, not tabs." if "\t" in text else ""
+        hint += " Put prompts in quotes." if "{class}" in text and "duplicate" not in str(error.problem) else ""
+        raise InputError(f"{where}{line}: {error.problem}.{hint}") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        raise InputError(f"{where} is not valid YAML: {error}") from None
+
+
+def _check_limits(stream: Iterator[events.Event], where: str) -> None:
+    """Counts values as they will be once aliases are expanded, without expanding them."""
+    open_collections: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    values = aliases = 0
+    for event in stream:
+        values += 1
+        if isinstance(event, events.AliasEvent):
+            aliases += 1
+            inside_itself = any(event.anchor == anchor for anchor, _ in open_collections)
+            values += MAX_VALUES if inside_itself else sizes.get(event.anchor, 0)
+        elif isinstance(event, events.CollectionStartEvent):
+            open_collections.append((event.anchor, values))
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, before = open_collections.pop()
+            sizes[anchor] = values - before
+        if len(open_collections) > MAX_DEPTH or aliases > MAX_ALIASES or values > MAX_VALUES:
+            raise InputError(
+                f"{where}, line {event.start_mark.line + 1}: a spec may nest {MAX_DEPTH} deep, use {MAX_ALIASES} "
+                f"aliases and hold {MAX_VALUES:,} values once they are expanded."
+            )
+
+
+def _lines(node: Any, prefix: str = "") -> Iterator[tuple[str, int]]:
+    for name, child in node.value if isinstance(node, MappingNode) else ():
+        key = f"{prefix}{name.value}"
+        yield key, name.start_mark.line + 1
+        yield from _lines(child, f"{key}.")
+
+
+def _merge(base: Tree, changes: Tree, prefix: str = "") -> None:
+    """Sections merge. A distribution, a row, a list or a value replaces the one before."""
+    for name, value in changes.items():
+        whole = prefix in ("search.space.", "compare.rows.") or name == "published"
+        if isinstance(value, dict) and isinstance(base.get(name), dict) and not whole:
+            _merge(base[name], value, f"{prefix}{name}.")
+        elif value is not None or prefix or name == "published":  # a section left empty changes nothing
+            base[name] = value
+
+
+def _marked(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, type]]:
+    def parts(annotation: Any) -> Iterator[Any]:
+        yield annotation
+        for argument in get_args(annotation):
+            yield from parts(argument)
+
+    for name, info in model.model_fields.items():
+        for part in (*info.metadata, *parts(info.annotation)):
+            if part is IsPath or part is IsModel:
+                yield f"{prefix}{name}", part
+        if isinstance(info.annotation, type) and issubclass(info.annotation, BaseModel):
+            yield from _marked(info.annotation, f"{prefix}{name}.")
+
+
+_MARKED = dict(_marked(Spec))
+
+
+def _anchored(value: Any, key: str, folder: Path) -> Any:
+    """A copy with every path made absolute, in rows and choices too."""
+    if isinstance(value, dict):
+        return {str(name): _anchored(item, f"{key}.{name}", folder) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_anchored(item, key, folder) for item in value]
+    setting = key.removesuffix(".choice").removesuffix(".grid")
+    mark = next((mark for known, mark in _MARKED.items() if f".{setting}".endswith(f".{known}")), None)
+    if mark is None or value is None or isinstance(value, bool):
+        return value
+    family, _, location = str(value).partition(":") if mark is IsModel else ("", "", str(value))
+    path = os.path.normpath(folder / os.path.expanduser(location.strip().replace("\\", "/")))  # noqa: PTH111
+    if mark is IsPath:
+        return path
+    is_local = location.strip() and (Path(path).exists() or location.startswith((".", "~")))
+    return f"{family}:{path}" if is_local else value

@@ -1,0 +1,128 @@
+"""A sweep from start to end. The same call starts one, resumes it and extends it."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from platformdirs import user_log_path
+
+from orchestrator.display import Display
+from orchestrator.errors import Interrupted, SweepFailed, reason
+from orchestrator.identity import continued, new_record
+from orchestrator.lease import Lease, leased
+from orchestrator.outputs import conclude, spec_yaml
+from orchestrator.plan import Plan
+from orchestrator.records import SweepFolder, SweepRecord, TrialRecord, ranked
+from orchestrator.report import write_report
+from orchestrator.runtime.preflight import check_storage
+from orchestrator.search.ledger import Ledger
+from orchestrator.search.searching import run_search, run_shared_stages
+from orchestrator.session import Session, session_for
+from orchestrator.storage import Place, StorageError
+from orchestrator.tracking import Mirror
+from widin.errors import InputError
+
+MIRROR_SECONDS, MIRROR_SECONDS_WHEN_STOPPED = 120, 1.5
+
+
+def log_file(sweep: SweepFolder) -> Path:
+    return (sweep / "ray.log").local or user_log_path("widin-orch") / f"{sweep.place.name}.log"
+
+
+def run_sweep(
+    plan: Plan, storage: Place, address: str | None, tracking_uri: str, display: Display, began: float
+) -> SweepFolder:
+    """`began` is when the command started, which the time budget counts from."""
+    check_storage(storage)
+    sweep = SweepFolder(storage / "sweeps" / plan.spec.name)
+    with leased(sweep / "lease.json") as lease:
+        record = _open(sweep, plan)
+        mirror = Mirror(sweep, storage, tracking_uri)
+        with _tracked(sweep, record, mirror, display):
+            with session_for(plan, storage, address, log_file(sweep), display, record.precision) as session:
+                record.precision = session.task.precision
+                sweep.write_record(record)
+                try:
+                    trials = _search(session, sweep, lease, mirror, began)
+                    display.say(f"Comparison: the winner and {len(plan.rows)} other row(s), {plan.spec.compare.seeds} seed(s)")
+                    lease.check()
+                    conclude(session, sweep, trials, _notes(plan, trials))
+                finally:
+                    record.stages = sorted({*record.stages, *session.stages()})
+            write_report(sweep)
+    return sweep
+
+
+def _open(sweep: SweepFolder, plan: Plan) -> SweepRecord:
+    record, stored = new_record(plan), sweep.record()
+    # A sweep that never finished a trial has nothing to mix with, so a mended spec can keep its name.
+    if any(trial.state in ("complete", "pruned") for trial in sweep.trials()):
+        if stored is None:
+            raise InputError(
+                f"{sweep / 'sweep.json'} is missing or damaged, so its trials cannot be matched to this spec. "
+                "Give the sweep a new name with --set name=NAME: its stored stages will be reused."
+            )
+        record = continued(stored, record, plan)
+    elif stored is not None:
+        try:
+            record = continued(stored, record, plan)
+        except InputError:
+            (sweep / "trials").remove()
+    sweep.write_record(record)
+    (sweep / "spec.yaml").write(spec_yaml(plan.spec))
+    return record
+
+
+@contextmanager
+def _tracked(sweep: SweepFolder, record: SweepRecord, mirror: Mirror, display: Display) -> Iterator[None]:
+    """However the sweep ends, its record and MLflow say so."""
+    mirror.start()
+    try:
+        yield
+        record.state = "complete"
+    except Interrupted:
+        record.state = "interrupted"
+        raise
+    except Exception as error:
+        record.state, record.error = "failed", reason(error)
+        raise
+    finally:
+        record.ended = time.time()
+        with suppress(*(() if record.state == "complete" else (StorageError,))):
+            sweep.write_record(record)
+        mirror.sweep_changed()
+        behind = mirror.close(MIRROR_SECONDS_WHEN_STOPPED if record.state == "interrupted" else MIRROR_SECONDS)
+        if behind and record.state != "interrupted":
+            display.warn(f"MLflow is behind: {behind}. The next start, or `widin-orch ui`, brings it up to date.")
+
+
+def _search(session: Session, sweep: SweepFolder, lease: Lease, mirror: Mirror, began: float) -> list[TrialRecord]:
+    plan, display = session.plan, session.display
+
+    def keep(trial: TrialRecord) -> None:
+        lease.check()
+        sweep.write_trial(trial)
+        mirror.trial_changed(trial)
+        display.trial_changed(trial)
+
+    deadline = began + 60 * (plan.spec.search.time_budget_minutes or math.inf)
+    ledger = Ledger(plan.spec, plan.trials, sweep.trials(), keep, deadline)
+    display.show_trials(list(ledger.records.values()), plan.trials)
+    if ledger.waiting:
+        run_shared_stages(session)
+    if ledger.waiting:
+        run_search(session, ledger)
+    display.end_trials()
+    trials = [ledger.records[number] for number in sorted(ledger.records)]
+    if not ranked(trials):
+        causes = dict.fromkeys(trial.error for trial in trials if trial.error)
+        raise SweepFailed(f"No trial succeeded, of {len(trials)} tried:\n" + "\n".join(f"  {one}" for one in causes))
+    return trials
+
+
+def _notes(plan: Plan, trials: list[TrialRecord]) -> list[str]:
+    finished = sum(trial.finished for trial in trials)
+    short = f"The time budget ended the search after {finished} of {plan.trials} trials."
+    return [*plan.warnings, *([short] if finished < plan.trials and plan.spec.search.time_budget_minutes else [])]
