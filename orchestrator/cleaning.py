@@ -59,7 +59,9 @@ def free(storage: Place) -> int:
         # Asked each time, since a sweep that starts now may pick up any stage.
         for sweep in SweepFolder.all_in(storage):
             if driver := holder(sweep / "lease.json"):
-                raise InputError(f"The sweep '{sweep.place.name}' is running ({driver}). Clean when it has ended.")
+                raise InputError(
+                    f"The sweep '{sweep.place.name}' is running ({driver}). Clean when it has ended."
+                )
         folder = Store(storage).folder(use.key)
         for place in [folder / name for name in use.abandoned] if use.sweeps else [folder / MANIFEST, folder]:
             place.remove()

@@ -14,8 +14,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from orchestrator.errors import StorageError
 from orchestrator.records import TrialRecord
-from orchestrator.storage import StorageError
 from orchestrator.terminal import duration, new_console, trial_line, trials_table
 
 if TYPE_CHECKING:
@@ -156,7 +156,9 @@ class Display:
 
     def _render(self) -> RenderableType:
         bars = Table.grid(padding=(0, 2))
-        shown = (one for one in list(self._activities) if one.major or one.fraction or one.seconds > SLOW_SECONDS)
+        shown = (
+            one for one in list(self._activities) if one.major or one.fraction or one.seconds > SLOW_SECONDS
+        )
         for one in islice(shown, BARS_SHOWN):
             bar = ProgressBar(total=1, completed=one.fraction, width=20, pulse=not one.fraction)
             bars.add_row(Text(one.label), bar, duration(one.seconds), Text(one.detail, "dim"))

@@ -45,7 +45,10 @@ def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
     """The record to go on with. Raises InputError, with the differences, if this is another sweep."""
     contents = [
         f"{what} {name}: {'changed' if name in was and name in now else 'removed' if name in was else 'added'}"
-        for what, was, now in (("the images or labels of", stored.data, new.data), ("the contents of", stored.encoders, new.encoders))
+        for what, was, now in (
+            ("the images or labels of", stored.data, new.data),
+            ("the contents of", stored.encoders, new.encoders),
+        )
         for name in {**was, **now}
         if was.get(name) != now.get(name)
     ]

@@ -27,7 +27,9 @@ def spec_yaml(spec: Spec) -> str:
     return to_yaml({"name": spec.name, "data": tree["data"]} | tree)
 
 
-def conclude(session: Session, sweep: SweepFolder, trials: list[TrialRecord], notes: Sequence[str]) -> Results:
+def conclude(
+    session: Session, sweep: SweepFolder, trials: list[TrialRecord], notes: Sequence[str]
+) -> Results:
     changes = winning_changes(session, trials)
     rows = train_rows(session, changes)
     summary, winner = Summary(session, rows), rows[BEST].repeats[0]
@@ -56,9 +58,14 @@ def _differs(results: Results, sweep: SweepFolder) -> bool:
 
 def _best_yaml(spec: Spec, changes: Mapping[str, Any], results: Results) -> str:
     tree = spec.model_dump(mode="json", exclude_unset=True)
-    for key, value in {**changes, "name": f"{spec.name[:90]}-best", "search": {"select": spec.search.select}}.items():
+    for key, value in {
+        **changes,
+        "name": f"{spec.name[:90]}-best",
+        "search": {"select": spec.search.select},
+    }.items():
         assign(tree, key, value)
-    heading = f"# Trial {results.best_trial}. {results.selection_note}\n# Train it again with: widin-orch run best.yaml\n"
+    heading = f"# Trial {results.best_trial}. {results.selection_note}\n"
+    heading += "# Train it again with: widin-orch run best.yaml\n"
     return heading + spec_yaml(Spec.model_validate(tree))
 
 

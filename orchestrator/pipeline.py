@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import torch
 
+from orchestrator.errors import StorageError
 from orchestrator.records import Curves
-from orchestrator.storage import StorageError
 from orchestrator.store import Journal, Store, StoredTensors
 from widin.stages import Context, Stage, Tensors, under
 
@@ -35,7 +35,11 @@ class Job:
             return
         started = time.monotonic()
         journal = Journal(self.store.folder(self.key), self.checkpoint_seconds)
-        context = Context(device, 0, world_size, journal.report, journal) if rank == 0 else Context(device, rank, world_size)
+        context = (
+            Context(device, 0, world_size, journal.report, journal)
+            if rank == 0
+            else Context(device, rank, world_size)
+        )
         output = self.stage.compute(context, **self.inputs)
         if rank == 0:
             self.store.put(self.key, output, time.monotonic() - started)

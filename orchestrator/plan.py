@@ -71,13 +71,21 @@ class Plan:
     def searched_steps(self, recipe: Recipe) -> list[Step]:
         """The first step that a searched key touches, and all after it."""
         steps = recipe.steps()
-        touched = (at for at, step in enumerate(steps) if any(is_within(key, step.keys) for key in self.spec.search.space))
+        touched = (
+            at
+            for at, step in enumerate(steps)
+            if any(is_within(key, step.keys) for key in self.spec.search.space)
+        )
         return steps[next(touched, len(steps)) :]
 
     @cached_property
     def warnings(self) -> list[str]:
         read = {key for recipe in self.variants for step in recipe.steps() for key in step.keys}
-        idle = [key for key in self.spec.search.space if not is_within(key, read) or key.split(".")[-1] in UNHASHED]
+        idle = [
+            key
+            for key in self.spec.search.space
+            if not is_within(key, read) or key.split(".")[-1] in UNHASHED
+        ]
         warnings = [f"{key} is searched, but cannot change a result with these settings." for key in idle]
         if self.spec.search.trials and self.trials < self.spec.search.trials:
             warnings.append(f"The search space holds only {self.trials} distinct trial(s).")
@@ -104,7 +112,10 @@ def make_plan(spec: Spec, document: Document, progress: Callable[[int, int], Non
     """Raises InputError for whatever would fail later."""
     with located(document):
         variants = [spec.recipe, *_variants(spec)]
-        rows = {name: _changed(spec.recipe, row, f"compare.rows.{name}") for name, row in spec.compare.rows.items()}
+        rows = {
+            name: _changed(spec.recipe, row, f"compare.rows.{name}")
+            for name, row in spec.compare.rows.items()
+        }
         with _blaming("blend.average_with"):
             members = spec.recipe.members
         index = build_index(spec.data, progress, user_cache_path("widin-orch") / "index")
@@ -166,8 +177,12 @@ def _variants(spec: Spec) -> Iterator[Recipe]:
         where = f"search.space.{key}"
         for other, allowed in dimension.when.items():
             possible = space.dimensions[other].values if other in space.dimensions else None
-            if possible and (never := [one for one in allowed if one not in possible and one != space.own[other]]):
-                raise InputError(f"{other} is never {never[0]!r}. {suggest(never[0], map(str, possible))}", where)
+            if possible and (
+                never := [one for one in allowed if one not in possible and one != space.own[other]]
+            ):
+                raise InputError(
+                    f"{other} is never {never[0]!r}. {suggest(never[0], map(str, possible))}", where
+                )
         for value in dimension.samples:
             yield _changed(spec.recipe, {key: value} | space.point_with({key: value}), where)
     listed = [key for key in space.dimensions if is_within(key, (*LISTED, "cropping.guide"))]

@@ -123,7 +123,9 @@ class SweepFolder:
         record.write(self / "sweep.json")
 
     def trials(self) -> list[TrialRecord]:
-        files = [place for place in (self / "trials").children() if place.name.removesuffix(".json").isdigit()]
+        files = [
+            place for place in (self / "trials").children() if place.name.removesuffix(".json").isdigit()
+        ]
         return sorted(filter(None, map(TrialRecord.read, files)), key=lambda trial: trial.number)
 
     def write_trial(self, trial: TrialRecord) -> None:

@@ -56,7 +56,12 @@ class Session:
 
 @contextmanager
 def session_for(
-    plan: Plan, storage: Place, address: str | None, log_file: Path, display: Display, precision: Precision | None
+    plan: Plan,
+    storage: Place,
+    address: str | None,
+    log_file: Path,
+    display: Display,
+    precision: Precision | None,
 ) -> Iterator[Session]:
     """`precision` is what `auto` meant when the sweep began, so that it keeps its stages on other hardware."""
     with connected(address, log_file):
@@ -87,6 +92,8 @@ def _sample_of_files(plan: Plan) -> list[Path]:
     parts = [plan.task.train, *(index.select(domain, "test") for domain in (index.source, *index.targets))]
     images = [file for part in parts if len(part) for file in part.take([0, len(part) - 1]).files()]
     refs = [ref for towers in plan.task.towers.values() for ref in (towers.image, towers.text) if ref]
-    local = [files for ref in (*refs, *plan.task.detectors.values()) for files in ref.files if not files.revision]
+    local = [
+        files for ref in (*refs, *plan.task.detectors.values()) for files in ref.files if not files.revision
+    ]
     models = [Path(files.location, name) for files in local for name in files.names[:1]]
     return [*images, *models, *{one.prompts.descriptions for one in plan.recipes if one.prompts.descriptions}]

@@ -14,8 +14,9 @@ from pathlib import Path
 from safetensors.torch import load, load_file, save
 from torch import Tensor
 
+from orchestrator.errors import StorageError
 from orchestrator.records import Stored
-from orchestrator.storage import Place, StorageError
+from orchestrator.storage import Place
 from widin.stages import Tensors
 
 OUTPUT, MANIFEST, CHECKPOINT, PROGRESS = "output.safetensors", "manifest.json", "checkpoint", "progress.json"

@@ -9,7 +9,7 @@ from pathlib import Path
 from platformdirs import user_log_path
 
 from orchestrator.display import Display
-from orchestrator.errors import Interrupted, SweepFailed, reason
+from orchestrator.errors import Interrupted, StorageError, SweepFailed, reason
 from orchestrator.identity import continued, new_record
 from orchestrator.lease import Lease, leased
 from orchestrator.outputs import conclude, spec_yaml
@@ -20,7 +20,7 @@ from orchestrator.runtime.preflight import check_storage
 from orchestrator.search.ledger import Ledger
 from orchestrator.search.searching import run_search, run_shared_stages
 from orchestrator.session import Session, session_for
-from orchestrator.storage import Place, StorageError
+from orchestrator.storage import Place
 from orchestrator.tracking import Mirror
 from widin.errors import InputError
 
@@ -46,7 +46,9 @@ def run_sweep(
                 sweep.write_record(record)
                 try:
                     trials = _search(session, sweep, lease, mirror, began)
-                    display.say(f"Comparison: the winner and {len(plan.rows)} other row(s), {plan.spec.compare.seeds} seed(s)")
+                    display.say(
+                        f"Comparison: the winner and {len(plan.rows)} other row(s), {plan.spec.compare.seeds} seed(s)"
+                    )
                     lease.check()
                     conclude(session, sweep, trials, _notes(plan, trials))
                 finally:
@@ -93,12 +95,18 @@ def _tracked(sweep: SweepFolder, record: SweepRecord, mirror: Mirror, display: D
         with suppress(*(() if record.state == "complete" else (StorageError,))):
             sweep.write_record(record)
         mirror.sweep_changed()
-        behind = mirror.close(MIRROR_SECONDS_WHEN_STOPPED if record.state == "interrupted" else MIRROR_SECONDS)
+        behind = mirror.close(
+            MIRROR_SECONDS_WHEN_STOPPED if record.state == "interrupted" else MIRROR_SECONDS
+        )
         if behind and record.state != "interrupted":
-            display.warn(f"MLflow is behind: {behind}. The next start, or `widin-orch ui`, brings it up to date.")
+            display.warn(
+                f"MLflow is behind: {behind}. The next start, or `widin-orch ui`, brings it up to date."
+            )
 
 
-def _search(session: Session, sweep: SweepFolder, lease: Lease, mirror: Mirror, began: float) -> list[TrialRecord]:
+def _search(
+    session: Session, sweep: SweepFolder, lease: Lease, mirror: Mirror, began: float
+) -> list[TrialRecord]:
     plan, display = session.plan, session.display
 
     def keep(trial: TrialRecord) -> None:
@@ -118,11 +126,16 @@ def _search(session: Session, sweep: SweepFolder, lease: Lease, mirror: Mirror, 
     trials = [ledger.records[number] for number in sorted(ledger.records)]
     if not ranked(trials):
         causes = dict.fromkeys(trial.error for trial in trials if trial.error)
-        raise SweepFailed(f"No trial succeeded, of {len(trials)} tried:\n" + "\n".join(f"  {one}" for one in causes))
+        raise SweepFailed(
+            f"No trial succeeded, of {len(trials)} tried:\n" + "\n".join(f"  {one}" for one in causes)
+        )
     return trials
 
 
 def _notes(plan: Plan, trials: list[TrialRecord]) -> list[str]:
     finished = sum(trial.finished for trial in trials)
     short = f"The time budget ended the search after {finished} of {plan.trials} trials."
-    return [*plan.warnings, *([short] if finished < plan.trials and plan.spec.search.time_budget_minutes else [])]
+    return [
+        *plan.warnings,
+        *([short] if finished < plan.trials and plan.spec.search.time_budget_minutes else []),
+    ]

@@ -16,7 +16,9 @@ PLAIN_WIDTH = 200
 
 
 def new_console() -> Console:
-    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else PLAIN_WIDTH)
+    return Console(
+        markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else PLAIN_WIDTH
+    )
 
 
 def duration(seconds: float) -> str:
@@ -30,7 +32,9 @@ def value_text(value: Scalar) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str | Text]], title: str | None = None) -> Table:
     """The first column is set left, and the others right."""
-    result = Table(box=box.SIMPLE_HEAD, title=title and Text(title, "bold"), title_justify="left", pad_edge=False)
+    result = Table(
+        box=box.SIMPLE_HEAD, title=title and Text(title, "bold"), title_justify="left", pad_edge=False
+    )
     for position, name in enumerate(header):
         result.add_column(Text(name), justify="right" if position else "left", overflow="fold")
     for row in rows:
@@ -57,7 +61,13 @@ def trials_table(trials: list[TrialRecord], total: int, most: int) -> Table:
         cells += [value_text(trial.params[key]) if key in trial.params else "" for key in keys]
         return [Text(cell, "bold green" if trial in best else STATE_STYLES[trial.state]) for cell in cells]
 
-    header = ["#", "state", "objective", "time", *(key.replace(".", ".\n").replace("_", "\n") for key in keys)]
+    header = [
+        "#",
+        "state",
+        "objective",
+        "time",
+        *(key.replace(".", ".\n").replace("_", "\n") for key in keys),
+    ]
     title = f"Trials: {sum(trial.finished for trial in trials)} of {total} finished (* best)"
     return table(header, [row(shown[number]) for number in sorted(shown)], title)
 

@@ -14,8 +14,13 @@ if TYPE_CHECKING:
 __all__ = ["InputError", "load"]
 
 
-def load(folder: str | os.PathLike[str], device: str | None = None) -> "Classifier":
-    """Opens a saved classifier: a sweep's `model` folder. By default it runs on a GPU where there is one."""
+def load(
+    folder: str | os.PathLike[str], device: str | None = None, *, trust_code: bool = False
+) -> "Classifier":
+    """Opens a saved classifier: a sweep's `model` folder.
+
+    By default it runs on a GPU where there is one. `trust_code` lets an image tower run its own Python code.
+    """
     from widin.classifier import Classifier  # torch takes seconds to import
 
-    return Classifier(folder, device)
+    return Classifier(folder, device, trust_code)

@@ -77,7 +77,9 @@ def file_digest(path: Path) -> str:
 class Classifier:
     classes: list[str]
 
-    def __init__(self, folder: str | os.PathLike[str], device: str | None = None) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], device: str | None = None, trust_code: bool = False
+    ) -> None:
         path = Path(folder).expanduser()
         if (path / "model" / DESCRIPTION).is_file():
             path = path / "model"
@@ -85,7 +87,9 @@ class Classifier:
         where = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         # Emulated bf16 is many times slower than fp32, and no closer to the truth.
         precision = description.precision if native_bf16(where) else "fp32"
-        tower = _LoadedTower(load_image_tower(path / TOWER), precision, digest_of(description.files))
+        tower = _LoadedTower(
+            load_image_tower(path / TOWER, trust_code=trust_code), precision, digest_of(description.files)
+        )
         head = Head.restore(description.head, load_file(path / HEAD))
         self.classes = description.classes
         self._model = Model(tower, head, description.names, description.cropping, _detector(description))
@@ -107,7 +111,9 @@ def _read_description(folder: Path) -> Description:
         newer = content["format"] > FORMAT
         description = None if newer else Description.model_validate(content)
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{folder} holds no saved model. Give a folder like runs/sweeps/NAME/model.") from None
+        raise InputError(
+            f"{folder} holds no saved model. Give a folder like runs/sweeps/NAME/model."
+        ) from None
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / DESCRIPTION} is damaged. Run its sweep again to rewrite it.") from error
     if description is None:

@@ -50,7 +50,13 @@ _frozen = lru_cache(maxsize=1)(load_image)
 
 def _embed(context: Context, pictures: Pictures, tower: ImageTower) -> Tensors:
     """`x` [N, D] has unit length; `x * length` is the tower's own output."""
-    embeddings = embed_pictures(tower.load().to(context.device), pictures, context.device, tower.precision, context.counter(len(pictures)))
+    embeddings = embed_pictures(
+        tower.load().to(context.device),
+        pictures,
+        context.device,
+        tower.precision,
+        context.counter(len(pictures)),
+    )
     return {"x": unit(embeddings), "length": embeddings.norm(dim=-1, keepdim=True)}
 
 

@@ -25,7 +25,9 @@ class Head:
 
     @classmethod
     def sum(cls, terms: Sequence[tuple[float, "Head"]]) -> "Head":
-        return cls(tuple((share * weight, layers) for share, head in terms for weight, layers in head.branches))
+        return cls(
+            tuple((share * weight, layers) for share, head in terms for weight, layers in head.branches)
+        )
 
     def __call__(self, embeddings: Tensor) -> Tensor:
         """[B, D] -> [B, classes]."""
@@ -33,7 +35,9 @@ class Head:
         return sum(terms[1:], terms[0])
 
     def to(self, device: torch.device) -> "Head":
-        return Head(tuple((weight, tuple(one.to(device) for one in layers)) for weight, layers in self.branches))
+        return Head(
+            tuple((weight, tuple(one.to(device) for one in layers)) for weight, layers in self.branches)
+        )
 
     @cached_property
     def fingerprint(self) -> str:

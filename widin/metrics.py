@@ -20,7 +20,9 @@ def top_k(scores: Scores, labels: Tensor) -> dict[str, float]:
     return figures | ({"similarity": scores.logits[right, 0].double().mean().item()} if right.any() else {})
 
 
-def by_class_frequency(correct: Tensor, labels: Tensor, train_labels: Tensor, classes: int) -> dict[str, float]:
+def by_class_frequency(
+    correct: Tensor, labels: Tensor, train_labels: Tensor, classes: int
+) -> dict[str, float]:
     """Classes with at most 20 training images, with at least 100, and between. Empty bands are left out."""
     shots = torch.bincount(train_labels, minlength=classes)[labels]
     bands = {"few": shots <= FEW, "medium": (shots > FEW) & (shots < MANY), "many": shots >= MANY}

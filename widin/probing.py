@@ -35,9 +35,15 @@ def probe_figures(
     specific = Head.sum([(1.0, heads["image"]), (-1.0, heads["invariant"])])
     classes = 1 + max(int(labels.max()) for _, labels in (train, *tests.values()))
     figures = {}
-    for kind, head in {"original": heads["image"], "specific": specific, "invariant": heads["invariant"]}.items():
+    for kind, head in {
+        "original": heads["image"],
+        "specific": specific,
+        "invariant": heads["invariant"],
+    }.items():
         known = runner.run(REPRESENT, head=head, embeddings=train[0])["x"]
-        unseen = {name: runner.run(REPRESENT, head=head, embeddings=one)["x"] for name, (one, _) in tests.items()}
+        unseen = {
+            name: runner.run(REPRESENT, head=head, embeddings=one)["x"] for name, (one, _) in tests.items()
+        }
         objects = _probe(runner, known, train[1], classes)
         accuracy = {name: percent(objects(x).argmax(1) == tests[name][1]) for name, x in unseen.items()}
         if source in accuracy:
@@ -48,7 +54,9 @@ def probe_figures(
     return figures
 
 
-def _domain_accuracy(runner: Runner, known: Tensor, unseen: Mapping[str, Tensor], source: str, seed: int) -> float:
+def _domain_accuracy(
+    runner: Runner, known: Tensor, unseen: Mapping[str, Tensor], source: str, seed: int
+) -> float:
     """Trains on the source's training set and half of each target, cut to equal sizes, and tests on the rest."""
 
     def shuffled(x: Tensor) -> Tensor:
@@ -64,6 +72,11 @@ def _domain_accuracy(runner: Runner, known: Tensor, unseen: Mapping[str, Tensor]
 
 def _probe(runner: Runner, x: Tensor, labels: Tensor, classes: int) -> Layer:
     trained = runner.run(
-        PROBE, features={"x": x}, labels=labels, classes=classes, settings=ProbeSettings(), logit_adjustment=0.0
+        PROBE,
+        features={"x": x},
+        labels=labels,
+        classes=classes,
+        settings=ProbeSettings(),
+        logit_adjustment=0.0,
     )
     return Layer("linear", trained)

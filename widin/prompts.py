@@ -52,7 +52,9 @@ class PromptSettings(Settings):
     @model_validator(mode="after")
     def _usable(self) -> Self:
         if self.use not in self.sets:
-            raise InputError(f"There is no prompt set '{self.use}'. {suggest(self.use, self.sets)}", "prompts.use")
+            raise InputError(
+                f"There is no prompt set '{self.use}'. {suggest(self.use, self.sets)}", "prompts.use"
+            )
         if self.combine == "misaligned" and len(self.templates) < 2:
             raise InputError("Misaligned prompts need a set of two or more.", "prompts.combine")
         return self

@@ -54,7 +54,9 @@ class Recipe(_WithMethods):
         """The chain of stages, up to the score."""
         align, method = self.align, METHODS[self.method]
         tuning = align.mode == "finetune"
-        align_keys = tuple(f"align.{name}" for name in type(align).model_fields if tuning or name not in _FINETUNE_ONLY)
+        align_keys = tuple(
+            f"align.{name}" for name in type(align).model_fields if tuning or name not in _FINETUNE_ONLY
+        )
         views = ("restyle.train_views", "restyle.train_families")
         steps = [Step("embed", ("encoders", "align.mode", *views))]
         if tuning:
@@ -112,7 +114,9 @@ class Recipe(_WithMethods):
         if method.fit_for_domain is None:
             return model
         domains = (task.source, *task.targets)
-        return replace(model, by_domain={one: self.model(lab, method.fit_for_domain(lab, one)).head for one in domains})
+        return replace(
+            model, by_domain={one: self.model(lab, method.fit_for_domain(lab, one)).head for one in domains}
+        )
 
     def representations(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> dict[str, Head]:
         inside = METHODS[self.method].representations

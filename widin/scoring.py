@@ -67,7 +67,9 @@ def score(runner: Runner, model: Model, exams: Sequence[Exam]) -> list[Scores]:
     plans = _plan(runner, model, pictures, whole)
     cut = [Cropped(one, plan.boxes) for one, plan in zip(pictures, plans, strict=True)]
     crops = embed(runner, model.tower, *([one] for one in cut))
-    ranked = runner.run(SCORE, head=model.head, whole=whole, labels=labels, crops=crops, cropping=model.cropping)
+    ranked = runner.run(
+        SCORE, head=model.head, whole=whole, labels=labels, crops=crops, cropping=model.cropping
+    )
     return [Scores(**under(str(at), ranked), crops=plan) for at, plan in enumerate(plans)]
 
 
@@ -77,7 +79,9 @@ def detections(
     return run_sharded(runner, DETECT, [[one] for one in pictures], detector=detector, queries=queries)
 
 
-def _plan(runner: Runner, model: Model, pictures: Sequence[Pictures], whole: Sequence[Tensors]) -> list[CropPlan]:
+def _plan(
+    runner: Runner, model: Model, pictures: Sequence[Pictures], whole: Sequence[Tensors]
+) -> list[CropPlan]:
     config = model.cropping
     if model.detector is None:
         return [plan_crops(config, one, None, None) for one in pictures]

@@ -36,14 +36,16 @@ class RestyleSettings(Settings):
     @model_validator(mode="after")
     def _apart(self) -> Self:
         if both := set(self.train_families) & set(self.select_families):
-            raise ValueError(f"a style cannot serve both for training and for choosing: {', '.join(sorted(both))}")
+            raise ValueError(
+                f"a style cannot serve both for training and for choosing: {', '.join(sorted(both))}"
+            )
         return self
 
 
 class BlendSettings(Settings):
     zero_shot: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The zero-shot classifier's share of the logits."""
-    average_with: list[dict[str, Any]] = []  # noqa: RUF012
+    average_with: list[dict[str, Any]] = []
     """Further heads to average with, each given by the dotted keys in which it differs."""
 
 

@@ -39,7 +39,9 @@ class Rule:
 
     def judge(self, runner: Runner, model: Model, exams: Mapping[str, Exam]) -> Judgement:
         grades = grade(runner, model, exams)
-        metrics = {f"{name}/{kind}": value for name, one in grades.items() for kind, value in vars(one).items()}
+        metrics = {
+            f"{name}/{kind}": value for name, one in grades.items() for kind, value in vars(one).items()
+        }
         return Judgement(self.objective(grades), fmean(one.loss for one in grades.values()), metrics)
 
 

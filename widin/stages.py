@@ -37,6 +37,17 @@ class Context:
     report: Callable[[int, int, Mapping[str, float]], None] = lambda done, total, metrics: None
     checkpoints: Checkpoints | None = None
 
+    def counter(self, total: int) -> Callable[[int], None]:
+        """Reports progress towards `total`, given how many more items are done."""
+        done = 0
+
+        def advance(count: int) -> None:
+            nonlocal done
+            done += count
+            self.report(done, total, {})
+
+        return advance
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -94,7 +105,9 @@ def _join(context: Context, parts: Sequence[Tensors]) -> Tensors:
 JOIN = Stage("join", 1, _join)
 
 
-def run_sharded(runner: Runner, stage: Stage, groups: Sequence[Sequence[Pictures]], **inputs: Any) -> list[Tensors]:
+def run_sharded(
+    runner: Runner, stage: Stage, groups: Sequence[Sequence[Pictures]], **inputs: Any
+) -> list[Tensors]:
     """Runs a per-image stage over each group of picture sets, and gives one output a group.
 
     Shards depend on a set's size alone, so that clusters of any size share them.

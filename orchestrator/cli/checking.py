@@ -19,7 +19,9 @@ def planned(name: str, assignments: Sequence[str], display: Display, *, search: 
     source = ", ".join(f"{count:,} {split}" for split, count in index.counts()[index.source].items())
     targets = ", ".join(f"{name} ({index.counts()[name]['test']:,})" for name in index.targets) or "none"
     display.say(spec.name, "bold")
-    display.say(f"Data: {len(index.classes):,} classes. Source: {index.source} ({source}). Targets: {targets}")
+    display.say(
+        f"Data: {len(index.classes):,} classes. Source: {index.source} ({source}). Targets: {targets}"
+    )
     for note in index.notes:
         display.say(f"Note: {note}", "dim")
     for warning in plan.warnings:
@@ -36,14 +38,23 @@ def check(name: str, assignments: Sequence[str], as_json: bool) -> None:
         spec, described = plan.spec, _described(plan)
         classes = [*plan.index.names[:12], *(["..."] if len(plan.index.names) > 12 else [])]
         display.say(f"Classes, as prompts name them: {', '.join(classes)}")
-        display.say(f"Encoders: {spec.encoders.image}" + (f" with {spec.encoders.text}" if spec.encoders.text else ""))
+        display.say(
+            f"Encoders: {spec.encoders.image}" + (f" with {spec.encoders.text}" if spec.encoders.text else "")
+        )
         searched = plan.searched_steps(spec.recipe)
-        steps = [(one.stage, "in each trial" if one in searched else "once", str(one.workers)) for one in spec.recipe.steps()]
+        steps = [
+            (one.stage, "in each trial" if one in searched else "once", str(one.workers))
+            for one in spec.recipe.steps()
+        ]
         display.console.print(table(["stage", "runs", "workers"], steps))
         for key, dimension in spec.search.space.items():
-            display.say(f"  {key}: {json.dumps(dimension.model_dump(exclude_defaults=True), ensure_ascii=False)}")
+            display.say(
+                f"  {key}: {json.dumps(dimension.model_dump(exclude_defaults=True), ensure_ascii=False)}"
+            )
         display.say(f"Search: {plan.trials} trial(s), {spec.search.sampler}, chosen by {spec.search.select}")
-        display.say(f"Comparison: {', '.join(['best', *described['rows']])}, over {spec.compare.seeds} seed(s)")
+        display.say(
+            f"Comparison: {', '.join(['best', *described['rows']])}, over {spec.compare.seeds} seed(s)"
+        )
         display.say("The spec is valid.", "green")
 
 

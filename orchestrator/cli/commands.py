@@ -10,12 +10,18 @@ import click
 Command = Callable[..., None]
 
 storage_option = click.option(
-    "--storage", default="runs", show_default=True, metavar="PATH|URI", help="Where sweeps and stages are kept."
+    "--storage",
+    default="runs",
+    show_default=True,
+    metavar="PATH|URI",
+    help="Where sweeps and stages are kept.",
 )
 set_option = click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a key of the spec. Repeatable."
 )
-address_option = click.option("--address", metavar="RAY", help="A Ray cluster to join. By default Ray is embedded.")
+address_option = click.option(
+    "--address", metavar="RAY", help="A Ray cluster to join. By default Ray is embedded."
+)
 
 
 def sweep_options(command: Command) -> Command:
@@ -121,8 +127,12 @@ def audit(sweep: str, address: str | None) -> None:
 
 @cli.command()
 @click.argument("model")
-@click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE.csv", help="Write to a file.")
+@click.argument(
+    "images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+@click.option(
+    "--output", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE.csv", help="Write to a file."
+)
 def predict(model: str, images: tuple[Path, ...], output: Path | None) -> None:
     """Classify images with a saved model.
 

@@ -46,7 +46,12 @@ def print_results(sweep: SweepFolder, console: Console) -> None:
     for note in dict.fromkeys([*(note for one in tables for note in one.footnotes), *results.notes]):
         console.print(note, style="dim", soft_wrap=True)
     console.print(f"\n{read_verdict(sweep)}\n", style="bold", soft_wrap=True)
-    for label, name in (("Report", "report.html"), ("Results", "results.json"), ("Best", "best.yaml"), ("Model", "model")):
+    for label, name in (
+        ("Report", "report.html"),
+        ("Results", "results.json"),
+        ("Best", "best.yaml"),
+        ("Model", "model"),
+    ):
         console.print(f"{label:<8} {sweep / name}", soft_wrap=True)
 
 

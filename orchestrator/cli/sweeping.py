@@ -28,8 +28,13 @@ def sweep(
 ) -> None:
     place = Place.parse(storage)
     with Display() as display:
-        plan = planned(spec, [*assignments, *([f"search.trials={trials}"] if trials else [])], display, search=search)
-        from orchestrator.sweep import log_file, run_sweep  # a bad spec is refused before Ray is even imported
+        plan = planned(
+            spec, [*assignments, *([f"search.trials={trials}"] if trials else [])], display, search=search
+        )
+        from orchestrator.sweep import (
+            log_file,
+            run_sweep,
+        )  # a bad spec is refused before Ray is even imported
 
         folder = run_sweep(plan, place, address, tracking_uri or default_uri(place), display, began)
         print_results(folder, display.console)
@@ -53,5 +58,7 @@ def audit(location: str, address: str | None) -> None:
         display.say(f"Chosen: trial {found.chosen}, with {best.target - found.regret:.1f} on the targets")
         display.say(f"Best on the targets: trial {best.number}, with {best.target:.1f}")
         correlation = "undefined" if found.spearman is None else f"{found.spearman:.2f}"
-        display.say(f"Regret: {found.regret:.1f} points. Rank correlation over {len(found.trials)} trials: {correlation}")
+        display.say(
+            f"Regret: {found.regret:.1f} points. Rank correlation over {len(found.trials)} trials: {correlation}"
+        )
         display.say(f"Written: {folder / 'audit.json'}, and a plot in {folder / 'report.html'}")

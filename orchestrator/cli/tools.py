@@ -61,7 +61,9 @@ def clean(storage: str, delete: bool) -> None:
         needed = [use for use in uses if name in use.sweeps]
         sizes = sum(use.size for use in needed), sum(use.size for use in needed if len(use.sweeps) == 1)
         rows.append([name, *map(decimal, sizes)])
-    console.print(table(["sweep", "needs", "alone needs"], rows, "By sweep (an unfinished one keeps every stage)"))
+    console.print(
+        table(["sweep", "needs", "alone needs"], rows, "By sweep (an unfinished one keeps every stage)")
+    )
     console.print(
         f"{decimal(sum(use.freeable for use in uses))} can be freed with --delete. "
         f"To free a sweep's stages, first delete its folder in {place / 'sweeps'}.",

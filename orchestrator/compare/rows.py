@@ -35,7 +35,7 @@ class Row:
     repeats: Sequence[Repeat]
 
 
-def test_sets(index: Index) -> dict[str, ImageSet]:
+def held_out_sets(index: Index) -> dict[str, ImageSet]:
     found = {domain: index.select(domain, "test") for domain in (index.source, *index.targets)}
     return {domain: images for domain, images in found.items() if len(images)}
 
@@ -56,10 +56,13 @@ def winning_changes(session: Session, trials: list[TrialRecord]) -> dict[str, An
 
 def train_rows(session: Session, winner: Mapping[str, Any]) -> dict[str, Row]:
     plan = session.plan
-    tests, seeds = test_sets(plan.index), plan.spec.compare.seeds
+    tests, seeds = held_out_sets(plan.index), plan.spec.compare.seeds
     # Where the search chose the encoders, the baselines get them too.
     encoders = {key: value for key, value in winner.items() if is_within(key, ["encoders"])}
-    rows = {name: row if name in plan.spec.compare.rows else {**row, **encoders} for name, row in plan.rows.items()}
+    rows = {
+        name: row if name in plan.spec.compare.rows else {**row, **encoders}
+        for name, row in plan.rows.items()
+    }
 
     def repeat(recipe: Recipe) -> Repeat:
         pipeline = session.pipeline(callers=seeds * (1 + len(rows)))
@@ -68,7 +71,9 @@ def train_rows(session: Session, winner: Mapping[str, Any]) -> dict[str, Row]:
 
     def train(name: str) -> Row:
         changes = winner if name == BEST else {**rows[name], **_tuned(session, rows[name])}
-        recipes = [plan.spec.recipe.with_values({"seed": plan.spec.seed + i, **changes}) for i in range(seeds)]
+        recipes = [
+            plan.spec.recipe.with_values({"seed": plan.spec.seed + i, **changes}) for i in range(seeds)
+        ]
         return Row(changes, side_by_side(repeat, recipes))
 
     names = [BEST, *rows]
@@ -79,7 +84,9 @@ def _score_tests(runner: Runner, model: Model, tests: Mapping[str, ImageSet]) ->
     if model.by_domain:
         told = {domain: replace(model, head=model.by_domain[domain]) for domain in tests}
         return {domain: score(runner, told[domain], [exam_of(images)])[0] for domain, images in tests.items()}
-    return dict(zip(tests, score(runner, model, [*map(exam_of, tests.values())]), strict=True)) if tests else {}
+    return (
+        dict(zip(tests, score(runner, model, [*map(exam_of, tests.values())]), strict=True)) if tests else {}
+    )
 
 
 def _tuned(session: Session, row: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pyarrow as pa
 import torch
 
-from orchestrator.compare.rows import Repeat, test_sets
+from orchestrator.compare.rows import Repeat, held_out_sets
 from orchestrator.report import exhibits
 from orchestrator.session import Session
 from widin.cropping import CroppingConfig
@@ -28,7 +28,7 @@ def gather_exhibits(session: Session, winner: Repeat, predictions: pa.Table) -> 
 
 
 def _embedding_plot(session: Session, winner: Repeat) -> exhibits.EmbeddingPlot | None:
-    runner, tests = session.pipeline(callers=2), test_sets(session.plan.index)
+    runner, tests = session.pipeline(callers=2), held_out_sets(session.plan.index)
     heads = winner.recipe.representations(session.task, runner, session.rungs)
     if not heads or not tests:
         return None
@@ -53,23 +53,31 @@ def _embedding_plot(session: Session, winner: Repeat) -> exhibits.EmbeddingPlot 
 def _views(session: Session) -> list[exhibits.ViewStrip]:
     plan, train = session.plan, session.task.train
     roles = {
-        family: "training" for one in plan.recipes if one.restyle.train_views for family in one.restyle.train_families
+        family: "training"
+        for one in plan.recipes
+        if one.restyle.train_views
+        for family in one.restyle.train_families
     }
     if plan.spec.search.select == "shifted_val":
         roles |= dict.fromkeys(plan.spec.restyle.select_families, "selection")
     sample = train.take(range(min(STRIP_IMAGES, len(train))))
     views = {family: Restyled(sample, [family] * len(sample), seed=0) for family in roles}
-    return [exhibits.view_strip(name, roles[name], [one[at] for at in range(len(one))]) for name, one in views.items()]
+    return [
+        exhibits.view_strip(name, roles[name], [one[at] for at in range(len(one))])
+        for name, one in views.items()
+    ]
 
 
 def _gallery(session: Session, winner: Repeat) -> list[exhibits.CropExample]:
     """Images that cropping put right, then those that it put wrong, then others."""
-    tests, classes = test_sets(session.plan.index), session.task.classes
+    tests, classes = held_out_sets(session.plan.index), session.task.classes
     if not winner.recipe.cropping.active or not tests:
         return []
     domain, images = next(iter(tests.items()))
     exam, after = exam_of(images), winner.scores[domain]
-    (before,) = score(session.pipeline(), replace(winner.model, cropping=CroppingConfig(), detector=None), [exam])
+    (before,) = score(
+        session.pipeline(), replace(winner.model, cropping=CroppingConfig(), detector=None), [exam]
+    )
     assert exam.labels is not None
     assert after.crops is not None
     gain = after.correct(exam.labels).int() - before.correct(exam.labels).int()

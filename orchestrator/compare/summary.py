@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from orchestrator.compare.rows import Repeat, Row, test_sets
+from orchestrator.compare.rows import Repeat, Row, held_out_sets
 from orchestrator.plan import PLAIN
 from orchestrator.records import TrialRecord, ranked
 from orchestrator.results import BEST, PREDICTIONS, MethodResult, Results, SavedModel, Spread, TrialSummary
@@ -24,7 +24,7 @@ class Summary:
     def __init__(self, session: Session, rows: Mapping[str, Row]) -> None:
         self._session, self._rows = session, rows
         self._spec, self._index = session.plan.spec, session.plan.index
-        self._tests = test_sets(self._index)
+        self._tests = held_out_sets(self._index)
         self._labels = {domain: torch.tensor(images.labels) for domain, images in self._tests.items()}
 
     def results(self, trials: list[TrialRecord], notes: Sequence[str]) -> Results:
@@ -67,14 +67,20 @@ class Summary:
         return pa.concat_tables([PREDICTIONS.empty_table(), *parts])
 
     def _no_search_note(self) -> str:
-        tuned = any(METHODS[row.repeats[0].recipe.method].tuning for name, row in self._rows.items() if name != BEST)
-        tuning = self._session.plan.rule.note.replace("rials were chosen", "he baselines' settings were chosen")
+        tuned = any(
+            METHODS[row.repeats[0].recipe.method].tuning for name, row in self._rows.items() if name != BEST
+        )
+        tuning = self._session.plan.rule.note.replace(
+            "rials were chosen", "he baselines' settings were chosen"
+        )
         return "There was no search." + (f" {tuning}" if tuned and self._session.plan.exams else "")
 
     def _accuracies(self, scores: Mapping[str, Scores]) -> SavedModel:
         accuracy = {domain: percent(one.correct(self._labels[domain])) for domain, one in scores.items()}
         source = accuracy.pop(self._index.source, None)
-        return SavedModel(source=source, target=fmean(accuracy.values()) if accuracy else None, domains=accuracy)
+        return SavedModel(
+            source=source, target=fmean(accuracy.values()) if accuracy else None, domains=accuracy
+        )
 
     def _saved_model(self) -> SavedModel:
         first = self._rows[BEST].repeats[0]
@@ -93,7 +99,9 @@ class Summary:
         return MethodResult(
             label=self._label(name, row),
             method=recipe.method,
-            settings={key: value for key, value in row.changes.items() if key not in PLAIN or value != PLAIN[key]},
+            settings={
+                key: value for key, value in row.changes.items() if key not in PLAIN or value != PLAIN[key]
+            },
             told_target=any(METHODS[member.method].told_target for member in recipe.members),
             seeds=len(each),
             source=source.mean if source else None,
@@ -103,7 +111,9 @@ class Summary:
             domains=_spreads([one.domains for one in each]),
             details={title: _spreads([one[title] for one in details]) for title in details[0]},
             by_object_size=self._by_object_size(row),
-            uncropped_images=sum(int((~plan.found).sum()) for plan in plans) if row.repeats[0].model.detector else None,
+            uncropped_images=sum(int((~plan.found).sum()) for plan in plans)
+            if row.repeats[0].model.detector
+            else None,
         )
 
     def _label(self, name: str, row: Row) -> str:
@@ -125,8 +135,14 @@ class Summary:
         tables: dict[str, dict[str, float]] = {}
         for domain in scores if "top_k" in wanted else ():
             figures = metrics.top_k(scores[domain], self._labels[domain])
-            named = figures if domain == index.source else {f"{domain} {name}": one for name, one in figures.items()}
-            tables.setdefault("Top-k accuracy (%), and mean similarity of the right answers", {}).update(named)
+            named = (
+                figures
+                if domain == index.source
+                else {f"{domain} {name}": one for name, one in figures.items()}
+            )
+            tables.setdefault("Top-k accuracy (%), and mean similarity of the right answers", {}).update(
+                named
+            )
         if "class_frequency" in wanted and index.source in scores:
             train_labels, labels = torch.tensor(self._session.task.train.labels), self._labels[index.source]
             tables["Accuracy (%) by the class's training images"] = metrics.by_class_frequency(
@@ -148,8 +164,12 @@ class Summary:
             return {}
         lab = repeat.recipe.lab(session.task, runner)
         embedded = embed(runner, lab.tower, *([images] for images in self._tests.values()))
-        tests = {domain: (one, self._labels[domain]) for domain, one in zip(self._tests, embedded, strict=True)}
-        return probe_figures(runner, heads, (lab.embeddings, lab.labels), tests, self._index.source, repeat.recipe.seed)
+        tests = {
+            domain: (one, self._labels[domain]) for domain, one in zip(self._tests, embedded, strict=True)
+        }
+        return probe_figures(
+            runner, heads, (lab.embeddings, lab.labels), tests, self._index.source, repeat.recipe.seed
+        )
 
     def _by_object_size(self, row: Row) -> list[tuple[float, int, float]]:
         source = self._index.source

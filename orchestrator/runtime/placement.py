@@ -65,5 +65,7 @@ class Placement:
     def require(self, workers: int, heavy: bool, key: str) -> None:
         """Raises InputError for a job that could never start. `key` names its worker count."""
         if workers == 1:
-            key = "resources.gpus_per_worker" if self.settings.gpus_per_worker else "resources.cpus_per_worker"
+            key = (
+                "resources.gpus_per_worker" if self.settings.gpus_per_worker else "resources.cpus_per_worker"
+            )
         self.capacity.require(workers, self.settings.cpus_per_worker or 1, self.gpus(workers, heavy), key)

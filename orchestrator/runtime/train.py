@@ -9,9 +9,9 @@ import torch
 from ray.train import RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchTrainer
 
+from orchestrator.errors import StorageError
 from orchestrator.pipeline import Job
 from orchestrator.runtime.placement import Share
-from orchestrator.storage import StorageError
 from widin.errors import InputError
 from widin.training.loop import Diverged
 
@@ -42,7 +42,9 @@ def train_on_workers(job: Job, workers: int, share: Share) -> None:
                     num_workers=workers, use_gpu=share.gpus > 0, resources_per_worker=reservation
                 ),
                 run_config=RunConfig(
-                    name=f"{job.stage.name}-{attempt}", storage_path=scratch.path, storage_filesystem=scratch.filesystem
+                    name=f"{job.stage.name}-{attempt}",
+                    storage_path=scratch.path,
+                    storage_filesystem=scratch.filesystem,
                 ),
             )
             try:

@@ -13,7 +13,12 @@ FAILURES_TO_GIVE_UP = 5
 
 class Ledger:
     def __init__(
-        self, spec: Spec, trials: int, records: list[TrialRecord], keep: Callable[[TrialRecord], None], deadline: float
+        self,
+        spec: Spec,
+        trials: int,
+        records: list[TrialRecord],
+        keep: Callable[[TrialRecord], None],
+        deadline: float,
     ) -> None:
         """`keep` stores a record. No trial but the first starts after `deadline`, in seconds since 1970."""
         self._keep, self._deadline = keep, deadline

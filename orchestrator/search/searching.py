@@ -47,7 +47,9 @@ def run_shared_stages(session: Session) -> None:
         lab = recipe.lab(session.task, runner)
         trains = METHODS[recipe.method].training_images == "all" or recipe.align.mode != "none"
         with suppress(_ReachedSearchedStage):
-            embed(runner, lab.tower, *([lab.training_pictures] if trains else []), *([one] for one in pictures))
+            embed(
+                runner, lab.tower, *([lab.training_pictures] if trains else []), *([one] for one in pictures)
+            )
             if recipe.cropping.guide == "detector":
                 detector = session.task.detectors[recipe.cropping.detector]
                 detections(runner, detector, recipe.cropping.queries(session.task.names), pictures)
@@ -56,7 +58,10 @@ def run_shared_stages(session: Session) -> None:
                 if plan.exams:
                     plan.rule.judge(runner, model, plan.exams)
 
-    distinct = {one.model_dump_json(include={"encoders", "restyle", "cropping"}): one for one in reversed(plan.variants)}
+    distinct = {
+        one.model_dump_json(include={"encoders", "restyle", "cropping"}): one
+        for one in reversed(plan.variants)
+    }
     side_by_side(lambda recipes: [run_for(one) for one in recipes], [distinct.values()])
 
 

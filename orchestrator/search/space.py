@@ -25,7 +25,7 @@ class Dimension(Settings):
     choice: Values | None = None
     grid: Values | None = None
     """Trials take every combination of grid values in turn, whatever the sampler."""
-    when: dict[str, Values] = {}  # noqa: RUF012
+    when: dict[str, Values] = {}
     """The key is searched only while each of these keys has one of the given values."""
 
     @field_validator("when", mode="before")
@@ -81,7 +81,9 @@ class Space:
             return cls({key: dimensions[key] for key in TopologicalSorter(graph).static_order()}, own)
         except CycleError as error:
             cycle = error.args[1]
-            raise InputError(f"The conditions go in a circle: {' -> '.join(cycle)}.", f"search.space.{cycle[0]}") from None
+            raise InputError(
+                f"The conditions go in a circle: {' -> '.join(cycle)}.", f"search.space.{cycle[0]}"
+            ) from None
 
     def applies(self, key: str, params: Params) -> bool:
         conditions = self.dimensions[key].when.items()

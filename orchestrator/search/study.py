@@ -64,17 +64,23 @@ class Study:
         search = self._spec.search
         grids = {key: one.grid for key, one in self._space.dimensions.items() if one.grid}
         if search.sampler != "grid" and len(grids) < len(self._space.dimensions):
-            cell = dict(zip(grids, next(islice(cycle(product(*grids.values())), number - 1, None)), strict=True))
+            cell = dict(
+                zip(grids, next(islice(cycle(product(*grids.values())), number - 1, None)), strict=True)
+            )
             for fixed in (self._shared_projector() | cell, cell):
                 for attempt in range(GUIDED_TRIES + RANDOM_TRIES):
-                    seed = int(np.random.SeedSequence([self._spec.seed, number, attempt]).generate_state(1)[0])
+                    seed = int(
+                        np.random.SeedSequence([self._spec.seed, number, attempt]).generate_state(1)[0]
+                    )
                     yield self._sample(fixed, seed, guided=search.sampler == "tpe" and attempt < GUIDED_TRIES)
         if self._space.finite:
             yield from self._space.cells()
 
     def _sample(self, fixed: Params, seed: int, guided: bool) -> Params:
         self._study.sampler = (
-            optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS, multivariate=True, group=True)
+            optuna.samplers.TPESampler(
+                seed=seed, n_startup_trials=RANDOM_TRIALS, multivariate=True, group=True
+            )
             if guided
             else optuna.samplers.RandomSampler(seed)
         )
@@ -101,7 +107,11 @@ class Study:
         for number, dear in self._dear.items():
             record = self._records[number]
             has_cheap_keys = 0 < len(dear) < len(record.params)
-            if record.state == "complete" and has_cheap_keys and uses[dear] < self._spec.search.heads_per_projector:
+            if (
+                record.state == "complete"
+                and has_cheap_keys
+                and uses[dear] < self._spec.search.heads_per_projector
+            ):
                 return dict(dear)
         return {}
 
@@ -116,7 +126,9 @@ class Study:
 
     def _frozen(self, record: TrialRecord) -> FrozenTrial:
         # The spec's own values may lie outside the space.
-        params = {key: value for key, value in record.params.items() if _holds(self._space.dimensions[key], value)}
+        params = {
+            key: value for key, value in record.params.items() if _holds(self._space.dimensions[key], value)
+        }
         value = (record.objective or 0) - TIE_BREAK * min(record.loss or 0, 100)
         return create_trial(
             state=STATES[record.state],
@@ -138,4 +150,4 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 def _holds(dimension: Dimension, value: Scalar) -> bool:
     if bounds := dimension.uniform or dimension.loguniform:
         return isinstance(value, int | float) and bounds[0] <= value <= bounds[1]
-    return value is not None and value in (dimension.values or ()) or value in (dimension.choice or ())
+    return value in (dimension.values or ())

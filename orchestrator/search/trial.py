@@ -4,12 +4,11 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from orchestrator.errors import reason
+from orchestrator.errors import StorageError, reason
 from orchestrator.pipeline import InProcess, Launcher, Pipeline
 from orchestrator.records import TrialRecord
 from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.placement import Share
-from orchestrator.storage import StorageError
 from orchestrator.store import Store
 from widin.head import Head
 from widin.lab import Rungs, Task
@@ -42,7 +41,11 @@ class TrialKit:
         def judge(model: Model) -> None:
             if self.exams:
                 judgement = RULES[self.select].judge(pipeline, model, self.exams)
-                record.objective, record.loss, record.metrics = judgement.objective, judgement.loss, judgement.metrics
+                record.objective, record.loss, record.metrics = (
+                    judgement.objective,
+                    judgement.loss,
+                    judgement.metrics,
+                )
             record.curves, record.stages = pipeline.curves(), list(pipeline.used)
 
         def judge_rung(epoch: int, head: Head) -> None:
@@ -63,4 +66,6 @@ class TrialKit:
 
 
 def failed(record: TrialRecord, error: BaseException) -> TrialRecord:
-    return record.model_copy(update={"state": "failed", "objective": None, "loss": None, "error": reason(error)})
+    return record.model_copy(
+        update={"state": "failed", "objective": None, "loss": None, "error": reason(error)}
+    )

@@ -9,11 +9,11 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from orchestrator.errors import StorageError
 from orchestrator.records import TrialRecord
 from orchestrator.runtime.placement import Share
 from orchestrator.search.ledger import Ledger
 from orchestrator.search.trial import TrialKit, failed
-from orchestrator.storage import StorageError
 
 RETRIES = 2
 """After a trial's process or node dies. Errors in a trial are reported, and never reach Tune."""
@@ -68,7 +68,11 @@ class _LedgerScheduler(FIFOScheduler):
         self._ledger = ledger
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        return self.STOP if self._ledger.prunes(TrialRecord.model_validate_json(result["record"])) else self.CONTINUE
+        return (
+            self.STOP
+            if self._ledger.prunes(TrialRecord.model_validate_json(result["record"]))
+            else self.CONTINUE
+        )
 
 
 class _Crashes(tune.Callback):
@@ -89,7 +93,9 @@ def run_trials(ledger: Ledger, kit: TrialKit, concurrency: int) -> None:
     os.environ.update(SETTINGS)
     # A trial that waits for other workers must hold nothing that they could need.
     held = {"CPU": kit.place.cpus, "GPU": kit.place.gpus} if isinstance(kit.place, Share) else {"memory": 1e6}
-    trainable = tune.with_resources(tune.with_parameters(_run_trial, kit=kit), tune.PlacementGroupFactory([held]))
+    trainable = tune.with_resources(
+        tune.with_parameters(_run_trial, kit=kit), tune.PlacementGroupFactory([held])
+    )
     with tempfile.TemporaryDirectory(prefix="widin-tune-", ignore_cleanup_errors=True) as scratch:
         tune.Tuner(
             trainable,

@@ -53,7 +53,9 @@ class Document:
                 raise InputError(f"{path}: extends: {error}") from None
             self.include(found, [*including, path])
         _merge(self.tree, {"name": path.stem} | _anchored(tree, "", path.parent))
-        self.origins |= {key: f"{path}, line {line}" for key, line in _lines(YAML(typ="safe", pure=True).compose(text))}
+        self.origins |= {
+            key: f"{path}, line {line}" for key, line in _lines(YAML(typ="safe", pure=True).compose(text))
+        }
 
     def set(self, assignment: str) -> None:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -84,7 +86,9 @@ def to_yaml(tree: Tree) -> str:
 
 def _segments(key: str) -> list[str]:
     """Keys of the space and of rows have dots of their own."""
-    return key.split(".", 2 if key.startswith("search.space.") else 3 if key.startswith("compare.rows.") else -1)
+    return key.split(
+        ".", 2 if key.startswith("search.space.") else 3 if key.startswith("compare.rows.") else -1
+    )
 
 
 def _parse(text: str, where: str) -> Any:
@@ -95,7 +99,9 @@ def _parse(text: str, where: str) -> Any:
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "\t" in text else ""
-        hint += " Put prompts in quotes." if "{class}" in text and "duplicate" not in str(error.problem) else ""
+        hint += (
+            " Put prompts in quotes." if "{class}" in text and "duplicate" not in str(error.problem) else ""
+        )
         raise InputError(f"{where}{line}: {error.problem}.{hint}") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise InputError(f"{where} is not valid YAML: {error}") from None

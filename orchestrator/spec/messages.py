@@ -57,7 +57,11 @@ def _sentence(fault: Mapping[str, Any], path: Sequence[str]) -> str:
         allowed = fault["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return f"{given!r} is not allowed. {suggest(given, allowed)}"
     hint = " Write a list in brackets: [...]." if fault["type"] in ("list_type", "tuple_type") else ""
-    hint += " Put text with braces in quotes." if fault["type"] == "string_type" and isinstance(given, dict) else ""
+    hint += (
+        " Put text with braces in quotes."
+        if fault["type"] == "string_type" and isinstance(given, dict)
+        else ""
+    )
     return f"{fault['msg'].replace('Input should', 'It should')}; got {str(given)[:80]!r}.{hint}"
 
 
@@ -82,5 +86,9 @@ def _keys_at(path: Sequence[str]) -> list[str]:
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:
-    found = (one for one in (annotation, *get_args(annotation)) if isinstance(one, type) and issubclass(one, BaseModel))
+    found = (
+        one
+        for one in (annotation, *get_args(annotation))
+        if isinstance(one, type) and issubclass(one, BaseModel)
+    )
     return next(found, None)

@@ -41,12 +41,14 @@ class SearchSettings(Settings):
     """By default, what the cluster can hold."""
     time_budget_minutes: PositiveFloat | None = None
     """No trial starts later than this after the command did, except the first."""
-    space: dict[str, Dimension] = {}  # noqa: RUF012
+    space: dict[str, Dimension] = {}
 
     @field_validator("space", mode="before")
     @classmethod
     def _null_takes_a_key_out(cls, space: Any) -> Any:
-        return {key: one for key, one in space.items() if one is not None} if isinstance(space, dict) else space
+        return (
+            {key: one for key, one in space.items() if one is not None} if isinstance(space, dict) else space
+        )
 
 
 class CompareSettings(Settings):
@@ -54,10 +56,10 @@ class CompareSettings(Settings):
 
     baselines: list[Annotated[str, _one_of(METHODS, "method")]] | None = None
     """By default zero_shot and linear_probe, where the encoders and the data allow."""
-    rows: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+    rows: dict[str, dict[str, Any]] = {}
     """Further rows: a name, and the keys in which it differs from the spec."""
     seeds: Annotated[int, Field(ge=1, le=100)] = 3
-    details: list[Literal["top_k", "class_frequency", "probes"]] = []  # noqa: RUF012
+    details: list[Literal["top_k", "class_frequency", "probes"]] = []
 
     @field_validator("rows", mode="before")
     @classmethod
@@ -66,7 +68,11 @@ class CompareSettings(Settings):
             return rows
         if taken := [name for name in rows if name == BEST]:
             raise ValueError(f"the name '{taken[0]}' is the winner's. Choose another")
-        return {name: flatten(row) if isinstance(row, dict) else row for name, row in rows.items() if row is not None}
+        return {
+            name: flatten(row) if isinstance(row, dict) else row
+            for name, row in rows.items()
+            if row is not None
+        }
 
 
 class Published(Settings):

@@ -5,6 +5,7 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
+from orchestrator.errors import SweepFailed
 from orchestrator.lease import holder
 from orchestrator.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.storage import Place
@@ -157,7 +158,7 @@ def rebuild(storage: Place, uri: str) -> int:
             _Reconciler(folder, storage, uri).reconcile({}, sweep_changed=True, afresh=True)
         except Exception as error:
             where = f"{folder.place} to MLflow at {display_uri(uri)}"
-            raise RuntimeError(f"Cannot mirror {where}: {_cause(error, uri)}") from None
+            raise SweepFailed(f"Cannot mirror {where}: {_cause(error, uri)}") from None
     return len(folders)
 
 

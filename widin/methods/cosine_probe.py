@@ -35,4 +35,6 @@ def _fit(lab: Lab, _: None) -> Head:
     return lab.head(classifier_layer(train_classifier(lab, lab.features, lab.labels), lab.recipe.head))
 
 
-METHOD = Method("cosine classifier", fit=_fit, steps=lambda recipe, _: [classifier_step(recipe)], tuning=TUNING)
+METHOD = Method(
+    "cosine classifier", fit=_fit, steps=lambda recipe, _: [classifier_step(recipe)], tuning=TUNING
+)

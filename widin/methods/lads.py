@@ -54,9 +54,17 @@ def _augment(
         loss = settings.alpha * direction + (1 - settings.alpha) * consistency
         return descend(loss, direction=direction, consistency=consistency)
 
-    weights = {name: one for at, network in enumerate(networks) for name, one in prefixed(str(at), network).items()}
+    weights = {
+        name: one for at, network in enumerate(networks) for name, one in prefixed(str(at), network).items()
+    }
     result = train(
-        context, step, weights=weights, optimizers=[adamw(weights, settings)], size=len(x), settings=settings, seed=seed
+        context,
+        step,
+        weights=weights,
+        optimizers=[adamw(weights, settings)],
+        size=len(x),
+        settings=settings,
+        seed=seed,
     )
     with torch.no_grad():
         return result | {"x": torch.cat([x, *moved(x)])}

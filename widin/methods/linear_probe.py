@@ -24,7 +24,12 @@ class ProbeSettings(Settings):
 
 
 def _fit_probe(
-    context: Context, features: Tensors, labels: Tensor, classes: int, settings: ProbeSettings, logit_adjustment: float
+    context: Context,
+    features: Tensors,
+    labels: Tensor,
+    classes: int,
+    settings: ProbeSettings,
+    logit_adjustment: float,
 ) -> Tensors:
     x, labels = features["x"].to(context.device), labels.to(context.device)
     margins = class_margins(labels, classes, logit_adjustment)

@@ -13,5 +13,8 @@ def _fit(lab: Lab, _: None) -> Head:
 
 
 METHOD = Method(
-    "MLP classifier", fit=_fit, steps=lambda recipe, _: [classifier_step(recipe, "head.hidden")], tuning=TUNING
+    "MLP classifier",
+    fit=_fit,
+    steps=lambda recipe, _: [classifier_step(recipe, "head.hidden")],
+    tuning=TUNING,
 )

@@ -24,7 +24,9 @@ def imagenet_outputs(classes: Sequence[str], outputs: int) -> list[int]:
     for output, wordnet_id in enumerate(info.label_names()):
         for name in (wordnet_id, *info.label_name_to_description(wordnet_id).split(",")):
             known.setdefault(class_key(name), set()).add(output)
-    found = [known.get(class_key(label.partition("-")[0])) or known.get(class_key(label), ()) for label in classes]
+    found = [
+        known.get(class_key(label.partition("-")[0])) or known.get(class_key(label), ()) for label in classes
+    ]
     if unclear := [label for label, matches in zip(classes, found, strict=True) if len(matches) != 1]:
         raise InputError(
             f"These name no single ImageNet class: {', '.join(unclear[:20])}. "
@@ -44,7 +46,9 @@ PUBLISHED = Stage("supervised", 1, _cut)
 
 
 def _fit(lab: Lab, _: None) -> Head:
-    return Head.of(Layer("linear", dict(lab.runner.run(PUBLISHED, image=lab.towers.image, classes=lab.task.classes))))
+    return Head.of(
+        Layer("linear", dict(lab.runner.run(PUBLISHED, image=lab.towers.image, classes=lab.task.classes)))
+    )
 
 
 METHOD = Method(

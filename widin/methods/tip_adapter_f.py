@@ -21,7 +21,12 @@ class TrainedTipSettings(TipSettings, LoopSettings):
 
 
 def _train_keys(
-    context: Context, features: Tensors, labels: Tensor, anchors: Tensor, settings: TrainedTipSettings, seed: int
+    context: Context,
+    features: Tensors,
+    labels: Tensor,
+    anchors: Tensor,
+    settings: TrainedTipSettings,
+    seed: int,
 ) -> Tensors:
     x, labels, anchors = (tensor.to(context.device) for tensor in (features["x"], labels, anchors))
     weights = trainable({"keys": x}, context.device)
@@ -33,7 +38,13 @@ def _train_keys(
         return descend(batch.mean(F.cross_entropy(logits, labels[batch.mine], reduction="none")))
 
     return train(
-        context, step, weights=weights, optimizers=[adamw(weights, settings)], size=len(x), settings=settings, seed=seed
+        context,
+        step,
+        weights=weights,
+        optimizers=[adamw(weights, settings)],
+        size=len(x),
+        settings=settings,
+        seed=seed,
     )
 
 

@@ -20,7 +20,10 @@ from widin.training.projector import WORD, WordLoss
 
 RUNG_FACTOR = 3
 BOTH: tuple[Part, ...] = ("disentangler", "classifier")
-WITH_PROJECTOR: dict[str, Part] = {"projector+classifier": "classifier", "projector+disentangler": "disentangler"}
+WITH_PROJECTOR: dict[str, Part] = {
+    "projector+classifier": "classifier",
+    "projector+disentangler": "disentangler",
+}
 
 
 class WidinSettings(Settings):
@@ -142,7 +145,9 @@ def _steps(recipe: Sections, settings: WidinSettings) -> list[Step]:
     word = (*shared, "projector", *(f"loss.{name}" for name in WordLoss.model_fields))
     steps = []
     if settings.needs_words:
-        steps.append(Step("word", word + (head if settings.joint_part else ()), recipe.projector.workers, dear=True))
+        steps.append(
+            Step("word", word + (head if settings.joint_part else ()), recipe.projector.workers, dear=True)
+        )
     if settings.classify_from == "invariant":
         steps.append(Step("head", shared + head, recipe.head.workers))
     return steps

@@ -28,5 +28,9 @@ def _fit(lab: Lab, settings: WiseSettings) -> Head:
 
 
 METHOD = Method(
-    "WiSE", fit=_fit, steps=lambda recipe, _: [classifier_step(recipe, "wise")], settings=WiseSettings, tuning=TUNING
+    "WiSE",
+    fit=_fit,
+    steps=lambda recipe, _: [classifier_step(recipe, "wise")],
+    settings=WiseSettings,
+    tuning=TUNING,
 )

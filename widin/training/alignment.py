@@ -23,7 +23,7 @@ class AlignSettings(LoopSettings):
     epochs: PositiveInt = 90
     batch_size: PositiveInt = 512
     temperature: PositiveFloat = 0.07
-    prompts: Templates = [PAPER_PROMPT]  # noqa: RUF012
+    prompts: Templates = [PAPER_PROMPT]
     """Its own, so that searching prompt sets does not repeat the alignment."""
     micro_batch: PositiveInt | None = None
     """`finetune`: how many images a worker holds activations for at once."""
@@ -90,7 +90,13 @@ def _align(
 
     weights = prefixed("projection", parameters)
     result = train(
-        context, step, weights=weights, optimizers=[adamw(weights, loop)], size=len(x), settings=loop, seed=seed
+        context,
+        step,
+        weights=weights,
+        optimizers=[adamw(weights, loop)],
+        size=len(x),
+        settings=loop,
+        seed=seed,
     )
     with torch.no_grad():
         return result | {"x": unit(projection(x))}

@@ -93,11 +93,19 @@ def _finetune(
             forward(chunk).backward(gradient[number * size : (number + 1) * size])
         return {"loss": loss}
 
-    weights = prefixed("tower", encoder.state_dict(keep_vars=True)) | prefixed("projection", projection.tensors)
+    weights = prefixed("tower", encoder.state_dict(keep_vars=True)) | prefixed(
+        "projection", projection.tensors
+    )
     optimizer = adamw({name: one for name, one in weights.items() if one.requires_grad}, settings.loop)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         return train(
-            context, step, weights=weights, optimizers=[optimizer], size=len(labels), settings=settings.loop, seed=seed
+            context,
+            step,
+            weights=weights,
+            optimizers=[optimizer],
+            size=len(labels),
+            settings=settings.loop,
+            seed=seed,
         )
 
 

@@ -130,7 +130,13 @@ def _train_head(
 
     weights = head.of(*parts)
     return train(
-        context, step, weights=weights, optimizers=[adamw(weights, settings)], size=len(x), settings=settings, seed=seed
+        context,
+        step,
+        weights=weights,
+        optimizers=[adamw(weights, settings)],
+        size=len(x),
+        settings=settings,
+        seed=seed,
     )
 
 
@@ -156,7 +162,13 @@ def _train_classifier(
 
     weights = head.of(*parts)
     return train(
-        context, step, weights=weights, optimizers=[adamw(weights, settings)], size=len(x), settings=settings, seed=seed
+        context,
+        step,
+        weights=weights,
+        optimizers=[adamw(weights, settings)],
+        size=len(x),
+        settings=settings,
+        seed=seed,
     )
 
 

@@ -88,7 +88,9 @@ def train(
     if earlier := _agreed_checkpoint(context) or start:
         _restore(earlier, weights, optimizers)
         curves = {name: values.tolist() for name, values in under("curve", earlier).items()}
-    parameters = [one for optimizer in optimizers for group in optimizer.param_groups for one in group["params"]]
+    parameters = [
+        one for optimizer in optimizers for group in optimizer.param_groups for one in group["params"]
+    ]
 
     def result() -> dict[str, Tensor]:
         return dict(weights) | prefixed("curve", {name: torch.tensor(one) for name, one in curves.items()})
@@ -105,7 +107,9 @@ def train(
             for optimizer in optimizers:
                 optimizer.step()
         # The one wait for the device in an epoch.
-        means = dict(zip(totals, sum_over_workers(context, torch.stack([*totals.values()])).tolist(), strict=True))
+        means = dict(
+            zip(totals, sum_over_workers(context, torch.stack([*totals.values()])).tolist(), strict=True)
+        )
         if not math.isfinite(means["loss"]):
             raise Diverged(f"The loss is {means['loss']} in epoch {epoch + 1}. Try a lower learning rate.")
         for name, mean in means.items():
@@ -160,7 +164,9 @@ def _batches(context: Context, size: int, batch_size: int, generator: torch.Gene
 
 
 def _sum_gradients(parameters: Sequence[Tensor]) -> None:
-    flat = torch.cat([(torch.zeros_like(one) if one.grad is None else one.grad).flatten() for one in parameters])
+    flat = torch.cat(
+        [(torch.zeros_like(one) if one.grad is None else one.grad).flatten() for one in parameters]
+    )
     distributed.all_reduce(flat)
     for parameter, gradient in zip(parameters, flat.split([one.numel() for one in parameters]), strict=True):
         parameter.grad = gradient.view_as(parameter)

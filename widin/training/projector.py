@@ -83,7 +83,9 @@ def _train_projector(
     """
     x, labels, anchors = (tensor.to(context.device) for tensor in (features["x"], labels, anchors))
     tower, width = load_text(text, context.device), x.shape[1]
-    projector = trainable(new_mlp(width, settings.hidden or width, tower.token_dim, seeded(seed)), context.device)
+    projector = trainable(
+        new_mlp(width, settings.hidden or width, tower.token_dim, seeded(seed)), context.device
+    )
     wording = tower.wording(slots)
     stepping = torch.compile(wording, mode="reduce-overhead") if settings.compile else wording
     mixed_precision = autocast(context, settings.precision)
@@ -129,7 +131,14 @@ def _train_projector(
         return descend(total, **terms)
 
     result = train(
-        context, step, weights=weights, optimizers=optimizers, size=len(x), settings=settings, seed=seed, start=start
+        context,
+        step,
+        weights=weights,
+        optimizers=optimizers,
+        size=len(x),
+        settings=settings,
+        seed=seed,
+        start=start,
     )
     with torch.no_grad():
         worded = x.new_zeros(len(anchors), len(x), anchors.shape[-1])
