@@ -13,7 +13,7 @@ from orchestrator.compare.showing import gather_exhibits
 from orchestrator.compare.summary import Summary
 from orchestrator.records import SweepFolder, TrialRecord
 from orchestrator.results import BEST, Results
-from orchestrator.runtime.threads import side_by_side
+from orchestrator.runtime.threads import off_main_thread
 from orchestrator.session import Session
 from orchestrator.spec.document import to_yaml
 from orchestrator.spec.schema import Spec
@@ -34,8 +34,7 @@ def conclude(
     rows = train_rows(session, changes)
     summary, winner = Summary(session, rows), rows[BEST].repeats[0]
     predictions = summary.predictions()
-    # In a thread, like all that may start a Ray Train job: on the main one, Train takes over Ctrl-C.
-    results = side_by_side(lambda _: summary.results(trials, notes), [None])[0]
+    results = off_main_thread(lambda: summary.results(trials, notes))
     exhibits = gather_exhibits(session, winner, predictions)
 
     # results.json is written last, so that it never describes another model than the one beside it.

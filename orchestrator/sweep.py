@@ -95,10 +95,9 @@ def _tracked(sweep: SweepFolder, record: SweepRecord, mirror: Mirror, display: D
         with suppress(*(() if record.state == "complete" else (StorageError,))):
             sweep.write_record(record)
         mirror.sweep_changed()
-        behind = mirror.close(
-            MIRROR_SECONDS_WHEN_STOPPED if record.state == "interrupted" else MIRROR_SECONDS
-        )
-        if behind and record.state != "interrupted":
+        stopped = record.state not in ("complete", "failed")
+        behind = mirror.close(MIRROR_SECONDS_WHEN_STOPPED if stopped else MIRROR_SECONDS)
+        if behind and not stopped:
             display.warn(
                 f"MLflow is behind: {behind}. The next start, or `widin-orch ui`, brings it up to date."
             )

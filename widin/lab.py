@@ -118,7 +118,7 @@ class Lab:
     def anchors_by_prompt(self, templates: Sequence[str]) -> Tensor:
         """t_c for each template: [P, C, D]."""
         prompts = [fill(template, name) for template in templates for name in self.task.names]
-        return self._embed_texts(prompts).unflatten(0, (len(templates), -1))
+        return self._embed_texts(prompts).view(len(templates), len(self.task.names), -1)
 
     def anchors(self, templates: Sequence[str] | None = None) -> Tensor:
         """t_c, aggregated over the templates: [C, D]."""

@@ -63,7 +63,7 @@ def score(runner: Runner, model: Model, exams: Sequence[Exam]) -> list[Scores]:
     labels = [exam.labels for exam in exams]
     if not model.cropping.active:
         ranked = runner.run(SCORE, head=model.head, whole=whole, labels=labels)
-        return [Scores(**under(str(at), ranked)) for at in range(len(exams))]
+        return [Scores(**under(str(at), ranked), crops=None) for at in range(len(exams))]
     plans = _plan(runner, model, pictures, whole)
     cut = [Cropped(one, plan.boxes) for one, plan in zip(pictures, plans, strict=True)]
     crops = embed(runner, model.tower, *([one] for one in cut))

@@ -70,7 +70,7 @@ def describe(value: Any) -> Any:
         return {name: item for name, item in value.model_dump(mode="json").items() if name not in UNHASHED}
     if isinstance(value, Tensor):
         content = value.detach().cpu().contiguous().numpy()
-        return [str(value.dtype), list(value.shape), hashlib.sha256(content).hexdigest()]
+        return [str(value.dtype), list(value.shape), hashlib.sha256(content.data).hexdigest()]
     if isinstance(value, Mapping):
         return {name: describe(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

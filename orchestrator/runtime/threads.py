@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from typing import TypeVar
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -24,3 +25,8 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
     for future in wait(futures, return_when=FIRST_EXCEPTION).done:
         future.result()
     return [future.result() for future in futures]
+
+
+def off_main_thread(work: Callable[[], Result]) -> Result:
+    """For all that may start a Ray Train job: on the main thread, Train takes over Ctrl-C."""
+    return side_by_side(lambda _: work(), [None])[0]

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from orchestrator.runtime.dispatch import Dispatcher
-from orchestrator.runtime.threads import side_by_side
+from orchestrator.runtime.threads import off_main_thread
 from orchestrator.search.ledger import Ledger
 from orchestrator.search.trial import TrialKit
 from orchestrator.session import Session
@@ -62,7 +63,8 @@ def run_shared_stages(session: Session) -> None:
         one.model_dump_json(include={"encoders", "restyle", "cropping"}): one
         for one in reversed(plan.variants)
     }
-    side_by_side(lambda recipes: [run_for(one) for one in recipes], [distinct.values()])
+    for recipe in distinct.values():
+        off_main_thread(partial(run_for, recipe))
 
 
 def run_search(session: Session, ledger: Ledger) -> None:

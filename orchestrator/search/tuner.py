@@ -18,6 +18,7 @@ from orchestrator.search.trial import TrialKit, failed
 RETRIES = 2
 """After a trial's process or node dies. Errors in a trial are reported, and never reach Tune."""
 SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints whatever the verbosity
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -38,11 +39,17 @@ def _run_trial(config: dict[str, str], kit: TrialKit) -> None:
         tune.report({"record": record.model_dump_json(), "done": True})
 
 
-class _LedgerSearcher(Searcher):
+class _OnLedger:
     def __init__(self, ledger: Ledger) -> None:
         super().__init__()
         self._ledger = ledger
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its parts for a restore that never comes."""
+        return {}
+
+
+class _LedgerSearcher(_OnLedger, Searcher):
     def suggest(self, trial_id: str) -> Any:
         record = self._ledger.begin()
         return Searcher.FINISHED if record is None else {"record": record.model_dump_json()}
@@ -62,11 +69,7 @@ class _LedgerSearcher(Searcher):
         """The records are the state."""
 
 
-class _LedgerScheduler(FIFOScheduler):
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__()
-        self._ledger = ledger
-
+class _LedgerScheduler(_OnLedger, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         return (
             self.STOP
@@ -75,18 +78,12 @@ class _LedgerScheduler(FIFOScheduler):
         )
 
 
-class _Crashes(tune.Callback):
+class _Crashes(_OnLedger, tune.Callback):
     """Records a trial whose process kept dying, as it does when memory runs out."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         record = TrialRecord.model_validate_json(trial.config["record"])
         self._ledger.end(failed(record, trial.get_pickled_error() or trial.get_error()))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tune.Callback, ()
 
 
 def run_trials(ledger: Ledger, kit: TrialKit, concurrency: int) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel
-from ruamel.yaml import YAML, YAMLError, events
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode
 
 from orchestrator.spec.bundled import locate
