@@ -127,6 +127,8 @@ class Summary:
         if recipe.blend.average_with:
             label = f"average of {len(recipe.members)} heads"
         label += ", cropped" if recipe.cropping.active else ""
+        if name == BEST:
+            label = self._spec.compare.label or label
         return f"best ({label})" if name == BEST and self._spec.search.space else label
 
     def _details(self, repeat: Repeat) -> dict[str, dict[str, float]]:

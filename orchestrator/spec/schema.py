@@ -58,6 +58,8 @@ class CompareSettings(Settings):
     """By default zero_shot and linear_probe, where the encoders and the data allow."""
     rows: dict[str, dict[str, Any]] = {}
     """Further rows: a name, and the keys in which it differs from the spec."""
+    label: Annotated[str, Field(min_length=1)] | None = None
+    """What tables call the spec's own row. By default its method."""
     seeds: Annotated[int, Field(ge=1, le=100)] = 3
     details: list[Literal["top_k", "class_frequency", "probes"]] = []
 
