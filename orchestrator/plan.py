@@ -21,6 +21,7 @@ from widin.data import Index, build_index
 from widin.encoders import resolve
 from widin.errors import InputError, suggest
 from widin.lab import Task
+from widin.methods import METHODS
 from widin.methods.base import Step
 from widin.recipe import Recipe
 from widin.scoring import Exam
@@ -89,6 +90,8 @@ class Plan:
         warnings = [f"{key} is searched, but cannot change a result with these settings." for key in idle]
         if self.spec.search.trials and self.trials < self.spec.search.trials:
             warnings.append(f"The search space holds only {self.trials} distinct trial(s).")
+        if left_out := [one for one in self.spec.compare.baselines or () if one not in self.rows]:
+            warnings.append(f"With no target domain to name, these are left out: {', '.join(left_out)}.")
         if self.spec.search.select == "oracle":
             warnings.append(self.rule.note)
         return warnings
@@ -151,6 +154,8 @@ def _check_evidence(plan: Plan) -> None:
 def _baselines(spec: Spec, task: Task) -> dict[str, Mapping[str, Any]]:
     rows: dict[str, Mapping[str, Any]] = {}
     for method in ("zero_shot", "linear_probe") if spec.compare.baselines is None else spec.compare.baselines:
+        if METHODS[method].told_target and not task.targets:
+            continue
         row = {"method": method, **PLAIN}
         try:
             with _blaming("compare.baselines"):
