@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -87,4 +87,9 @@ def run_search(session: Session, ledger: Ledger) -> None:
         checkpoint_seconds=plan.spec.resources.checkpoint_seconds,
         place=Dispatcher(placement, concurrency) if workers > 1 else placement.share(concurrency, 1, heavy),
     )
-    run_trials(ledger, kit, concurrency)
+    if search.space:
+        run_trials(ledger, kit, concurrency)
+    elif record := ledger.begin():
+        # The only trial's stages have run already, and a Tune actor would take seconds to start.
+        alone = replace(kit, place=Dispatcher(placement))
+        ledger.end(off_main_thread(lambda: alone.run(record, at_rung=lambda _: None)))
