@@ -96,6 +96,9 @@ def read_descriptions(path: Path, classes: Sequence[str], names: Sequence[str]) 
         phrases = TypeAdapter(dict[str, list[str]]).validate_python(content)
     except ValidationError as error:
         raise InputError(f"{path} must hold {{class: [phrase, ...]}}.", "prompts.descriptions") from error
+    except FileNotFoundError:
+        message = f"{path} does not exist. Name a JSON file of {{class: [phrase, ...]}} in this key."
+        raise InputError(message, "prompts.descriptions") from None
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {error}", "prompts.descriptions") from error
     by_key = {class_key(name): found for name, found in phrases.items()}

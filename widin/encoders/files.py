@@ -99,7 +99,7 @@ def find_weights(home: Files, safe: Sequence[str], pickled: Sequence[str], allow
 def local_checkpoint(path: Path, allow_pickle: bool) -> Files:
     key = "encoders.image_weights"
     if not path.is_file():
-        raise InputError(f"There is no checkpoint file at {path}.", key)
+        raise InputError(f"There is no checkpoint file at {path}. Name yours in this key.", key)
     if path.suffix != ".safetensors" and not allow_pickle:
         raise InputError(f"{path.name} is a pickle. If you trust it, set encoders.allow_pickle: true.", key)
     return Files(str(path.absolute().parent), None, (path.name,))
