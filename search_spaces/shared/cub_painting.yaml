@@ -1,0 +1,3 @@
+# WIDIn from CUB's photographs to CUB-200-Paintings. Without the paintings there is no target.
+extends: shared/widin
+data: {dataset: cub}

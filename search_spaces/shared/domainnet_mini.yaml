@@ -1,0 +1,6 @@
+# WIDIn from DomainNetMini's sketches to its clip art, paintings and photographs.
+extends: shared/widin
+data: {dataset: domainnet-mini, source: sketch}
+prompts:
+  domains:
+    real: ["the photo of {a} {class}"]
