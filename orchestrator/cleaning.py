@@ -45,7 +45,8 @@ def _needed_by(sweep: SweepFolder) -> set[str] | None:
     record, trials = sweep.record(), sweep.trials()
     if record is None and not trials:
         return set()
-    if record is None or record.state != "complete" or len(trials) < len((sweep / "trials").children()):
+    files = [file for file in (sweep / "trials").children() if not file.name.startswith(".")]  # less drafts
+    if record is None or record.state != "complete" or len(trials) < len(files):
         return None
     return {*record.stages, *(key for trial in trials for key in trial.stages)}
 

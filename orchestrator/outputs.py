@@ -1,9 +1,7 @@
 """Writes what a finished sweep hands over: its results, its best spec, its model and its report."""
 
 import io
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -14,6 +12,7 @@ from orchestrator.compare.summary import Summary
 from orchestrator.records import SweepFolder, TrialRecord
 from orchestrator.results import BEST, Results
 from orchestrator.runtime.threads import off_main_thread
+from orchestrator.scratch import scratch_folder
 from orchestrator.session import Session
 from orchestrator.spec.document import to_yaml
 from orchestrator.spec.schema import Spec
@@ -71,9 +70,10 @@ def _best_yaml(spec: Spec, changes: Mapping[str, Any], results: Results) -> str:
 def _save_model(winner: Repeat, results: Results, sweep: SweepFolder) -> None:
     about = {"method": winner.recipe.method, "encoder": winner.recipe.encoders.image}
     about |= results.model_dump(include={"name", "selection", "source", "saved_model"})
-    with tempfile.TemporaryDirectory(prefix="widin-model-") as scratch:
-        classifier.save(winner.model, results.classes, Path(scratch), about)
-        files = [path for path in Path(scratch).rglob("*") if path.is_file()]
+    with scratch_folder() as scratch:
+        (draft := scratch / "model").mkdir()
+        classifier.save(winner.model, results.classes, draft, about)
+        files = [path for path in draft.rglob("*") if path.is_file()]
         (sweep / "model").remove()
         for path in sorted(files, key=lambda path: path.name == classifier.DESCRIPTION):
-            (sweep / "model" / path.relative_to(scratch).as_posix()).write(path.read_bytes())
+            (sweep / "model" / path.relative_to(draft).as_posix()).write(path.read_bytes())

@@ -17,6 +17,7 @@ from ray._private.node import Node
 
 from orchestrator.runtime.join import reread_token
 from orchestrator.runtime.overrides import attribute, environment
+from orchestrator.scratch import scratch_folder
 
 # Ray's sockets lie up to 90 characters below this root, and a socket's path may have 107.
 LONGEST_TEMP_ROOT = 16
@@ -46,7 +47,6 @@ def private_setting() -> Iterator[Path]:
     That folder must be the head's HOME: its file stops Ray asking cloud metadata addresses where it runs.
     """
     root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    folder = Path(tempfile.mkdtemp(prefix="widin-", dir=root if len(root) <= LONGEST_TEMP_ROOT else "/tmp"))
     variables = environment(
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
@@ -55,13 +55,13 @@ def private_setting() -> Iterator[Path]:
         RAY_API_SERVER_ADDRESS=None,
     )
     try:
-        (folder / "ray_bootstrap_config.yaml").write_text("{}")
-        with variables, attribute(ray_constants, "ENABLE_RAY_CLUSTER", False):
-            reread_token()
-            yield folder
+        with scratch_folder(root if len(root) <= LONGEST_TEMP_ROOT else "/tmp") as folder:
+            (folder / "ray_bootstrap_config.yaml").write_text("{}")
+            with variables, attribute(ray_constants, "ENABLE_RAY_CLUSTER", False):
+                reread_token()
+                yield folder
     finally:
         reread_token()
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def kill_with_descendants(processes: list[psutil.Process]) -> None:

@@ -1,6 +1,5 @@
 """The files of a sweep that its parent run carries, with the saved classifier as an MLflow model."""
 
-import tempfile
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 import widin
 from orchestrator.records import SweepFolder
+from orchestrator.scratch import scratch_folder
 from orchestrator.storage import Place
 from widin.pictures import digest_of
 
@@ -57,15 +57,15 @@ def stamps(folder: SweepFolder) -> dict[str, str]:
 
 
 def upload(client: MlflowClient, run_id: str, folder: SweepFolder, name: str) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(scratch) / name
+    with scratch_folder() as scratch:
+        copy = scratch / name
         if name in _FILES:
             copy.write_bytes((folder / name).read())
             client.log_artifact(run_id, str(copy))
             return
         (folder / name).copy_to(Place(str(copy)))
         if name == "model":
-            copy = _package_model(copy, Path(scratch) / "packaged")
+            copy = _package_model(copy, scratch / "packaged")
         # A sweep that finishes again may have fewer files than before.
         store = get_artifact_repository(client.get_run(run_id).info.artifact_uri, client.tracking_uri)
         if isinstance(store, LocalArtifactRepository):  # whose own deletion misreads a path with a %

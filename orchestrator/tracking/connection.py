@@ -2,12 +2,12 @@
 
 import os
 import re
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
+from orchestrator.scratch import scratch_folder
 from orchestrator.storage import Place
 from widin.pictures import digest_of
 
@@ -78,8 +78,8 @@ def _create_database(database: Path) -> None:
     """MLflow's migrations cannot go on after a kill, so only a finished database gets the name."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    with tempfile.TemporaryDirectory() as scratch, suppress(FileExistsError):
-        draft = Path(scratch) / "mlflow.db"
+    with scratch_folder() as scratch, suppress(FileExistsError):
+        draft = scratch / "mlflow.db"
         SqlAlchemyStore(_sqlite_uri(draft), (database.parent / "mlflow-artifacts").as_uri()).engine.dispose()
         Place(str(database)).write(draft.read_bytes(), replace=False)
 

@@ -165,7 +165,7 @@ def test_no_process_outlives_the_driver(tmp_path, number):
         status = process.wait(120)
         assert survivors(family) == []
         if number == signal.SIGKILL:
-            shutil.rmtree(folder)
+            shutil.rmtree(folder, ignore_errors=True)
         else:
             assert (status, process.stderr.read(), folder.exists()) == (77, "", False)
 
