@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import torch
 
-from orchestrator.errors import StorageError
+from orchestrator.errors import IN_STAGE, StorageError
 from orchestrator.records import Curves
 from orchestrator.store import Journal, Store, StoredTensors
 from widin.stages import Context, Stage, Tensors, under
@@ -97,8 +97,12 @@ class Pipeline:
                 held.enter_context(_locks[key])
             found = {key: self.store.get(key) for key in wanted}
             if missing := [wanted[key] for key, output in found.items() if output is None]:
-                with self.watch(missing, workers):
-                    self.launcher.launch(missing, workers)
+                try:
+                    with self.watch(missing, workers):
+                        self.launcher.launch(missing, workers)
+                except Exception as error:
+                    error.add_note(f"{IN_STAGE} '{stage.name}'.")
+                    raise
         for key, output in found.items():
             if (output := self.store.get(key) if output is None else output) is None:
                 raise StorageError(f"{self.store.folder(key)} was written but cannot be read back.")

@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,12 +16,27 @@ from orchestrator.runtime.overrides import attribute
 LOGGERS = ("ray", "ray.tune", "ray.train", "ray.data")
 
 
+class _QuietHandler(logging.StreamHandler[TextIO]):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk the log is cut short. The error to show is that of the write that mattered."""
+
+
+@contextmanager
+def _appending(file: Path) -> Iterator[TextIO]:
+    stream = file.open("a", 1, encoding="utf-8", errors="backslashreplace")
+    try:
+        yield stream
+    finally:
+        with suppress(OSError):
+            stream.close()
+
+
 @contextmanager
 def chatter_to(log_file: Path) -> Iterator[TextIO]:
     """Appends Ray's logging, Python's warnings and whatever workers and raylets print."""
     log_file.parent.mkdir(parents=True, exist_ok=True)
-    with log_file.open("a", 1, encoding="utf-8", errors="backslashreplace") as log, ExitStack() as stack:
-        handler = logging.StreamHandler(log)
+    with _appending(log_file) as log, ExitStack() as stack:
+        handler = _QuietHandler(log)
         handler.setFormatter(logging.Formatter(ray_constants.LOGGER_FORMAT))
 
         def note(source: str, number: object, text: str) -> None:

@@ -8,12 +8,14 @@ from ray.exceptions import RayTaskError
 
 from orchestrator.pipeline import Job
 from orchestrator.runtime.placement import Placement, Share
+from orchestrator.runtime.threads import WAIT_SECONDS, side_by_side
 from widin.encoders import native_bf16
 
 RETRIES = 3
 
 
-@ray.remote(max_retries=RETRIES)
+# By default a trial's tasks would be confined to its own reservation, which holds no CPU.
+@ray.remote(max_retries=RETRIES, scheduling_strategy="DEFAULT")
 def _execute(jobs: Sequence[Job], share: Share) -> None:
     device = share.occupy()
     for job in jobs:
@@ -37,8 +39,8 @@ class Dispatcher:
         if workers > 1:
             from orchestrator.runtime.train import train_on_workers
 
-            for job in jobs:
-                train_on_workers(job, workers, share)
+            groups = max(1, min(len(jobs), self.placement.at_once(workers, heavy)))
+            side_by_side(lambda first: train_on_workers(jobs[first::groups], workers, share), range(groups))
             return
         # Ray ends a process after a task that used a GPU, so such a task takes many jobs.
         tasks = min(len(jobs), self.placement.at_once(1, heavy)) if share.gpus else len(jobs)
@@ -46,7 +48,7 @@ class Dispatcher:
         pending = [execute.remote(jobs[first::tasks], share) for first in range(tasks)]
         try:
             while pending:
-                done, pending = ray.wait(pending, timeout=1)
+                done, pending = ray.wait(pending, timeout=WAIT_SECONDS)
                 ray.get(done)
         except RayTaskError as error:
             for task in pending:

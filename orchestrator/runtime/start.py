@@ -10,6 +10,8 @@ WORKER_SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
     # Workers may queue behind other trials or an autoscaler. What can never fit is refused beforehand.
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(7 * 24 * 3600),
+    # Tune drops a trial without a word if the one before it in the actor takes longer than this to end.
+    "TUNE_FUNCTION_THREAD_TIMEOUT_S": "3600",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "TOKENIZERS_PARALLELISM": "false",
@@ -36,11 +38,16 @@ def connected(address: str | None, log_file: Path) -> Iterator[None]:
     Ray's output is appended to `log_file`. sys.stdout, sys.stderr and signal handlers stay the caller's.
     """
     quiet_environment()
+    from ray._private import auto_init_hook
+
     from orchestrator.runtime.chatter import chatter_to, native_errors_to
     from orchestrator.runtime.embedded import embedded
     from orchestrator.runtime.join import joined
     from orchestrator.runtime.signals import handlers_kept, waits_interruptible
+    from orchestrator.runtime.threads import threads_recalled
 
+    # Or a thread that calls Ray after the end would start another, with none of our precautions.
+    auto_init_hook.enable_auto_connect = False
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     settings = {name: os.environ[name] for name in WORKER_SETTINGS}
     session = embedded() if address == "local" else joined(address, settings)
@@ -48,7 +55,7 @@ def connected(address: str | None, log_file: Path) -> Iterator[None]:
         try:
             with handlers_kept(), native_errors_to(log):
                 stack.enter_context(session)
-            with waits_interruptible():
+            with waits_interruptible(), threads_recalled():
                 yield
         finally:
             with handlers_kept(), native_errors_to(log):

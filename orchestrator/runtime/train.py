@@ -2,10 +2,12 @@
 
 import logging
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 import ray.train.torch
 import torch
+from ray.exceptions import OutOfMemoryError, RayActorError
 from ray.train import RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchTrainer
 
@@ -23,21 +25,24 @@ log = logging.getLogger(__name__)
 def _work(config: dict[str, Any]) -> None:
     config["share"].occupy()
     context = ray.train.get_context()
-    config["job"].execute(ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size())
+    for job in config["jobs"]:
+        job.execute(ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size())
 
 
-def train_on_workers(job: Job, workers: int, share: Share) -> None:
+def train_on_workers(jobs: Sequence[Job], workers: int, share: Share) -> None:
     """After a worker's death the group starts again, and the stage goes on from its own checkpoint.
 
     Train's retries are not used: they would also repeat errors that must come again.
     """
+    job = jobs[0]
     scratch = job.store.folder(job.key) / f"train-{uuid.uuid4().hex[:12]}"
     reservation = {"CPU": share.cpus} | ({"GPU": share.gpus} if share.gpus else {})
     try:
         for attempt in range(1, ATTEMPTS + 1):
+            unfinished = [one for one in jobs if one.store.get(one.key) is None]
             trainer = TorchTrainer(
                 _work,
-                train_loop_config={"job": job, "share": share},
+                train_loop_config={"jobs": unfinished, "share": share},
                 scaling_config=ScalingConfig(
                     num_workers=workers, use_gpu=share.gpus > 0, resources_per_worker=reservation
                 ),
@@ -57,5 +62,9 @@ def train_on_workers(job: Job, workers: int, share: Share) -> None:
                 if attempt == ATTEMPTS:
                     raise causes[0] from failure
                 log.warning("A worker of %s failed: %s", job.key, causes[0])
+            except (RayActorError, OutOfMemoryError) as death:
+                if attempt == ATTEMPTS:
+                    raise
+                log.warning("The controller of %s died: %s", job.key, death)
     finally:
         scratch.remove()

@@ -1,7 +1,7 @@
 """The driver's account of a search: which trial is next, and what became of each."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 
 from orchestrator.records import TrialRecord
@@ -9,6 +9,7 @@ from orchestrator.search.study import Study
 from orchestrator.spec.schema import Spec
 
 FAILURES_TO_GIVE_UP = 5
+DEATHS_TO_FAIL = 3
 
 
 class Ledger:
@@ -30,6 +31,8 @@ class Ledger:
         unfinished = {number for number, record in self.records.items() if not record.finished}
         self._waiting = deque(sorted(unfinished | (set(range(trials)) - set(self.records))))
         self._failures = self._running = 0
+        self._deaths: Counter[int] = Counter()
+        self._restarts: deque[int] = deque()
         self.fault: str | None = None
         """Why the search cannot go on, through no trial's fault."""
 
@@ -42,7 +45,13 @@ class Ledger:
             return int(bool(self._waiting) and not self._running and not self._any_succeeded())
         return len(self._waiting)
 
+    @property
+    def running(self) -> int:
+        return self._running
+
     def begin(self) -> TrialRecord | None:
+        if self._restarts:
+            return self.records[self._restarts.popleft()]
         if not self.waiting:
             return None
         number = self._waiting.popleft()
@@ -60,6 +69,15 @@ class Ledger:
         self._running -= 1
         self._failures += record.state == "failed"
         self._record(record.model_copy(update={"ended": time.time()}))
+
+    def died(self, number: int, cause: str) -> None:
+        """The trial's process or node is gone. It begins again, from its checkpoints, a few times."""
+        self._deaths[number] += 1
+        if self._deaths[number] < DEATHS_TO_FAIL:
+            self._restarts.append(number)
+            return
+        error = f"Its process died {DEATHS_TO_FAIL} times, as happens when memory runs out. Ray said: {cause}"
+        self.end(self.records[number].model_copy(update={"state": "failed", "error": error}))
 
     def _record(self, record: TrialRecord) -> TrialRecord:
         self._keep(record)

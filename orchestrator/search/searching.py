@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from orchestrator.errors import needed
 from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.threads import off_main_thread
 from orchestrator.search.ledger import Ledger
@@ -64,7 +65,8 @@ def run_shared_stages(session: Session) -> None:
         for one in reversed(plan.variants)
     }
     for recipe in distinct.values():
-        off_main_thread(partial(run_for, recipe))
+        with needed("Work that every trial needs", "Finished stages are kept."):
+            off_main_thread(partial(run_for, recipe))
 
 
 def run_search(session: Session, ledger: Ledger) -> None:

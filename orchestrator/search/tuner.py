@@ -1,22 +1,26 @@
 """Gives a fresh Ray Tune Tuner the trials that a ledger still wants. Tune's own state is thrown away."""
 
 import os
-import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from orchestrator.errors import StorageError
+from orchestrator.errors import StorageError, one_line, reason
 from orchestrator.records import TrialRecord
+from orchestrator.runtime.overrides import attribute
 from orchestrator.runtime.placement import Share
+from orchestrator.scratch import scratch_folder
 from orchestrator.search.ledger import Ledger
-from orchestrator.search.trial import TrialKit, failed
+from orchestrator.search.trial import TrialKit
 
-RETRIES = 2
-"""After a trial's process or node dies. Errors in a trial are reported, and never reach Tune."""
 SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints whatever the verbosity
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -48,11 +52,21 @@ class _OnLedger:
         """Tune pickles its parts for a restore that never comes."""
         return {}
 
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        """Tune would take the storage's error for the trial's."""
+        try:
+            yield
+        except StorageError as error:
+            self._ledger.fault = str(error)
+
 
 class _LedgerSearcher(_OnLedger, Searcher):
     def suggest(self, trial_id: str) -> Any:
-        record = self._ledger.begin()
-        return Searcher.FINISHED if record is None else {"record": record.model_dump_json()}
+        if record := self._ledger.begin():
+            return {"record": record.model_dump_json()}
+        # A running trial may yet die, and need to begin again.
+        return None if self._ledger.running else Searcher.FINISHED
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -63,7 +77,8 @@ class _LedgerSearcher(_OnLedger, Searcher):
             self._ledger.fault = result["fault"]
             return
         record = TrialRecord.model_validate_json(result["record"])
-        self._ledger.end(record if record.finished else record.model_copy(update={"state": "pruned"}))
+        with self._noting_faults():
+            self._ledger.end(record if record.finished else record.model_copy(update={"state": "pruned"}))
 
     def save(self, checkpoint_path: str) -> None:
         """The records are the state."""
@@ -78,12 +93,37 @@ class _LedgerScheduler(_OnLedger, FIFOScheduler):
         )
 
 
-class _Crashes(_OnLedger, tune.Callback):
-    """Records a trial whose process kept dying, as it does when memory runs out."""
+class _Watch(_OnLedger, tune.Callback):
+    """Errors in a trial are reported in its record, so an error that reaches Tune is a death.
+
+    Tune's own retries are not used: they hang on a trial whose actor died while it was being reused.
+    """
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         record = TrialRecord.model_validate_json(trial.config["record"])
-        self._ledger.end(failed(record, trial.get_pickled_error() or trial.get_error()))
+        _heading, _, cause = Path(trial.error_file).read_text().partition("\n")
+        lines = [line for line in cause.splitlines() if not line.startswith("\t")]  # ids of the actor
+        with self._noting_faults():
+            self._ledger.died(record.number, one_line(" ".join(lines)))
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if self._ledger.fault:
+            raise StorageError(self._ledger.fault)
+
+
+@contextmanager
+def _any_death_handled() -> Iterator[None]:
+    """When Ray's memory monitor kills an actor, Tune does not know the error, and ends the whole search."""
+    handle = RayActorManager._actor_task_failed
+
+    def as_death(manager: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
+        known = isinstance(exception, RayActorError | RayTaskError)
+        handle(
+            manager, tracked_actor_task, exception if known else RayActorError(error_msg=reason(exception))
+        )
+
+    with attribute(RayActorManager, "_actor_task_failed", as_death):
+        yield
 
 
 def run_trials(ledger: Ledger, kit: TrialKit, concurrency: int) -> None:
@@ -93,24 +133,22 @@ def run_trials(ledger: Ledger, kit: TrialKit, concurrency: int) -> None:
     trainable = tune.with_resources(
         tune.with_parameters(_run_trial, kit=kit), tune.PlacementGroupFactory([held])
     )
-    with tempfile.TemporaryDirectory(prefix="widin-tune-", ignore_cleanup_errors=True) as scratch:
+    # Only the driver uses this folder, because trials give Tune no checkpoint.
+    with scratch_folder() as scratch, _any_death_handled():
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
                 search_alg=_LedgerSearcher(ledger),
                 scheduler=_LedgerScheduler(ledger),
-                num_samples=ledger.waiting,
+                num_samples=-1,
                 max_concurrent_trials=concurrency,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 name=f"search-{uuid.uuid4().hex}",
-                storage_path=scratch,
-                failure_config=tune.FailureConfig(max_failures=RETRIES),
-                callbacks=[_Crashes(ledger)],
+                storage_path=str(scratch),
+                callbacks=[_Watch(ledger)],
                 verbose=0,
             ),
         ).fit()
-    if ledger.fault:
-        raise StorageError(ledger.fault)
