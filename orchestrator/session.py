@@ -12,6 +12,7 @@ from orchestrator.pipeline import Pipeline
 from orchestrator.plan import Plan
 from orchestrator.runtime.capacity import Capacity
 from orchestrator.runtime.dispatch import Dispatcher
+from orchestrator.runtime.nodes import losses_told
 from orchestrator.runtime.placement import Placement
 from orchestrator.runtime.preflight import check_nodes
 from orchestrator.runtime.start import connected
@@ -64,7 +65,7 @@ def session_for(
     precision: Precision | None,
 ) -> Iterator[Session]:
     """`precision` is what `auto` meant when the sweep began, so that it keeps its stages on other hardware."""
-    with connected(address, log_file):
+    with connected(address, log_file), losses_told(display.warn):
         placement = Placement(Capacity.measure(), plan.spec.resources)
         with located(plan.document):
             _require_room(plan, placement)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_log_path
@@ -37,23 +37,24 @@ def run_sweep(
     """`began` is when the command started, which the time budget counts from."""
     check_storage(storage)
     sweep = SweepFolder(storage / "sweeps" / plan.spec.name)
-    with leased(sweep / "lease.json") as lease:
+    with leased(sweep / "lease.json") as lease, ExitStack() as tracking:
         record = _open(sweep, plan)
         mirror = Mirror(sweep, storage, tracking_uri)
-        with _tracked(sweep, record, mirror, display):
-            with session_for(plan, storage, address, log_file(sweep), display, record.precision) as session:
-                record.precision = session.task.precision
-                sweep.write_record(record)
-                try:
-                    trials = _search(session, sweep, lease, mirror, began)
-                    display.say(
-                        f"Comparison: the winner and {len(plan.rows)} other row(s), {plan.spec.compare.seeds} seed(s)"
-                    )
-                    lease.check()
-                    conclude(session, sweep, trials, _notes(plan, trials))
-                finally:
-                    record.stages = sorted({*record.stages, *session.stages()})
-            write_report(sweep)
+        with session_for(plan, storage, address, log_file(sweep), display, record.precision) as session:
+            # Only now, so that a request that the cluster refuses leaves a finished sweep as it was.
+            record.precision = session.task.precision
+            (sweep / "spec.yaml").write(spec_yaml(plan.spec))
+            tracking.enter_context(_tracked(sweep, record, lease, mirror, display))
+            try:
+                trials = _search(session, sweep, lease, mirror, began)
+                display.say(
+                    f"Comparison: the winner and {len(plan.rows)} other row(s), {plan.spec.compare.seeds} seed(s)"
+                )
+                lease.check()
+                conclude(session, sweep, trials, _notes(plan, trials))
+            finally:
+                record.stages = sorted({*record.stages, *session.stages()})
+        write_report(sweep)
     return sweep
 
 
@@ -72,16 +73,17 @@ def _open(sweep: SweepFolder, plan: Plan) -> SweepRecord:
             record = continued(stored, record, plan)
         except InputError:
             (sweep / "trials").remove()
-    sweep.write_record(record)
-    (sweep / "spec.yaml").write(spec_yaml(plan.spec))
     return record
 
 
 @contextmanager
-def _tracked(sweep: SweepFolder, record: SweepRecord, mirror: Mirror, display: Display) -> Iterator[None]:
+def _tracked(
+    sweep: SweepFolder, record: SweepRecord, lease: Lease, mirror: Mirror, display: Display
+) -> Iterator[None]:
     """However the sweep ends, its record and MLflow say so."""
-    mirror.start()
+    sweep.write_record(record)
     try:
+        mirror.start()
         yield
         record.state = "complete"
     except Interrupted:
@@ -93,6 +95,7 @@ def _tracked(sweep: SweepFolder, record: SweepRecord, mirror: Mirror, display: D
     finally:
         record.ended = time.time()
         with suppress(*(() if record.state == "complete" else (StorageError,))):
+            lease.check()
             sweep.write_record(record)
         mirror.sweep_changed()
         stopped = record.state not in ("complete", "failed")

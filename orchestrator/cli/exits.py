@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import traceback
 from contextlib import suppress
 from typing import NoReturn
@@ -14,6 +15,8 @@ from orchestrator.runtime.start import quiet_environment
 from widin.errors import InputError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+STOP_SECONDS = 20
+_received: list[int] = []
 
 
 def run_and_exit(command: click.Command) -> NoReturn:
@@ -21,6 +24,8 @@ def run_and_exit(command: click.Command) -> NoReturn:
     for number in STOP_SIGNALS:
         signal.signal(number, _interrupt)
     status = _status_of(command)
+    if _received:  # A library may have turned the interruption into another error.
+        status = 128 + _received[0]
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()
@@ -32,6 +37,9 @@ def _interrupt(number: int, frame: object) -> None:
     # A second signal ends the process at once, which loses nothing either.
     for one in STOP_SIGNALS:
         signal.signal(one, signal.SIG_DFL)
+    _received.append(number)
+    # Python drops an exception that happens to be raised in a finaliser, and a storage can hang.
+    threading.Timer(STOP_SECONDS, os._exit, [128 + number]).start()
     raise Interrupted(number)
 
 
