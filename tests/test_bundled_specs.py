@@ -1,0 +1,188 @@
+"""Every bundled spec is valid as shipped, can be copied, and runs on tiny data in its real layout."""
+
+import io
+import math
+import re
+from functools import cache
+from pathlib import Path
+
+import pytest
+from rich.console import Console
+
+from orchestrator.cli.tools import init
+from orchestrator.display import Display
+from orchestrator.identity import new_record
+from orchestrator.plan import read_spec
+from orchestrator.records import SweepFolder
+from orchestrator.report import comparison_tables, write_report
+from orchestrator.results import BEST, Results
+from orchestrator.runtime.start import connected
+from orchestrator.spec.bundled import FOLDER, bundled_names
+from orchestrator.storage import Place
+from tests.support.stand_ins import StandIns, data_of
+from widin.errors import InputError
+
+NAMES = bundled_names()
+QUOTED_ONLY = re.compile(r"VQGAN\+CLIP|VL-LTR|Single-Pass, .+|.+, from (scratch|CLIP)")
+every_spec = pytest.mark.parametrize("name", NAMES)
+
+
+@cache
+def shipped(name):
+    return read_spec(name, data_of(name))[0]
+
+
+def recipes_of(spec):
+    return [spec.recipe, *map(spec.recipe.with_values, spec.compare.rows.values())]
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    stand_ins = StandIns(tmp_path_factory.mktemp("tiny"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WIDIN_DATA", str(stand_ins.data))
+        patch.setenv("XDG_CACHE_HOME", str(stand_ins.folder / "cache"))
+        yield stand_ins
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    """Runs a plan as `run_sweep` does, but on one Ray for all plans, and without MLflow."""
+    folder = tmp_path_factory.mktemp("runs")
+    storage = Place.parse(folder)
+    with connected(None, folder / "ray.log"):
+        from orchestrator.outputs import conclude
+        from orchestrator.runtime.capacity import Capacity
+        from orchestrator.runtime.placement import Placement
+        from orchestrator.search.ledger import Ledger
+        from orchestrator.search.searching import run_search, run_shared_stages
+        from orchestrator.session import Session
+        from orchestrator.store import Store
+
+        def run(plan):
+            home = SweepFolder(storage / "sweeps" / plan.spec.name)
+            home.write_record(new_record(plan))
+            placement = Placement(Capacity.measure(), plan.spec.resources)
+            session = Session(
+                plan, plan.task, Store(storage), placement, Display(Console(file=io.StringIO()))
+            )
+            ledger = Ledger(plan.spec, plan.trials, [], home.write_trial, math.inf)
+            run_shared_stages(session)
+            run_search(session, ledger)
+            assert [(one.state, one.error) for one in home.trials()] == [("complete", None)] * plan.trials
+            conclude(session, home, home.trials(), plan.warnings)
+            return home
+
+        yield run
+
+
+@every_spec
+def test_a_spec_is_valid_and_its_rows_all_differ(name):
+    spec = shipped(name)
+    assert spec.name == name
+    recipes = [recipe.model_dump_json() for recipe in recipes_of(spec)]
+    assert len(set(recipes)) == len(recipes)
+
+
+@every_spec
+def test_a_copy_made_by_init_is_the_same_spec(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    init(name)
+    copy, document = read_spec(f"{name}.yaml", data_of(name))
+    assert any(origin.startswith(str(tmp_path)) for origin in document.origins.values())
+    # A file that the user provides is looked for beside the copy.
+    original = read_spec(name, data_of(name))[0] if data_of(name) else shipped(name)
+    assert copy.model_dump_json() == original.model_dump_json().replace(str(FOLDER), str(tmp_path))
+
+
+def test_every_named_architecture_has_its_weights_in_its_library():
+    import open_clip
+    from timm.models import get_pretrained_cfg
+
+    encoders = {recipe.encoders for name in NAMES for recipe in recipes_of(shipped(name))}
+    for one in encoders:
+        for family, _, model in (name.partition(":") for name in (one.image, one.text or "")):
+            if family == "open_clip":
+                assert open_clip.get_pretrained_cfg(*model.split("/"))["hf_hub"], model
+            elif family == "timm":
+                assert get_pretrained_cfg(model).hf_hub_id, model
+
+
+def test_the_headline_specs_have_the_papers_settings():
+    cub, unimodal = shipped("cub"), shipped("cub_unimodal")
+    assert cub.encoders.image == "open_clip:ViT-L-14/openai"
+    assert cub.prompts.templates == ["the image of {a} {class}"]
+    assert (cub.projector.lr, cub.projector.epochs, cub.projector.batch_size) == (0.002, 60, 64)
+    assert (cub.head.lr, cub.head.epochs, cub.head.scale, cub.loss.feature) == (0.0001, 60, 1, 2)
+    searched = {"loss.instance_alignment", "loss.class_alignment", "projector.lr", "head.lr", "prompts.use"}
+    assert set(cub.search.space) == searched
+    align = unimodal.align
+    assert (align.mode, align.workers, align.batch_size, align.epochs) == ("finetune", 4, 512, 90)
+    assert unimodal.search == cub.search
+
+
+def test_the_docs_name_every_spec_of_the_papers_and_no_other():
+    page = Path(__file__).parents[1].joinpath("docs/papers.md").read_text(encoding="utf-8")
+    named = set(re.findall(r"`((?:widin|gc)_\w+)`", page))
+    assert named == {name for name in NAMES if name.startswith(("widin_", "gc_"))}
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "what"),
+    [
+        ("gc_table7_cub_small_descriptions", "prompts.descriptions", "JSON file"),
+        ("widin_table8_moco_vit", "encoders.image_weights", "checkpoint file"),
+    ],
+)
+def test_a_spec_that_needs_a_users_file_says_so(tiny, name, key, what):
+    with pytest.raises(InputError, match=f"{key}: .*{what}"):
+        tiny.plan(name, users_files=False)
+
+
+def test_cub_without_paintings_leaves_out_the_methods_that_name_a_target(tiny, tmp_path):
+    (tmp_path / "birds").symlink_to(tiny.data / "CUB_200_2011")
+    plan = tiny.plan("cub", f"data.root={tmp_path / 'birds'}")
+    assert list(plan.rows) == ["zero_shot", "wise", "linear_probe", "mlp"]
+    assert plan.warnings == [
+        "With no target domain to name, these are left out: zero_shot_domains, lads, global_direction."
+    ]
+
+
+def figures_of(row):
+    columns = {"source": row.source, "target": row.target}
+    columns |= {
+        name: cell.mean for table in (row.domains, *row.details.values()) for name, cell in table.items()
+    }
+    return {name: figure for name, figure in columns.items() if figure is not None}
+
+
+@pytest.mark.slow
+@every_spec
+def test_a_spec_runs_and_its_published_figures_meet_ours(name, tiny, sweep):
+    spec, plan = shipped(name), tiny.plan(name)
+    assert plan.warnings == []
+    results = Results.read(sweep(plan) / "results.json")
+
+    baselines = ["zero_shot", "linear_probe"] if spec.compare.baselines is None else spec.compare.baselines
+    assert list(results.methods) == [BEST, *baselines, *spec.compare.rows]
+    assert len(results.trials) == (2 if spec.search.space else 1)
+    ours = {key: figures_of(row) for key, row in results.methods.items()}
+    for key, figures in ours.items():
+        assert figures.keys() >= {"source", *results.targets}, key
+        assert all(map(math.isfinite, figures.values())), key
+    assert len({row.label for row in results.methods.values()}) == len(ours)
+    assert (spec.compare.label or "") in results.methods[BEST].label
+
+    assert results.published == (spec.published.rows if spec.published else {})
+    for key, figures in results.published.items():
+        assert (key in ours) != bool(QUOTED_ONLY.fullmatch(key)), key
+        assert figures.keys() <= ours.get(key, ours[BEST]).keys(), key
+    assert "Other published figures" not in [table.title for table in comparison_tables(results)]
+
+
+@pytest.mark.slow
+def test_a_cropping_specs_report_has_the_size_curve_and_the_gallery(tiny, sweep):
+    home = sweep(tiny.plan("gc_figure11_sizes", "name=reported"))
+    write_report(home)
+    page = (home / "report.html").read().decode()
+    assert {"Accuracy against object size", "Guided cropping"} <= set(re.findall("<h2>(.*?)<", page))
