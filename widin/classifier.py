@@ -42,6 +42,7 @@ class Description(BaseModel):
     classes: list[str]
     names: list[str]
     head: list[dict[str, Any]]
+    head_fingerprint: str
     precision: Precision
     cropping: CroppingConfig
     detector: str | None
@@ -60,6 +61,7 @@ def save(model: Model, classes: Sequence[str], folder: Path, about: dict[str, An
         classes=list(classes),
         names=list(model.names),
         head=model.head.structure(),
+        head_fingerprint=model.head.fingerprint,
         precision=model.tower.precision,
         cropping=model.cropping,
         detector=model.detector and model.detector.fingerprint,
@@ -90,7 +92,7 @@ class Classifier:
         tower = _LoadedTower(
             load_image_tower(path / TOWER, trust_code=trust_code), precision, digest_of(description.files)
         )
-        head = Head.restore(description.head, load_file(path / HEAD))
+        head = _read_head(path, description, trust_code)
         self.classes = description.classes
         self._model = Model(tower, head, description.names, description.cropping, _detector(description))
         self._runner = MemoryRunner(Context(where))
@@ -115,13 +117,32 @@ def _read_description(folder: Path) -> Description:
             f"{folder} holds no saved model. Give a folder like runs/sweeps/NAME/model."
         ) from None
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder / DESCRIPTION} is damaged. Run its sweep again to rewrite it.") from error
+        raise _damaged(folder) from error
     if description is None:
         raise InputError(f"{folder} has format {content['format']}, which needs a newer widin-orch.")
     for name, digest in description.files.items():
         if not (folder / name).is_file() or file_digest(folder / name) != digest:
             raise InputError(f"{folder / name} is missing or damaged. Run its sweep again to rewrite it.")
     return description
+
+
+def _read_head(folder: Path, description: Description, trust_code: bool) -> Head:
+    try:
+        head = Head.restore(description.head, load_file(folder / HEAD))
+    except (KeyError, TypeError) as error:
+        raise _damaged(folder) from error
+    if head.fingerprint != description.head_fingerprint or len(description.classes) != len(description.names):
+        raise _damaged(folder)
+    texts = [one.options["text"] for _, layers in head.branches for one in layers if one.kind == "wording"]
+    if any(text.get("trust_code") for text in texts) and not trust_code:
+        raise InputError(
+            f"{folder} may run its text tower's code. If you trust it, load it with trust_code=True."
+        )
+    return head
+
+
+def _damaged(folder: Path) -> InputError:
+    return InputError(f"{folder / DESCRIPTION} is damaged. Run its sweep again to rewrite it.")
 
 
 def _detector(description: Description) -> DetectorRef | None:

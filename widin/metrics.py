@@ -1,6 +1,7 @@
 """Accuracy broken down in the ways that the papers report it. Every figure is a percentage."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from statistics import fmean, stdev
 
 import numpy as np
@@ -40,5 +41,6 @@ def by_group(correct: Tensor, groups: Sequence[str], weights: Mapping[str, float
 
 def by_object_size(correct: Tensor, sizes: Tensor) -> list[tuple[float, int, float]]:
     """(limit, images, accuracy) over the images whose object is no larger than each limit."""
-    subsets = [(limit, sizes <= limit) for limit in OBJECT_SIZES if limit - 1 / 20 < sizes.nan_to_num().max()]
+    largest = sizes.nan_to_num().max()
+    subsets = [(limit, sizes <= limit) for before, limit in pairwise([0, *OBJECT_SIZES]) if before < largest]
     return [(limit, int(small.sum()), percent(correct[small])) for limit, small in subsets if small.any()]

@@ -23,6 +23,10 @@ def _template_with(*extra: str) -> AfterValidator:
             raise ValueError(f"'{template}' needs exactly one {{class}} slot, as in '{PAPER_PROMPT}'")
         if unknown := set(used) - {"a", "class", *extra}:
             raise ValueError(f"'{template}' has the unknown slot {{{min(unknown)}}}: use {{a}} and {{class}}")
+        if missing := set(extra) - set(used):
+            raise ValueError(f"'{template}' needs a {{{min(missing)}}} slot")
+        if set(_PLACEHOLDER.sub("", template)) & set("{}"):
+            raise ValueError(f"'{template}' has a stray brace. A slot has one on each side, as in {{class}}")
         return template
 
     return AfterValidator(check)

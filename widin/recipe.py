@@ -1,6 +1,7 @@
 """A recipe is every setting of one model. This module checks one, lists its steps and fits it."""
 
 from dataclasses import replace
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from pydantic import create_model, field_validator
@@ -13,7 +14,7 @@ from widin.methods import METHODS
 from widin.methods.base import ZERO_SHOT_KEYS, Step
 from widin.prompts import read_descriptions
 from widin.scoring import Model
-from widin.sections import Sections
+from widin.sections import BlendSettings, Sections
 from widin.stages import Runner
 
 if TYPE_CHECKING:
@@ -48,7 +49,8 @@ class Recipe(_WithMethods):
     def shares_tower_with(self, other: "Recipe") -> bool:
         if "finetune" not in (self.align.mode, other.align.mode):
             return self.encoders == other.encoders
-        return (self.encoders, self.align, self.uses_text) == (other.encoders, other.align, other.uses_text)
+        tuned_by = attrgetter("encoders", "align", "uses_text", "seed")
+        return bool(tuned_by(self) == tuned_by(other))
 
     def steps(self) -> list[Step]:
         """The chain of stages, up to the score."""
@@ -86,14 +88,17 @@ class Recipe(_WithMethods):
             )
         if self.method == "supervised" and self.align.mode == "finetune":
             raise InputError("The method supervised uses its classifier as published.", "align.mode")
-        if not len(task.train) and (method.training_images != "none" or self.align.mode != "none"):
+        untrained = method.training_images == self.align.mode == "none" and self.blend == BlendSettings()
+        if not len(task.train) and not untrained:
             raise InputError(f"The data has no training images, and {self.method} needs some here.", "method")
         if method.told_target and not task.targets:
             raise InputError(f"The method {self.method} needs a target domain to name.", "data.targets")
         if self.prompts.descriptions:
             read_descriptions(self.prompts.descriptions, task.classes, task.names)
-        if self.blend.average_with and not all(map(self.shares_tower_with, self.members)):
-            raise InputError("Heads can be averaged only over one image tower.", "blend.average_with")
+        for member in self.members if self.blend.average_with else ():
+            if not self.shares_tower_with(member):
+                raise InputError("Heads can be averaged only over one image tower.", "blend.average_with")
+            member.check(task)
 
     def lab(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> Lab:
         return Lab(self, task, runner, self.uses_text, rungs)

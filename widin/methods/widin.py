@@ -139,9 +139,11 @@ def _representations(lab: Lab, settings: WidinSettings) -> dict[str, Head]:
 def _steps(recipe: Sections, settings: WidinSettings) -> list[Step]:
     shared = (*PROMPT_KEYS, "prompts.combine", "widin")
     head: tuple[str, ...] = ("head", "loss.feature_kind", "loss.logit_adjustment")
-    # Apart, the two modules share no parameter, and AdamW cancels the scale of each one's loss.
-    if settings.schedule != "separate":
+    # AdamW cancels the scale of a module's only loss, so a weight matters only where two losses meet.
+    if settings.schedule == "disentangler+classifier":
         head += ("loss.feature", "loss.classification")
+    elif settings.joint_part:
+        head += ("loss.feature" if settings.joint_part == "disentangler" else "loss.classification",)
     word = (*shared, "projector", *(f"loss.{name}" for name in WordLoss.model_fields))
     steps = []
     if settings.needs_words:

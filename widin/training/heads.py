@@ -52,10 +52,12 @@ class HeadParts:
         cls, anchors: Tensor, labels: Tensor, settings: HeadSettings, loss: HeadLoss, seed: int
     ) -> "HeadParts":
         """anchors [C, D]. The disentangler starts near zero, so an untrained head is the zero-shot one."""
-        (classes, width), generator = anchors.shape, seeded(seed)
-        disentangler = new_mlp(width, settings.hidden or width, width, generator)
+        classes, width = anchors.shape
+        disentangler = new_mlp(width, settings.hidden or width, width, seeded(seed))
         # Not exactly zero, where the direction loss has no gradient worth following.
         disentangler |= {name: disentangler[name] * 1e-2 for name in ("weight", "bias")}
+        # Its own generator, so that the disentangler's width cannot change a classifier that stands alone.
+        generator = seeded(seed, 0, 1)
         start = anchors if settings.init == "anchors" else new_linear(width, classes, generator)["weight"]
         classifier = {"weight": unit(start)} | ({"adapter": torch.eye(width)} if settings.adapter else {})
         weights = prefixed("disentangler", disentangler) | prefixed("classifier", classifier)
