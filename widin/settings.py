@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from types import NoneType
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
 
@@ -18,7 +19,7 @@ class Settings(BaseModel):
     @classmethod
     def _true_is_not_one(cls, value: Any, info: ValidationInfo) -> Any:
         annotation = cls.model_fields[info.field_name or ""].annotation
-        if isinstance(value, bool) and annotation in (int, float, int | None, float | None):
+        if isinstance(value, bool) and _is_number(annotation):
             raise ValueError(f"expected a number, not {str(value).lower()}")
         return value
 
@@ -28,6 +29,16 @@ class Settings(BaseModel):
         for key, value in values.items():
             assign(tree, key, value)
         return self.model_validate(tree)
+
+
+def parts_of(annotation: Any) -> list[Any]:
+    """A type, and every type and marker inside it."""
+    return [annotation, *(part for argument in get_args(annotation) for part in parts_of(argument))]
+
+
+def _is_number(annotation: Any) -> bool:
+    types = {part for part in parts_of(annotation) if isinstance(part, type)} - {NoneType}
+    return bool(types) and types <= {int, float}
 
 
 class IsPath:

@@ -5,19 +5,21 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from types import NoneType
+from typing import Any
 
 from pydantic import BaseModel
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode
+from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from orchestrator.spec.bundled import locate
 from orchestrator.spec.schema import Spec
 from widin.errors import InputError
-from widin.settings import IsModel, IsPath
+from widin.settings import IsModel, IsPath, is_within, parts_of
 
 MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_VALUES = 256 * 1024, 16, 100, 50_000
+MAX_FILES = 32
 Tree = dict[str, Any]
 
 
@@ -26,6 +28,7 @@ class Document:
     tree: Tree = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
     """Where each dotted key was last set."""
+    files_read: int = 0
 
     def origin(self, key: str) -> str | None:
         """Of the key, or of the nearest section above it."""
@@ -34,14 +37,19 @@ class Document:
         return self.origins.get(key)
 
     def include(self, path: Path, including: Sequence[Path] = ()) -> None:
-        if path in including or len(including) > MAX_DEPTH:
-            raise InputError(f"{path} extends itself, or more than {MAX_DEPTH} files deep.")
+        if path in including:
+            raise InputError(f"{path} extends itself.")
+        self.files_read += 1
+        if self.files_read > MAX_FILES:
+            raise InputError(f"{including[0]} is made of more than {MAX_FILES} files, the limit for a spec.")
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for a spec.")
         try:
             text = path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         tree = _parse(text, str(path))
         if not isinstance(tree, dict):
             raise InputError(f"{path} must hold keys such as 'data:' and 'encoders:'. See `widin-orch init`.")
@@ -63,7 +71,7 @@ class Document:
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set head.lr=3e-4.")
         # A path is taken as typed: '#' and ': ' mean something in YAML.
         literal = key in _MARKED and text not in ("", "null") and not text.startswith(("{", '"', "'"))
-        value = _anchored(text if literal else _parse(text, f"--set {key}"), key, Path.cwd())
+        value = _anchored(text if literal else _parse(text, f"--set {key}", key), key, Path.cwd())
         *parents, last = _segments(key)
         node = self.tree
         for parent in parents:
@@ -91,11 +99,15 @@ def _segments(key: str) -> list[str]:
     )
 
 
-def _parse(text: str, where: str) -> Any:
+def _parse(text: str, where: str, key: str = "") -> Any:
+    """`key` is where in a spec the text belongs."""
     yaml = YAML(typ="safe", pure=True)
     try:
         _check_limits(yaml.parse(text), where)
-        return yaml.load(text)
+        if (root := yaml.compose(text)) is None:
+            return None
+        _keep_spelling(root, key)
+        return yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "\t" in text else ""
@@ -105,6 +117,19 @@ def _parse(text: str, where: str) -> Any:
         raise InputError(f"{where}{line}: {error.problem}.{hint}") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise InputError(f"{where} is not valid YAML: {error}") from None
+
+
+def _keep_spelling(node: Any, key: str, is_name: bool = False) -> None:
+    """YAML would turn a folder called 007 into 7, and one called 2026-01-05 into a date."""
+    if isinstance(node, MappingNode):
+        for name, child in node.value:
+            _keep_spelling(name, key, is_name=True)
+            _keep_spelling(child, f"{key}.{name.value}".removeprefix("."))
+    elif isinstance(node, SequenceNode):
+        for child in node.value:
+            _keep_spelling(child, key)
+    elif str(node.tag).endswith((":int", ":float", ":timestamp")) and (is_name or is_within(key, _TEXT_KEYS)):
+        node.tag = "tag:yaml.org,2002:str"
 
 
 def _check_limits(stream: Iterator[events.Event], where: str) -> None:
@@ -147,21 +172,21 @@ def _merge(base: Tree, changes: Tree, prefix: str = "") -> None:
             base[name] = value
 
 
-def _marked(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, type]]:
-    def parts(annotation: Any) -> Iterator[Any]:
-        yield annotation
-        for argument in get_args(annotation):
-            yield from parts(argument)
-
+def _settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Each dotted key, with the types and markers of its annotation."""
     for name, info in model.model_fields.items():
-        for part in (*info.metadata, *parts(info.annotation)):
-            if part is IsPath or part is IsModel:
-                yield f"{prefix}{name}", part
+        yield f"{prefix}{name}", [*info.metadata, *parts_of(info.annotation)]
         if isinstance(info.annotation, type) and issubclass(info.annotation, BaseModel):
-            yield from _marked(info.annotation, f"{prefix}{name}.")
+            yield from _settings(info.annotation, f"{prefix}{name}.")
 
 
-_MARKED = dict(_marked(Spec))
+_MARKED = {key: mark for key, parts in _settings(Spec) for mark in (IsPath, IsModel) if mark in parts}
+_TEXT_KEYS = [
+    key
+    for key, parts in _settings(Spec)
+    if {part for part in parts if isinstance(part, type)} - {NoneType, IsPath, IsModel}
+    in ({str}, {Path}, {str, Path})
+]
 
 
 def _anchored(value: Any, key: str, folder: Path) -> Any:

@@ -32,7 +32,8 @@ def explain(error: ValidationError) -> dict[str, str]:
     for fault in error.errors():
         cause = fault.get("ctx", {}).get("error")
         # The members of a union add their own names to the location.
-        path = [str(part) for part in fault["loc"] if not _is_type_name(part)]
+        unknown = fault["loc"][-1:] if fault["type"] == "extra_forbidden" else ()
+        path = [str(part) for part in fault["loc"] if part in unknown or not _is_type_name(part)]
         messages.setdefault(getattr(cause, "key", None) or ".".join(path), _sentence(fault, path))
     return messages
 
@@ -44,9 +45,13 @@ def _is_type_name(part: str | int) -> bool:
 def _sentence(fault: Mapping[str, Any], path: Sequence[str]) -> str:
     given = fault["input"]
     if fault["type"] == "extra_forbidden":
+        if list(path[:2]) == ["search", "space"] and isinstance(given, dict):
+            return f"Write a searched key as one dotted name: {'.'.join(path[2:])}."
+        if len(path) == 1 and path[0] in Spec.model_fields:
+            return "The whole sweep shares it, so a row or an averaged head cannot change it."
         return f"Unknown key. {_likely_key(path)}"
-    if fault["type"] == "missing" and isinstance(given, dict):
-        return "This key is required."
+    if fault["type"] == "missing":
+        return "This key is required." if isinstance(given, dict) else "Give two values: [low, high]."
     if fault["type"] == "value_error":
         text = str(fault["ctx"]["error"])
         return text[0].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
