@@ -43,7 +43,7 @@ def stage_uses(storage: Place) -> list[StageUse]:
 def _needed_by(sweep: SweepFolder) -> set[str] | None:
     """None where it is not known: a sweep that stopped early may need any stage to resume."""
     record, trials = sweep.record(), sweep.trials()
-    if record is None and not trials:
+    if not trials and not (sweep / "sweep.json").exists():
         return set()
     files = [file for file in (sweep / "trials").children() if not file.name.startswith(".")]  # less drafts
     if record is None or record.state != "complete" or len(trials) < len(files):

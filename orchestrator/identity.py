@@ -10,7 +10,9 @@ from orchestrator.plan import Plan
 from orchestrator.records import SweepRecord
 from widin.classifier import file_digest
 from widin.errors import InputError
+from widin.lab import Task
 from widin.pictures import digest_of
+from widin.recipe import Recipe
 from widin.settings import flatten, is_within
 from widin.stages import UNHASHED
 
@@ -81,13 +83,21 @@ def _shown(value: Any) -> str:
 
 
 def _fingerprints(plan: Plan) -> dict[str, str]:
-    spec, task = plan.spec, plan.task
-    towers = task.towers[spec.encoders]
-    found = {"encoders.image": towers.image.fingerprint, "data.class_names": digest_of(list(task.names))}
+    own = _contents(plan.spec.recipe, plan.task)
+    searched = {one for recipe in plan.variants for one in _contents(recipe, plan.task).values()} - {
+        *own.values()
+    }
+    found = own | {"data.class_names": digest_of(list(plan.task.names))}
+    return found | ({"search.space": digest_of(sorted(searched))} if searched else {})
+
+
+def _contents(recipe: Recipe, task: Task) -> dict[str, str]:
+    towers = task.towers[recipe.encoders]
+    found = {"encoders.image": towers.image.fingerprint}
     if towers.text:
         found["encoders.text"] = towers.text.fingerprint
-    if spec.cropping.guide == "detector":
-        found["cropping.detector"] = task.detectors[spec.cropping.detector].fingerprint
-    if spec.prompts.descriptions:
-        found["prompts.descriptions"] = file_digest(spec.prompts.descriptions)
+    if recipe.cropping.guide == "detector":
+        found["cropping.detector"] = task.detectors[recipe.cropping.detector].fingerprint
+    if recipe.prompts.descriptions:
+        found["prompts.descriptions"] = file_digest(recipe.prompts.descriptions)
     return found

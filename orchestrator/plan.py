@@ -84,8 +84,10 @@ class Plan:
         read = {key for recipe in self.variants for step in recipe.steps() for key in step.keys}
         idle = [
             key
-            for key in self.spec.search.space
-            if not is_within(key, read) or key.split(".")[-1] in UNHASHED
+            for key, dimension in self.spec.search.space.items()
+            if not is_within(key, read)
+            or key.split(".")[-1] in UNHASHED
+            or key not in self.spec.space.point_with({key: dimension.samples[0]})
         ]
         warnings = [f"{key} is searched, but cannot change a result with these settings." for key in idle]
         if self.spec.search.trials and self.trials < self.spec.search.trials:
@@ -216,4 +218,4 @@ def _blaming(where: str) -> Iterator[None]:
     except ValidationError as error:
         raise InputError(" ".join(f"{key}: {text}" for key, text in explain(error).items()), where) from None
     except InputError as error:
-        raise InputError(f"{error.key}: {error}", where) from None
+        raise InputError(f"{error.key}: {error}" if error.key else str(error), where) from None

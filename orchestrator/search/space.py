@@ -86,8 +86,12 @@ class Space:
             ) from None
 
     def applies(self, key: str, params: Params) -> bool:
-        conditions = self.dimensions[key].when.items()
-        return all(params.get(other, self.own[other]) in allowed for other, allowed in conditions)
+        """A condition on a searched key fails where that key does not apply itself."""
+        return all(
+            (other in params or other not in self.dimensions)
+            and params.get(other, self.own[other]) in allowed
+            for other, allowed in self.dimensions[key].when.items()
+        )
 
     def point(self, draw: Callable[[str], Scalar]) -> Params:
         """A value for each key that applies."""
@@ -105,8 +109,8 @@ class Space:
         wanted = dict(values)
         for key in reversed(list(self.dimensions)):
             for other, allowed in self.dimensions[key].when.items() if key in wanted else ():
-                if other in self.dimensions and self.own[other] not in allowed:
-                    wanted.setdefault(other, allowed[0])
+                if other in self.dimensions:
+                    wanted.setdefault(other, self.own[other] if self.own[other] in allowed else allowed[0])
         return self.point(lambda key: wanted.get(key, self.own[key]))
 
     @property

@@ -104,7 +104,8 @@ class Study:
     def _shared_projector(self) -> Params:
         """The dear keys of a finished trial that has had too few heads, or nothing."""
         uses = Counter(self._dear.values())
-        for number, dear in self._dear.items():
+        # Newest first, so that one whose cheap values have run out does not hold up the rest.
+        for number, dear in sorted(self._dear.items(), reverse=True):
             record = self._records[number]
             has_cheap_keys = 0 < len(dear) < len(record.params)
             if (
