@@ -24,3 +24,16 @@ def real_data():
     if not os.environ.get("WIDIN_TEST_DATA"):
         pytest.skip("WIDIN_TEST_DATA does not name the folder of real test data")
     return Path(os.environ["WIDIN_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def workshop(tmp_path_factory):
+    from tests.support.workshop import Workshop  # torch takes seconds to import
+
+    return Workshop(tmp_path_factory.mktemp("workshop"))
+
+
+@pytest.fixture
+def own_cache(monkeypatch, tmp_path):
+    """Keeps a plan's notes on image files out of the user's cache."""
+    monkeypatch.setattr("orchestrator.plan.user_cache_path", lambda name: tmp_path / "cache")

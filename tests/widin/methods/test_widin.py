@@ -1,0 +1,132 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from tests.support.workshop import CLASSES, NO_GPU
+from widin.embedding import embed
+from widin.layers import mlp
+from widin.probing import probe_figures
+from widin.scoring import Exam, score
+from widin.settings import is_within
+from widin.stages import Context, MemoryRunner, under
+
+BASE = {"prompts.use": "two", "projector.batch_size": 16, "projector.lr": 0.05}
+ABLATIONS = [
+    ("prompts.use", "plain"),
+    ("prompts.combine", "random"),
+    ("prompts.combine", "misaligned"),
+    ("loss.instance_kind", "none"),
+    ("loss.instance_kind", "supervised"),
+    ("loss.feature_kind", "direction"),
+    ("widin.classify_from", "worded"),
+    ("widin.residual", "image"),
+    ("widin.schedule", "projector+classifier"),
+    ("widin.schedule", "projector+disentangler"),
+    ("widin.schedule", "disentangler+classifier"),
+    ("head.adapter", True),
+    ("head.init", "random"),
+    ("head.scale", 0.5),
+    ("restyle.train_views", 1),
+    ("align.mode", "linear"),
+    ("seed", 1),
+]
+
+
+def test_each_ablation_gives_a_result_of_its_own(workshop):
+    logits = {one: workshop.logits(workshop.fit(BASE | dict([one]))) for one in [("seed", 0), *ABLATIONS]}
+    alike = [
+        (a, b) for a in logits for b in logits if a != b and torch.allclose(logits[a], logits[b], atol=1e-4)
+    ]
+    assert alike == []
+
+
+def test_scores_come_from_the_disentangler_and_never_from_x_e(workshop):
+    stage, inputs = workshop.recorded().last("head")
+    trained, model, exam = workshop.stored.run(stage, **inputs), workshop.fit(), workshop.exam
+    x = embed(workshop.stored, model.tower, [exam.pictures])[0]["x"]
+    invariant = x + mlp(x, **under("disentangler", trained))
+    expected = F.normalize(invariant) @ F.normalize(trained["classifier/weight"]).T / 0.07
+    for labels in (exam.labels, (exam.labels + 1) % len(CLASSES), None):
+        (scores,) = score(workshop.stored, model, [Exam(exam.pictures, labels)])
+        torch.testing.assert_close(scores.logits, expected.gather(1, scores.classes))
+
+
+def test_classifying_from_words_compares_t_x_with_the_anchors(workshop):
+    changes = BASE | {"widin.classify_from": "worded"}
+    stage, inputs = workshop.recorded(changes).last("word")
+    expected = workshop.stored.run(stage, **inputs)["worded"][0] @ inputs["anchors"][0].T / 0.07
+    torch.testing.assert_close(
+        workshop.fit(changes).head(inputs["features"]["x"]), expected, atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "stages"),
+    [
+        ({"widin.residual": "image"}, ["head"]),
+        ({"widin.classify_from": "worded"}, ["word"]),
+        ({"align.mode": "linear"}, ["align", "word", "head"]),
+    ],
+)
+def test_only_the_declared_stages_run(workshop, changes, stages):
+    ran = [stage.name for stage, _ in workshop.recorded(changes).calls if stage.name != "anchors"]
+    assert ran == ["embed", *stages]
+    assert [step.stage for step in workshop.recipe(changes).steps()] == ["embed", *stages, "score"]
+
+
+@pytest.mark.parametrize("key", ["loss.feature", "loss.classification"])
+@pytest.mark.parametrize(
+    "schedule", ["separate", "projector+classifier", "projector+disentangler", "disentangler+classifier"]
+)
+def test_a_head_losss_weight_is_declared_just_where_it_matters(workshop, schedule, key):
+    changes = {"widin.schedule": schedule, "projector.batch_size": 8, "projector.lr": 0.05}
+    # The other weight is large too, so that each gradient is far above AdamW's epsilon.
+    changes |= {"loss.feature": 1e4, "loss.classification": 100} if "disentangler+" in schedule else {}
+    one, other = (workshop.logits(workshop.fit(changes | {key: weight})) for weight in (100, 1000))
+    declared = is_within(key, [key for step in workshop.recipe(changes).steps() for key in step.keys])
+    assert declared != torch.allclose(one, other, atol=0.01)
+
+
+def test_probes_find_objects_and_domains_in_each_kind_of_embedding(workshop):
+    lab, index = workshop.lab(), workshop.index
+    heads = lab.recipe.representations(lab.task, workshop.stored)
+    tests = {domain: index.select(domain, "test") for domain in ("photo", "sketch")}
+    tests = {
+        domain: (embed(workshop.stored, lab.tower, [one])[0], torch.tensor(one.labels))
+        for domain, one in tests.items()
+    }
+    figures = probe_figures(workshop.stored, heads, (lab.embeddings, lab.labels), tests, "photo", 0)
+    assert set(heads) == {"image", "worded", "invariant"}
+    assert set(figures) == {
+        pattern.format(kind)
+        for pattern in ("object, {}, source", "object, {}, target", "domain, {}")
+        for kind in ("original", "specific", "invariant")
+    }
+    assert figures["object, original, source"] == 100
+
+
+@NO_GPU
+@pytest.mark.parametrize("mode", ["linear", "finetune"])
+def test_aligning_on_a_gpu_agrees_with_the_processor(workshop, mode):
+    changes = (
+        workshop.separate_towers(mode) | BASE | {"align.micro_batch": 8, "prompts.combine": "misaligned"}
+    )
+    gpu = MemoryRunner(Context(torch.device("cuda")))
+    (found,) = score(gpu, workshop.fit(changes, gpu), [workshop.exam])
+    (expected,) = score(workshop.stored, workshop.fit(changes), [workshop.exam])
+    torch.testing.assert_close(found.confidence, expected.confidence, atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["widin", "cosine_probe", "linear_probe"])
+def test_logit_adjustment_favours_the_rare_class(workshop, method):
+    def lead_of_the_rare_class(strength):
+        recipe = workshop.recipe({"method": method, "loss.logit_adjustment": strength, "head.epochs": 20})
+        task = workshop.task(recipe)
+        labels = task.train.labels.tolist()
+        kept = [labels.index(0), *(row for row, label in enumerate(labels) if label)]
+        logits = workshop.logits(recipe.fit(replace(task, train=task.train.take(kept)), workshop.stored))
+        return (logits[:, 0] - logits[:, 1:].mean(1)).mean()
+
+    assert lead_of_the_rare_class(1) > lead_of_the_rare_class(0) + 0.2

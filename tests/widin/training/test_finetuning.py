@@ -1,0 +1,64 @@
+import pytest
+import torch
+
+from tests.support.datasets import picture
+from tests.support.gradients import assert_same_gradients, observed
+from widin.encoders import load_image
+from widin.stages import under
+from widin.training.finetuning import augmented
+
+TUNING = {"align.mode": "finetune", "align.epochs": 1, "align.batch_size": 16, "method": "zero_shot"}
+
+
+def job(workshop, changes=None, image=None):
+    towers = {"encoders.image": image or workshop.vit, "encoders.text": workshop.bert}
+    return workshop.recorded(towers | TUNING | (changes or {})).last("finetune")
+
+
+def with_settings(inputs, **changes):
+    return inputs | {"settings": inputs["settings"].with_values(changes)}
+
+
+@pytest.mark.parametrize(
+    ("tower", "method"), [("vit", "zero_shot"), ("vit", "linear_probe"), ("resnet", "zero_shot")]
+)
+def test_micro_batches_give_the_whole_batchs_gradients(workshop, tower, method):
+    stage, inputs = job(workshop, {"method": method}, getattr(workshop, tower))
+    _, expected = observed(stage, inputs)
+    assert_same_gradients(observed(stage, with_settings(inputs, micro_batch=5))[1], expected)
+
+
+def test_fine_tuning_changes_the_tower_that_embeds_and_learns(workshop):
+    model = workshop.fit(workshop.separate_towers() | TUNING | {"align.epochs": 5, "align.lr": 3e-3})
+    loss = model.tower.tuned["curve/loss"]
+    assert loss[-1] < loss[0]
+    assert workshop.accuracy(model) >= 90
+    before, after = load_image(model.tower.ref).state_dict(), model.tower.load().state_dict()
+    assert sum(not torch.equal(before[name], after[name]) for name in before) > len(before) / 2
+
+
+@pytest.mark.parametrize(("batch_norm", "updates"), [("frozen", 0), ("train", 4)])
+def test_batch_norm_sees_each_micro_batch_once_or_not_at_all(workshop, batch_norm, updates):
+    stage, inputs = job(workshop, {"align.batch_norm": batch_norm, "align.micro_batch": 8}, workshop.resnet)
+    before = load_image(inputs["tower"].ref).state_dict()
+    after = under("tower", workshop.stored.run(stage, **inputs))
+    assert {int(after[name] - before[name]) for name in after if "num_batches" in name} == {updates}
+    assert {torch.equal(after[name], before[name]) for name in after if "running_mean" in name} == {
+        not updates
+    }
+
+
+@pytest.mark.parametrize("change", [{"align.workers": 2}, {"align.micro_batch": 8}])
+@pytest.mark.parametrize(("batch_norm", "keys"), [("frozen", 1), ("train", 2)])
+def test_the_batchs_layout_enters_the_key_only_where_batch_norm_trains(workshop, change, batch_norm, keys):
+    jobs = [job(workshop, {"align.batch_norm": batch_norm} | one, workshop.resnet) for one in ({}, change)]
+    assert len({stage.key(inputs) for stage, inputs in jobs}) == keys
+
+
+@pytest.mark.parametrize("size", [(1, 1), (300, 2), (40, 40)])
+def test_augmentation_is_fixed_by_its_draw_and_stays_inside(size):
+    image = picture("cat", "photo", 0).resize(size)
+    crops = [augmented(image, draw) for draw in range(10)]
+    assert crops[3] == augmented(image, 3)
+    assert all(0 < crop.width <= image.width and 0 < crop.height <= image.height for crop in crops)
+    assert size == (1, 1) or len({crop.tobytes() for crop in crops}) > 5

@@ -1,0 +1,88 @@
+import pytest
+import torch
+
+from orchestrator.storage import Place
+from orchestrator.store import Journal
+from tests.support.workshop import CPU
+from widin.lab import Rungs
+from widin.stages import Context
+from widin.training.loop import Diverged, LoopSettings, adamw, descend, train, trainable
+
+THREE_EPOCHS = {f"{loop}.epochs": 3 for loop in ("align", "projector", "head")} | {"projector.batch_size": 16}
+
+
+class Killed(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("align", {"align.mode": "linear", "method": "zero_shot"}),
+        ("word", {}),
+        (
+            "word",
+            {"widin.schedule": "projector+classifier", "prompts.use": "two", "prompts.combine": "random"},
+        ),
+        ("head", {}),
+        ("finetune", {"align.mode": "finetune", "align.batch_norm": "train", "method": "linear_probe"}),
+    ],
+)
+def test_a_resumed_stage_equals_an_undisturbed_one(workshop, tmp_path, name, changes):
+    tower = {"encoders.image": workshop.resnet} if name == "finetune" else {}
+    stage, inputs = workshop.recorded(THREE_EPOCHS | tower | changes).last(name)
+    journal, epochs = Journal(Place.parse(tmp_path), 0), []
+
+    def report(done, total, metrics):
+        epochs.append(done)
+        if done == 1:
+            raise Killed
+
+    context = Context(CPU, report=report, checkpoints=journal)
+    with pytest.raises(Killed):
+        stage.compute(context, **inputs)
+    resumed = stage.compute(context, **inputs)
+    assert epochs == [1, 2, 3]
+    torch.testing.assert_close(resumed, dict(workshop.stored.run(stage, **inputs)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("schedule", ["separate", "projector+disentangler"])
+def test_a_projector_continued_across_rungs_equals_one_that_never_paused(workshop, schedule):
+    changes, judged = {"projector.epochs": 4, "projector.batch_size": 16, "widin.schedule": schedule}, {}
+    paused = workshop.fit(changes, rungs=Rungs(judged.__setitem__))
+    assert list(judged) == [1, 3]
+    assert paused.head.fingerprint == workshop.fit(changes).head.fingerprint
+    assert judged[3].fingerprint == workshop.fit(changes | {"projector.epochs": 3}).head.fingerprint
+
+
+def descend_on(loss_of, seed=0):
+    weights, settings = trainable({"w": torch.ones(1)}, CPU), LoopSettings(lr=0.1, epochs=2, batch_size=4)
+
+    def step(batch):
+        return descend(batch.mean(loss_of(batch.mine) + 0 * weights["w"]))
+
+    optimizers = [adamw(weights, settings)]
+    return train(
+        Context(CPU), step, weights=weights, optimizers=optimizers, size=10, settings=settings, seed=seed
+    )
+
+
+def test_each_epoch_sees_each_row_once_in_a_new_order():
+    seen = []
+    result = descend_on(lambda rows: seen.append(rows.tolist()) or rows)
+    first, second = ([row for batch in epoch for row in batch] for epoch in (seen[:3], seen[3:]))
+    assert list(map(len, seen)) == [4, 4, 2] * 2
+    assert sorted(first) == sorted(second) == list(range(10))
+    assert first != second
+    assert result["curve/loss"].tolist() == pytest.approx([4.5, 4.5])
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_loss_that_is_not_finite_stops_the_training(value):
+    with pytest.raises(Diverged, match=r"epoch 1\. Try a lower learning rate"):
+        descend_on(lambda rows: torch.where(rows == 7, value, 0))
+
+
+def test_a_wild_learning_rate_diverges(workshop):
+    with pytest.raises(Diverged):
+        workshop.fit({"head.lr": 1e30})
