@@ -6,9 +6,11 @@ import re
 from functools import cache
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from rich.console import Console
 
+import widin
 from orchestrator.cli.tools import init
 from orchestrator.display import Display
 from orchestrator.identity import new_record
@@ -186,3 +188,12 @@ def test_a_cropping_specs_report_has_the_size_curve_and_the_gallery(tiny, sweep)
     write_report(home)
     page = (home / "report.html").read().decode()
     assert {"Accuracy against object size", "Guided cropping"} <= set(re.findall("<h2>(.*?)<", page))
+
+
+@pytest.mark.slow
+def test_a_cropping_specs_saved_model_predicts_as_its_sweep_did(tiny, sweep):
+    plan = tiny.plan("gc_table3_cub", "name=saved", "compare.rows={}", "cropping.augment=random")
+    home = sweep(plan).place.local
+    scored = pq.read_table(home / "predictions.parquet")["predicted"].to_pylist()
+    predicted = widin.load(home).predict(plan.index.select("photo", "test").files())
+    assert [one.label for one in predicted] == [plan.index.classes[label] for label in scored]
