@@ -102,7 +102,7 @@ def _tracked(
         behind = mirror.close(MIRROR_SECONDS_WHEN_STOPPED if stopped else MIRROR_SECONDS)
         if behind and not stopped:
             display.warn(
-                f"MLflow is behind: {behind}. The next start, or `widin-orch ui`, brings it up to date."
+                f"MLflow is behind: {behind} The next start, or `widin-orch ui`, brings it up to date."
             )
 
 

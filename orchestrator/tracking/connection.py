@@ -1,5 +1,6 @@
 """Where MLflow keeps its data, and a client that neither talks nor waits more than it must."""
 
+import logging
 import os
 import re
 from contextlib import suppress
@@ -14,6 +15,7 @@ from widin.pictures import digest_of
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+_SILENCE = logging.NullHandler()
 _SQLITE = "sqlite:///"
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _USER = re.compile(r"(?<=://)[^/\s]*@")
@@ -51,6 +53,8 @@ def artifact_root(storage: Place, uri: str) -> str | None:
 def configure_mlflow() -> None:
     """Call it before MLflow is imported."""
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    # MLflow logs a traceback before it raises. The mirror gives the reason once, in a line.
+    logging.getLogger("mlflow").addHandler(_SILENCE)
     # The mirror retries by itself, after it has looked. A blind retry can create a run twice.
     os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
     for name, value in {
