@@ -94,6 +94,13 @@ class Plan:
             warnings.append(f"The search space holds only {self.trials} distinct trial(s).")
         if left_out := [one for one in self.spec.compare.baselines or () if one not in self.rows]:
             warnings.append(f"With no target domain to name, these are left out: {', '.join(left_out)}.")
+        domains = [self.index.source, *self.index.targets]
+        if any(METHODS[recipe.method].told_target for recipe in self.recipes):
+            warnings += [
+                f"prompts.domains.{name} is unused: there is no such domain. {suggest(name, domains)}"
+                for name in self.spec.prompts.domains
+                if name not in domains
+            ]
         if self.spec.search.select == "oracle":
             warnings.append(self.rule.note)
         return warnings

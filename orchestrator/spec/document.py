@@ -21,6 +21,12 @@ from widin.settings import IsModel, IsPath, is_within, parts_of
 MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_VALUES = 256 * 1024, 16, 100, 50_000
 MAX_FILES = 32
 Tree = dict[str, Any]
+_HINTS = {
+    "\t": "Indent with spaces, not tabs.",
+    "\xa0": "There is a no-break space on or above this line: retype it as a plain one.",
+    "```": "Remove the ``` lines.",
+    "{class}": "Put prompts in quotes.",
+}
 
 
 @dataclass
@@ -110,13 +116,18 @@ def _parse(text: str, where: str, key: str = "") -> Any:
         return yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "\t" in text else ""
-        hint += (
-            " Put prompts in quotes." if "{class}" in text and "duplicate" not in str(error.problem) else ""
-        )
-        raise InputError(f"{where}{line}: {error.problem}.{hint}") from None
+        raise InputError(f"{where}{line}: {error.problem}.{_hint(error, text)}") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise InputError(f"{where} is not valid YAML: {error}") from None
+
+
+def _hint(error: MarkedYAMLError, text: str) -> str:
+    """A parser often stumbles one line after the cause."""
+    at = error.problem_mark.line if error.problem_mark else 0
+    near = "\n".join(text.split("\n")[max(0, at - 1) : at + 1])
+    if "duplicate" in str(error.problem):
+        return ""
+    return next((f" {hint}" for sign, hint in _HINTS.items() if sign in near), "")
 
 
 def _keep_spelling(node: Any, key: str, is_name: bool = False) -> None:

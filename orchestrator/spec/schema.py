@@ -1,6 +1,7 @@
 """Every key of a spec: a recipe, plus its data, its search, its comparison and its resources."""
 
 import re
+import unicodedata
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -98,7 +99,10 @@ class Spec(Recipe):
     @field_validator("name")
     @classmethod
     def _fit_for_a_folder(cls, name: str) -> str:
-        if not re.fullmatch(r"\w[\w.+() -]{0,99}(?<! )", name):
+        name = unicodedata.normalize("NFC", name)
+        # Many scripts write vowels as marks, which \w leaves out.
+        letters = "".join("a" if unicodedata.category(one).startswith("M") else one for one in name)
+        if not re.fullmatch(r"\w[\w.+() -]{0,99}(?<! )", letters):
             raise ValueError("a name becomes a folder: use up to 100 letters, digits, spaces and . _ - + ( )")
         return name
 

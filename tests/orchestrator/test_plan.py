@@ -65,6 +65,11 @@ def test_a_key_of_a_searched_method_is_not_idle(searching):
     assert searching(space).warnings == []
 
 
+def test_prompts_for_an_unknown_domain_are_a_warning(searching):
+    (warning,) = searching({}, {"method": "lads", "prompts.domains": {"sketches": ["{class}"]}}).warnings
+    assert "Did you mean 'sketch'?" in warning
+
+
 def test_run_drops_the_search_and_takes_another_name(workshop, tmp_path):
     plan = workshop.plan(tmp_path, {"search": {"trials": 9, "space": {"head.lr": RANGE}}}, search=False)
     assert (plan.spec.name, plan.trials, plan.warnings) == ("tiny-run", 1, [])

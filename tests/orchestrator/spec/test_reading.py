@@ -69,6 +69,11 @@ def test_a_name_that_looks_like_a_number_or_a_date_stays_as_typed(write, name):
     assert rows == {name: {"seed": 1}}
 
 
+@pytest.mark.parametrize(("typed", "name"), [("cafe\u0301", "caf\xe9"), ("पक्षी", "पक्षी")])
+def test_a_name_may_be_in_any_script(write, typed, name):
+    assert spec_at(write(name=f"{typed}.yaml")).name == name
+
+
 def test_a_spec_written_out_reads_back_the_same(write):
     spec = spec_at(write(), "data.source='007'")
     assert spec_at(write(to_yaml(spec.model_dump(mode="json", exclude_unset=True)), "other.yaml")) == spec
@@ -162,6 +167,8 @@ def bomb():
         ("seed: 1\nseed: 2", "line 2: found duplicate key"),
         ("head:\n\tlr: 1", "line 2: .*spaces, not tabs"),
         ("prompts:\n  description: {class} with {phrase}", "line 2: .*in quotes"),
+        (f"name:\xa0mine\nseed: 1\n{CLEAN}", "line 2: .*no-break space"),
+        (f"```yaml\n{CLEAN}```", "line 1: .*Remove the ``` lines.$"),
         ("seed: !!python/name:math.pi", "line 1: could not determine a constructor"),
         (CLEAN.encode("utf-16"), "Save it as UTF-8"),
     ],
