@@ -37,3 +37,17 @@ def workshop(tmp_path_factory):
 def own_cache(monkeypatch, tmp_path):
     """Keeps a plan's notes on image files out of the user's cache."""
     monkeypatch.setattr("orchestrator.plan.user_cache_path", lambda name: tmp_path / "cache")
+
+
+@pytest.fixture(autouse=True)
+def one_thread_for_tiny_models(request):
+    """More threads only wait for each other, which on a busy machine is several times slower."""
+    if "workshop" not in request.fixturenames:
+        yield
+        return
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)

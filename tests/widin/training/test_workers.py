@@ -13,10 +13,10 @@ from widin.stages import under
 
 pytestmark = pytest.mark.slow
 
-# The 28 training images come as 9, 9, 9 and 1: unequal shares, and then an empty one.
+# The 30 training images come as 29 and 1: unequal shares, and then an empty one.
 LOOPS = ("align", "projector", "head", "lads", "tip_adapter_f")
-UNEVEN = {f"{loop}.batch_size": 9 for loop in LOOPS} | {f"{loop}.epochs": 2 for loop in LOOPS}
-FINETUNE = {"align.mode": "finetune", "align.epochs": 1, "method": "zero_shot"}
+UNEVEN = {f"{loop}.batch_size": 29 for loop in LOOPS} | {f"{loop}.epochs": 2 for loop in LOOPS}
+FINETUNE = {"align.mode": "finetune", "method": "zero_shot"}
 CASES = {
     "alignment": ("align", {}),
     "projector": ("word", {}),
@@ -37,7 +37,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def jobs(workshop):
-    assert len(workshop.index.select("photo", "train")) % 9 == 1
+    assert len(workshop.index.select("photo", "train")) == 30
     return {
         name: workshop.recorded(workshop.separate_towers() | UNEVEN | changes).last(stage)
         for name, (stage, changes) in CASES.items()
