@@ -61,7 +61,7 @@ def run_shared_stages(session: Session) -> None:
                     plan.rule.judge(runner, model, plan.exams)
 
     distinct = {
-        one.model_dump_json(include={"encoders", "restyle", "cropping"}): one
+        (one.model_dump_json(include={"encoders", "restyle", "cropping"}), one.uses_text): one
         for one in reversed(plan.variants)
     }
     for recipe in distinct.values():
