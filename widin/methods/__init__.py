@@ -1,6 +1,7 @@
 """The table of methods. A new method is one file and one entry here."""
 
 from widin.methods import (
+    class_means,
     cosine_probe,
     global_direction,
     lads,
@@ -22,6 +23,7 @@ METHODS: dict[str, Method] = {
     "zero_shot_domains": zero_shot_domains.METHOD,
     "linear_probe": linear_probe.METHOD,
     "cosine_probe": cosine_probe.METHOD,
+    "class_means": class_means.METHOD,
     "mlp": mlp.METHOD,
     "wise": wise.METHOD,
     "global_direction": global_direction.METHOD,
