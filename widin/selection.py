@@ -7,10 +7,12 @@ from statistics import fmean
 import torch
 
 from widin.data import ImageSet, Index
+from widin.embedding import embed
 from widin.restyle import Restyled
 from widin.scoring import Exam, Model, percent, score
 from widin.sections import RestyleSettings
 from widin.stages import Runner
+from widin.steadiness import STEADINESS
 from widin.training.loop import seeded
 
 VAL = "val"
@@ -36,13 +38,26 @@ class Rule:
     note: str
     exams: Callable[[Index, RestyleSettings], dict[str, Exam]]
     objective: Callable[[Mapping[str, Grade]], float]
+    steady: bool = False
+    """The exams are looks of the first one's images, and the objective is multiplied by their agreement."""
 
     def judge(self, runner: Runner, model: Model, exams: Mapping[str, Exam]) -> Judgement:
         grades = grade(runner, model, exams)
         metrics = {
             f"{name}/{kind}": value for name, one in grades.items() for kind, value in vars(one).items()
         }
-        return Judgement(self.objective(grades), fmean(one.loss for one in grades.values()), metrics)
+        objective = self.objective(grades)
+        if self.steady:
+            agreements = _agreements(runner, model, exams)
+            metrics |= {f"{name}/agreement": value for name, value in agreements.items()}
+            objective *= max(0, fmean(agreements.values()))
+        return Judgement(objective, fmean(one.loss for one in grades.values()), metrics)
+
+
+def _agreements(runner: Runner, model: Model, exams: Mapping[str, Exam]) -> dict[str, float]:
+    plain, *restyled = embed(runner, model.tower, *([exam.pictures] for exam in exams.values()))
+    found = runner.run(STEADINESS, head=model.head, plain=plain, restyled=restyled)["agreement"]
+    return dict(zip(list(exams)[1:], found.tolist(), strict=True))
 
 
 def grade(runner: Runner, model: Model, exams: Mapping[str, Exam]) -> dict[str, Grade]:
@@ -73,7 +88,7 @@ def _shifted_validation(index: Index, settings: RestyleSettings) -> dict[str, Ex
         return {}
     drawn = torch.randperm(len(images), generator=seeded(0))[: settings.select_images]
     sample = exam_of(images.take(drawn.sort().values.tolist()))
-    return {VAL: exam_of(images)} | {
+    return {VAL: sample} | {
         family: Exam(Restyled(sample.pictures, [family] * len(drawn), seed=0), sample.labels)
         for family in settings.select_families
     }
@@ -95,9 +110,11 @@ RULES = {
         lambda grades: -grades[VAL].loss,
     ),
     "shifted_val": Rule(
-        "Trials were chosen by accuracy on the source's validation images, plain and restyled.",
+        "Trials were chosen by accuracy on the source's validation images, plain and restyled, times how "
+        "steady the scores stay under restyling.",
         _shifted_validation,
         _mean_accuracy,
+        steady=True,
     ),
     "oracle": Rule(
         "Oracle selection: trials were chosen by accuracy on the target test images, so target figures are "

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from orchestrator.compare.batching import train_together
+from orchestrator.errors import needed
 from orchestrator.plan import PLAIN
 from orchestrator.records import Curves, TrialRecord, ranked
 from orchestrator.results import BEST
@@ -17,6 +19,10 @@ from widin.scoring import Model, Scores, score
 from widin.selection import exam_of
 from widin.settings import is_within
 from widin.stages import Runner
+
+AFTER_A_FAILED_ROW = (
+    "The trials are kept. Run again, with other `compare` or `resources` settings if need be."
+)
 
 
 @dataclass(frozen=True)
@@ -70,11 +76,16 @@ def train_rows(session: Session, winner: Mapping[str, Any]) -> dict[str, Row]:
         return Repeat(recipe, model, _score_tests(pipeline, model, tests), pipeline.curves())
 
     def train(name: str) -> Row:
-        changes = winner if name == BEST else {**rows[name], **_tuned(session, rows[name])}
-        recipes = [
-            plan.spec.recipe.with_values({"seed": plan.spec.seed + i, **changes}) for i in range(seeds)
-        ]
-        return Row(changes, side_by_side(repeat, recipes))
+        with needed(f"The comparison's row '{name}'", AFTER_A_FAILED_ROW):
+            changes = winner if name == BEST else {**rows[name], **_tuned(session, rows[name])}
+            return Row(changes, side_by_side(repeat, over_seeds(changes)))
+
+    def over_seeds(changes: Mapping[str, Any]) -> list[Recipe]:
+        return [plan.spec.recipe.with_values({"seed": plan.spec.seed + i, **changes}) for i in range(seeds)]
+
+    if any(step.workers > 1 for step in plan.spec.recipe.with_values(winner).steps()):
+        with needed(f"The comparison's row '{BEST}'", AFTER_A_FAILED_ROW):
+            train_together(session, over_seeds(winner))
 
     names = [BEST, *rows]
     return dict(zip(names, side_by_side(train, names), strict=True))

@@ -1,0 +1,64 @@
+"""Times the search of a real sweep: from before Tune starts until MLflow holds every trial."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from benchmarks.support.workload import TINY_TEXT, prepared, random_workload
+from orchestrator.display import Display
+from orchestrator.plan import Plan
+from orchestrator.records import TrialRecord
+from orchestrator.runtime.start import quiet_environment
+from orchestrator.storage import Place
+from orchestrator.tracking.connection import connect, default_uri
+
+
+class Stopwatch(Display):
+    seconds: float
+
+    def __init__(self, plan: Plan, storage: Place) -> None:
+        super().__init__(Console(quiet=True))
+        self._plan, self._uri = plan, default_uri(storage)
+        self.ends: list[tuple[float, float]] = []
+        """The clock and the driver's CPU time as each trial ended."""
+
+    def show_trials(self, trials: Sequence[TrialRecord], total: int) -> None:
+        self._began = time.perf_counter()
+
+    def trial_changed(self, trial: TrialRecord) -> None:
+        if trial.error:
+            raise RuntimeError(trial.error)
+        if trial.finished:
+            self.ends.append((time.perf_counter(), time.process_time()))
+
+    def end_trials(self) -> None:
+        while self._mirrored() < self._plan.trials:
+            time.sleep(0.5)
+        self.seconds = time.perf_counter() - self._began
+
+    def _mirrored(self) -> int:
+        client = connect(self._uri)
+        experiment = client.get_experiment_by_name(self._plan.spec.name)
+        if experiment is None:
+            return 0
+        return len(client.search_runs([experiment.experiment_id], "status = 'FINISHED'", max_results=5000))
+
+
+def timed_search(plan: Plan, storage: Place) -> Stopwatch:
+    quiet_environment()
+    from orchestrator.sweep import run_sweep
+
+    stopwatch = Stopwatch(plan, storage)
+    run_sweep(plan, storage, "local", default_uri(storage), stopwatch, time.time())
+    return stopwatch
+
+
+def idle_search(folder: Path, trials: int) -> Stopwatch:
+    """One trial at a time, each with next to no work: it builds a Tip-Adapter, scores it and stores the scores."""
+    space: dict[str, Any] = {f"tip_adapter.{name}": {"loguniform": [0.1, 10]} for name in ("alpha", "beta")}
+    search = {"trials": trials, "concurrency": 1, "space": space}
+    spec = random_workload(folder, 20, TINY_TEXT) | {"method": "tip_adapter", "search": search}
+    return timed_search(*prepared(folder, spec))

@@ -1,0 +1,61 @@
+"""Random images and a random CLIP, which cost a search the same as real ones."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from orchestrator.pipeline import InProcess, Pipeline
+from orchestrator.plan import Plan, make_plan, read_spec
+from orchestrator.runtime.placement import Share
+from orchestrator.search.trial import TrialKit
+from orchestrator.spec.document import to_yaml
+from orchestrator.storage import Place
+from orchestrator.store import Store
+from widin.embedding import embed
+
+CLASSES = ("cat", "dog", "owl", "fox", "bee", "ant", "elk", "hen", "pig", "yak")
+TINY_TEXT = {"width": 32, "heads": 4, "layers": 1}
+VIT_B_TEXT = {"width": 512, "heads": 8, "layers": 12}
+
+
+def random_workload(folder: Path, train_images: int, text: dict[str, int]) -> dict[str, Any]:
+    """The `data` and `encoders` of a spec. The image tower is tiny: its embeddings are stored beforehand."""
+    from open_clip import CLIP
+
+    random = np.random.default_rng(0)
+    for split, count in (("train", train_images), ("val", 100), ("test", 10)):
+        for number in range(count):
+            path = folder / "images" / split / CLASSES[number % len(CLASSES)] / f"{number}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(random.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(path)
+    vision = {"image_size": 32, "patch_size": 8, "width": 64, "layers": 1}
+    model = {"embed_dim": text["width"], "vision_cfg": vision, "text_cfg": text, "quick_gelu": True}
+    (folder / "clip").mkdir()
+    torch.manual_seed(0)
+    save_file(CLIP(**model).state_dict(), folder / "clip/open_clip_model.safetensors")
+    (folder / "clip/open_clip_config.json").write_text(json.dumps({"model_cfg": model}))
+    return {"data": {"root": str(folder / "images")}, "encoders": {"image": f"open_clip:{folder / 'clip'}"}}
+
+
+def prepared(folder: Path, spec: dict[str, Any]) -> tuple[Plan, Place]:
+    """The plan, and a storage that holds its embeddings and anchors."""
+    brief = {"compare": {"baselines": [], "seeds": 1}}
+    (folder / "benchmark.yaml").write_text(to_yaml(brief | spec))
+    plan, storage = make_plan(*read_spec(str(folder / "benchmark.yaml"))), Place.parse(folder / "runs")
+    pipeline = Pipeline(Store(storage), InProcess(torch.device("cpu")), float("inf"))
+    lab = plan.spec.recipe.lab(plan.task, pipeline)
+    embed(pipeline, lab.tower, *([exam.pictures] for exam in plan.exams.values()))
+    lab.anchors()
+    len(lab.features)
+    return plan, storage
+
+
+def kit_of(plan: Plan, storage: Place, share: Share) -> TrialKit:
+    """What one trial needs, to run it without our Tuner."""
+    spec = plan.spec
+    return TrialKit(spec.recipe, plan.task, spec.search.select, plan.exams, False, Store(storage), 60, share)

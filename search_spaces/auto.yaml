@@ -1,0 +1,30 @@
+# The classifier that transfers, whichever method that is. It runs on a CPU.
+#
+#   widin-orch sweep auto --set data.root=my-images --set data.source=photo
+#
+# Trials are scored on restyled validation images, and the best few are averaged. No target image is seen.
+
+encoders:
+  image: hf:facebook/dinov2-small
+  text: hf:sentence-transformers/all-MiniLM-L6-v2
+align: {mode: linear}
+
+method: class_means
+restyle: {train_views: 2}
+projector: {epochs: 3}
+head: {epochs: 20}
+
+search:
+  trials: 32
+  select: shifted_val
+  average: 3
+  space:
+    method: {choice: [class_means, linear_probe, widin, zero_shot]}
+    restyle.train_views: {choice: [0, 2]}
+    blend.zero_shot: {uniform: [0, 0.75], when: {method: [class_means, linear_probe, widin]}}
+    linear_probe.weight_decay: {loguniform: [1e-3, 1e-1], when: {method: linear_probe}}
+    head.lr: {loguniform: [3e-5, 1e-3], when: {method: widin}}
+    head.scale: {uniform: [0, 1], when: {method: widin}}
+
+compare:
+  baselines: [zero_shot, linear_probe]

@@ -1,0 +1,32 @@
+"""How little a classifier's scores move when an image is restyled. It needs no labels, and does not saturate."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from widin.head import Head
+from widin.layers import unit
+from widin.stages import Context, Stage, Tensors
+
+
+def agreement(plain: Tensor, restyled: Tensor) -> Tensor:
+    """The mean correlation between an image's logits [N, C] in its two looks.
+
+    Each class's mean logit on the plain images is taken off both, so that a classifier cannot look steady
+    by favouring the same classes whatever it sees.
+    """
+    usual = plain.mean(0)
+    first, second = (unit(one - one.mean(1, keepdim=True)) for one in (plain - usual, restyled - usual))
+    return (first * second).sum(1).mean()
+
+
+@torch.no_grad()
+def _steadiness(context: Context, head: Head, plain: Tensors, restyled: Sequence[Tensors]) -> Tensors:
+    """Gives one `agreement` for each restyled set."""
+    head = head.to(context.device)
+    first, *others = (head((one["x"] * one["length"]).to(context.device)) for one in (plain, *restyled))
+    return {"agreement": torch.stack([agreement(first, other) for other in others])}
+
+
+STEADINESS = Stage("steadiness", 1, _steadiness)
