@@ -10,7 +10,7 @@ encoders:
 align: {mode: linear}
 
 method: class_means
-restyle: {train_views: 2}
+blend: {zero_shot: 0.25}
 projector: {epochs: 3}
 head: {epochs: 20}
 
@@ -20,8 +20,9 @@ search:
   average: 3
   space:
     method: {choice: [class_means, linear_probe, widin, zero_shot]}
-    restyle.train_views: {choice: [0, 2]}
-    blend.zero_shot: {uniform: [0, 0.75], when: {method: [class_means, linear_probe, widin]}}
+    restyle.train_views: {choice: [0, 2], when: {method: [class_means, linear_probe]}}
+    # Never without the prompts: restyled images cannot show what a trained head forgets of a joint model.
+    blend.zero_shot: {uniform: [0.25, 0.75], when: {method: [class_means, linear_probe, widin]}}
     linear_probe.weight_decay: {loguniform: [1e-3, 1e-1], when: {method: linear_probe}}
     head.lr: {loguniform: [3e-5, 1e-3], when: {method: widin}}
     head.scale: {uniform: [0, 1], when: {method: widin}}

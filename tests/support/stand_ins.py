@@ -38,7 +38,7 @@ BUILDERS = {
 
 def data_of(name):
     """What the user must say for a spec that names no data."""
-    return ["data.root=my-images", "data.source=photo"] if name == "auto" else []
+    return ["data.root=my-images", "data.source=photo"] if name.startswith("auto") else []
 
 
 class StandIns:
