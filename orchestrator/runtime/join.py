@@ -62,7 +62,9 @@ def _join(head: str, worker_settings: dict[str, str]) -> None:
     # Ray refuses a variable that both the job and its driver set.
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
     taken = (job.get("runtime_env") or {}).get("env_vars") or {}
-    variables = {name: value for name, value in worker_settings.items() if name not in taken}
+    # Without the address, Train's helpers pick any Ray that runs on their machine.
+    wanted = worker_settings | {"RAY_ADDRESS": head}
+    variables = {name: value for name, value in wanted.items() if name not in taken}
     try:
         with attribute(ray_constants, "NUM_REDIS_GET_RETRIES", 1):
             ray.init(address=head, runtime_env={"env_vars": variables})

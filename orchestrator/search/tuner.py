@@ -10,6 +10,7 @@ from typing import Any
 from ray import tune
 from ray.air.execution._internal.actor_manager import RayActorManager
 from ray.exceptions import RayActorError, RayTaskError
+from ray.tune.execution import class_cache
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
@@ -126,6 +127,16 @@ def _any_death_handled() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _plain_actors() -> Iterator[None]:
+    """Tune would copy the driver's AWS keys into a runtime_env, which Ray logs and its dashboard shows.
+
+    With none, an actor also takes over an idle worker, which has done its imports already.
+    """
+    with attribute(class_cache, "DEFAULT_ENV_VARS", {}), attribute(class_cache, "ENV_VARS_TO_PROPAGATE", ()):
+        yield
+
+
 def run_trials(ledger: Ledger, kit: TrialKit, concurrency: int) -> None:
     os.environ.update(SETTINGS)
     # A trial that waits for other workers must hold nothing that they could need.
@@ -134,7 +145,7 @@ def run_trials(ledger: Ledger, kit: TrialKit, concurrency: int) -> None:
         tune.with_parameters(_run_trial, kit=kit), tune.PlacementGroupFactory([held])
     )
     # Only the driver uses this folder, because trials give Tune no checkpoint.
-    with scratch_folder() as scratch, _any_death_handled():
+    with scratch_folder() as scratch, _any_death_handled(), _plain_actors():
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
