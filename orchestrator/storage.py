@@ -89,8 +89,13 @@ class Place:
 
     def read(self) -> bytes:
         """Raises FileNotFoundError where there is no such file."""
-        with self._doing("read"), self.filesystem.open_input_stream(self.path, compression=None) as stream:
-            return bytes(stream.read())
+        with self._doing("read"):
+            while True:
+                with self.filesystem.open_input_stream(self.path, compression=None) as stream:
+                    content = bytes(stream.read())
+                # An object that is replaced just after it is opened comes cut to its old size.
+                if self.local or (self.filesystem.get_file_info(self.path).size or 0) <= len(content):
+                    return content
 
     def write(self, content: bytes | str, *, replace: bool = True) -> None:
         """All or nothing. Without `replace`, raises FileExistsError (best effort on an object store)."""
