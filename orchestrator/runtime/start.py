@@ -38,6 +38,7 @@ def connected(address: str | None, log_file: Path) -> Iterator[None]:
     Ray's output is appended to `log_file`. sys.stdout, sys.stderr and signal handlers stay the caller's.
     """
     quiet_environment()
+    import ray
     from ray._private import auto_init_hook
 
     from orchestrator.runtime.chatter import chatter_to, native_errors_to
@@ -46,6 +47,9 @@ def connected(address: str | None, log_file: Path) -> Iterator[None]:
     from orchestrator.runtime.signals import handlers_kept, waits_interruptible
     from orchestrator.runtime.threads import threads_recalled
 
+    if ray.is_initialized():  # a caller that runs several sweeps keeps its workers warm
+        yield
+        return
     # Or a thread that calls Ray after the end would start another, with none of our precautions.
     auto_init_hook.enable_auto_connect = False
     address = address or os.environ.get("RAY_ADDRESS") or "local"

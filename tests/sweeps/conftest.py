@@ -1,5 +1,4 @@
 import json
-from contextlib import nullcontext
 
 import pytest
 from click.testing import CliRunner
@@ -19,7 +18,6 @@ def command(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
         with connected(None, folder / "ray.log"):
-            patch.setattr("orchestrator.session.connected", lambda *_: nullcontext())
             yield run
 
 
