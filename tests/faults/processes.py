@@ -30,7 +30,7 @@ class Command:
     def output(self):
         return self._log.read_text()
 
-    def until(self, condition):
+    def until(self, condition, pause=0.05):
         """Gives the condition's first true value. Fails if the command ends before that."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
@@ -39,7 +39,7 @@ class Command:
                 return value
             assert not ended, f"It ended with {self.process.returncode}:\n{self.output}"
             assert time.monotonic() < deadline, f"It never happened:\n{self.output}"
-            time.sleep(0.05)
+            time.sleep(pause)
 
     def until_said(self, text):
         self.until(lambda: text in self.output)

@@ -1,0 +1,251 @@
+"""Sweeps on two nodes behind a token, with an S3 server and an MLflow server."""
+
+import csv
+import io
+import json
+import secrets
+import time
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import ray
+import torch
+
+from orchestrator.display import Display
+from orchestrator.runtime.placement import Placement, Share
+from orchestrator.search.ledger import Ledger
+from orchestrator.search.searching import run_search
+from orchestrator.session import session_for
+from orchestrator.storage import Place
+from orchestrator.store import Store
+from tests.faults.bench import (
+    FAIR_SHARE,
+    NAME,
+    RATES,
+    TWINS,
+    assert_as_if_undisturbed,
+    assert_mirrored,
+    assert_same_weights,
+    stage_of,
+)
+from tests.faults.processes import PATIENCE_SECONDS, Gate, assert_all_end, descendants
+from tests.support.cluster import local_cluster
+from tests.support.mlflow_runs import runs_of
+from tests.support.mlflow_server import MlflowServer
+from tests.support.s3 import s3_server
+
+pytestmark = pytest.mark.slow
+
+SECRETS = ("RAY_AUTH_TOKEN", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "MLFLOW_TRACKING_PASSWORD")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    home = tmp_path_factory.mktemp("nodes")
+    env = {
+        **FAIR_SHARE,
+        "MLFLOW_TRACKING_USERNAME": "widin",
+        "MLFLOW_TRACKING_PASSWORD": secrets.token_hex(16),
+        "RAY_JOB_STOP_WAIT_TIME_S": "120",  # Ray's own 3 s would make this a test of the machine's speed.
+        "XDG_CACHE_HOME": str(home),
+        "XDG_STATE_HOME": str(home),
+    }
+    with s3_server() as s3, local_cluster([(1, 0), (1, 0)], env) as cluster:
+        cluster.s3, cluster.home = s3, home
+        yield cluster
+
+
+class Checkpoints:
+    """Watches the epochs of the heads' checkpoints. A stage that started again would set its own back."""
+
+    def __init__(self, bench):
+        self._bench, self.seen = bench, defaultdict(list)
+
+    def look(self):
+        epochs = self._bench.checkpoints("head")
+        for key, epoch in epochs.items():
+            self.seen[key].append(epoch)
+        return epochs
+
+    def until(self, command, condition):
+        command.until(lambda: condition(self.look()), pause=0.2)
+
+    def assert_never_set_back(self):
+        for epochs in self.seen.values():
+            assert epochs == sorted(epochs)
+
+
+@pytest.fixture(scope="module")
+def job(new_bench, cluster):
+    """Twin trials, each on two Train workers. The first meets every fault, and the second none."""
+    bench = new_bench({"head.workers": 2, "head.epochs": 80, "search.space": TWINS})
+    bench.storage = Place.parse(cluster.s3.uri())
+    job = SimpleNamespace(
+        bench=bench, checkpoints=Checkpoints(bench), mlflow=MlflowServer(bench.folder / "mlflow")
+    )
+
+    def submit(name):
+        sweep = bench.sweep_command("--tracking-uri", job.mlflow.uri)
+        return bench.start("ray", "job", "submit", "--submission-id", name, "--", *sweep, env=cluster.env)
+
+    def trains_further(command):
+        reached = max(job.checkpoints.look().values(), default=0)
+        job.checkpoints.until(command, lambda epochs: max(epochs.values(), default=0) >= reached + 15)
+
+    with job.mlflow:
+        first = submit("first")
+        trains_further(first)
+        titles = ("RayTrainWorker", "TrainController", "ImplicitFunc", "bin/widin-orch sweep")
+        busy = [descendants(title) for title in titles]
+        assert all(busy)
+        # With a worker frozen, the stage cannot finish while `ray job stop` is starting.
+        busy[0][0].suspend()
+        stopping = bench.start("ray", "job", "stop", "first", env=cluster.env)
+        first.until(lambda: bench.sweep.record().state == "interrupted")
+        busy[0][0].resume()
+        stopping.ends_with(0)
+        job.stopped = first.ends_with(0)
+        assert_all_end([process for some in busy for process in some])
+
+        second = submit("second")
+        trains_further(second)
+        job.mlflow.freeze()
+        descendants("RayTrainWorker")[0].kill()
+        job.checkpoints.until(second, lambda _: bench.finished())
+        job.mlflow.thaw()
+        job.output = second.ends_with(0)
+        yield job
+
+
+def test_ray_job_stop_ends_the_sweep_and_its_workers(job):
+    assert "Stopped. The same command goes on from here." in job.stopped
+    assert "Job 'first' was stopped" in job.stopped
+    assert "Job 'second' succeeded" in job.output
+
+
+def test_a_trial_outlives_a_train_worker_and_ends_with_undisturbed_weights(job, cluster):
+    hurt, undisturbed = (stage_of(trial, "head") for trial in job.bench.sweep.trials())
+    log = next(cluster.home.rglob(f"{NAME}.log")).read_text()
+    assert f"A worker of {hurt} failed" in log
+    assert log.count(f"{hurt} goes on from its checkpoint") == 2
+    assert undisturbed != hurt
+    assert undisturbed not in log
+    job.checkpoints.assert_never_set_back()
+    assert_same_weights(Store(job.bench.storage), hurt, Store(job.bench.storage), undisturbed)
+
+
+def test_mlflow_catches_up_with_a_trial_that_finished_while_it_hung(job):
+    client = job.mlflow.client()
+    assert "MLflow is behind" not in job.output
+    assert_mirrored(job.bench, client)
+    artifacts = {one.path for one in client.list_artifacts(runs_of(client, NAME)[0].info.run_id)}
+    assert {"spec.yaml", "results.json", "best.yaml", "report.html", "model"} <= artifacts
+
+
+def test_status_and_predict_read_the_sweep_from_s3(job):
+    bench = job.bench
+    status = bench.start("widin-orch", "status", bench.sweep.place)
+    predict = bench.start("widin-orch", "predict", bench.sweep / "model", bench.data / "sketch")
+    assert f"{NAME}: complete" in status.ends_with(0)
+    assert "2 of 2 finished" in status.output
+    rows = list(csv.DictReader(io.StringIO(predict.ends_with(0))))
+    right = [row["label"] == row["path"].split("/")[-2] for row in rows]
+    assert len(right) == 18
+    assert 100 * sum(right) / 18 == pytest.approx(
+        bench.results()["saved_model"]["domains"]["sketch"], abs=0.01
+    )
+
+
+def test_no_secret_is_in_the_storage_in_mlflow_or_in_a_log(job, cluster):
+    storage = job.bench.storage
+    written = {name: (storage / name).read() for name in storage.files()}
+    for folder in (
+        job.bench.folder,
+        cluster.home,
+        *Path(cluster.env["RAY_TMPDIR"]).glob("ray/session_2*/logs"),
+    ):
+        written |= {str(path): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    assert {f"sweeps/{NAME}/sweep.json", str(job.mlflow.folder / "server.db")} <= written.keys()
+    assert any("runtime_env_agent" in file for file in written)
+    for name in SECRETS:
+        assert [file for file, content in written.items() if cluster.env[name].encode() in content] == []
+
+
+@pytest.fixture(scope="module")
+def node_lost(new_bench, cluster):
+    bench = new_bench({"head.epochs": 250, "search": {"trials": 3, "space": RATES}})
+    story = SimpleNamespace(bench=bench, checkpoints=Checkpoints(bench))
+    images = bench.images()
+    driver = bench.start_sweep("--address", cluster.address, env=cluster.env)
+    driver.until_said("Data:")
+    gates = [Gate(images[0]), Gate(images[-1])]
+    driver.until(lambda: all([gate.reached() for gate in gates]))  # noqa: C419
+    story.embedding_under = {(one.ppid(), one.parent().name()) for one in descendants("ray::embed")}
+    for gate in gates:
+        gate.open()
+
+    # With the head's trial frozen, the checkpoint that grows is that of the node that will die.
+    head = min(descendants("raylet/raylet"), key=lambda raylet: raylet.create_time())
+    (spared,) = driver.until(lambda: descendants("ray::ImplicitFunc", head.pid))
+    spared.suspend()
+    story.checkpoints.until(driver, lambda epochs: max(epochs.values(), default=0) >= 40)
+    cluster.kill_node()
+    spared.resume()
+    try:
+        story.checkpoints.until(driver, lambda _: "Comparison:" in driver.output)
+        story.output = driver.ends_with(0)
+    finally:
+        cluster.add_node()
+    return story
+
+
+def test_shards_are_embedded_on_both_nodes_at_once(node_lost):
+    assert [name for _, name in node_lost.embedding_under] == ["raylet", "raylet"]
+
+
+def test_a_trial_outlives_its_node_and_ends_with_undisturbed_weights(node_lost):
+    bench, log = node_lost.bench, node_lost.bench.ray_log()
+    trials = bench.sweep.trials()
+    moved = [trial for trial in trials if f"{stage_of(trial, 'head')} goes on from its checkpoint" in log]
+    assert [trial.state for trial in trials] == ["complete"] * 3
+    assert len(moved) == 1
+    node_lost.checkpoints.assert_never_set_back()
+    assert_as_if_undisturbed(bench, moved)
+    assert_mirrored(bench, bench.mlflow())
+    assert "1 node(s) left the cluster, which now has 1 x 1 CPU 0 GPU." in node_lost.output
+
+
+def test_three_trials_share_one_gpu(new_bench, cluster):
+    """Ray's side of it: the GPU is pretended, so each trial takes its share and then computes on the CPU."""
+    bench = new_bench({"search": {"trials": 3, "space": RATES}, "resources.gpus_per_worker": None})
+    (meeting := bench.folder / "meeting").mkdir()
+
+    class PretendedShare(Share):
+        def occupy(self):
+            held = [ray.get_runtime_context().get_node_id(), ray.get_gpu_ids(), self.gpus]
+            (meeting / secrets.token_hex(4)).write_text(json.dumps(held))
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while len(list(meeting.iterdir())) < 3:
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
+            return torch.device("cpu")
+
+    @dataclass(frozen=True)
+    class PretendedPlacement(Placement):
+        def share(self, *arguments):
+            return PretendedShare(**vars(super().share(*arguments)))
+
+    plan, node = bench.plan(), cluster.add_node(cpus=3, gpus=1)
+    ledger = Ledger(plan.spec, 3, [], bench.sweep.write_trial, deadline=float("inf"))
+    try:
+        with session_for(
+            plan, bench.storage, cluster.address, bench.folder / "log", Display(), "fp32"
+        ) as session:
+            run_search(replace(session, placement=PretendedPlacement(**vars(session.placement))), ledger)
+    finally:
+        cluster.kill_node(node)
+    assert [json.loads(file.read_text()) for file in meeting.iterdir()] == [[node, [0], 0.25]] * 3
+    assert [trial.state for trial in bench.sweep.trials()] == ["complete"] * 3

@@ -1,0 +1,106 @@
+"""What a sweep shares with others: its name, its stages and its MLflow."""
+
+import shutil
+import socket
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from orchestrator.records import SweepFolder
+from orchestrator.store import Store
+from tests.faults.bench import RATES, assert_as_if_undisturbed, assert_mirrored
+from tests.faults.processes import Gate
+from tests.support.mlflow_server import MlflowServer
+
+pytestmark = pytest.mark.slow
+
+SEARCH = {"search": {"trials": 3, "concurrency": 1, "space": RATES}}
+
+
+@pytest.fixture(scope="module")
+def pair(new_bench):
+    """Two sweeps in one storage, each held inside the same shard of its own copy of the data."""
+    bench = new_bench(SEARCH)
+    copied = shutil.copytree(bench.data, bench.folder / "copy")
+    images = [bench.images(root=root)[-1] for root in (bench.data, copied)]
+    third_copy = shutil.copytree(bench.data, bench.folder / "ungated")
+    hurried = ["name=hurried", f"data.root={copied}", "search.time_budget_minutes=0.001"]
+    with socket.socket() as no_mlflow:
+        no_mlflow.bind(("127.0.0.1", 0))
+        drivers = [
+            bench.start_sweep("--tracking-uri", f"http://127.0.0.1:{no_mlflow.getsockname()[1]}"),
+            bench.start_sweep(*(part for one in hurried for part in ("--set", one))),
+        ]
+        gates = {}
+
+        def both_held():
+            for driver, image in zip(drivers, images, strict=True):
+                if image not in gates and "Data:" in driver.output:
+                    gates[image] = Gate(image)
+            return [gate.reached() for gate in gates.values()] == [True, True]
+
+        drivers[0].until(both_held)
+        refusal = bench.start_sweep("--set", f"data.root={third_copy}").ends_with(2)
+        for gate in gates.values():
+            gate.open()
+        outputs = [driver.ends_with(0) for driver in drivers]
+    return SimpleNamespace(
+        bench=bench,
+        first_pid=drivers[0].process.pid,
+        refusal=refusal,
+        outputs=outputs,
+        hurried=SweepFolder(bench.storage / "sweeps/hurried"),
+    )
+
+
+def test_a_second_driver_is_refused_and_the_first_goes_on(pair):
+    assert f"Another driver is running this sweep: process {pair.first_pid} " in pair.refusal
+    assert len(pair.bench.finished()) == 3
+
+
+def test_two_sweeps_that_compute_one_stage_at_once_both_get_it_whole(pair):
+    assert_as_if_undisturbed(pair.bench, [*pair.bench.sweep.trials(), *pair.hurried.trials()])
+    for stage in (pair.bench.storage / "stages").children():
+        output = Store(pair.bench.storage).get(stage.name).file
+        assert sorted(stage.files()) == sorted(["manifest.json", "/".join(output.parts[-2:])])
+
+
+def test_a_time_budget_ends_the_search_and_still_gives_a_model(pair):
+    assert [trial.state for trial in pair.hurried.trials()] == ["complete"]
+    assert "The time budget ended the search after 1 of 3 trials." in pair.outputs[1]
+    assert (pair.hurried / "model/model.json").exists()
+
+
+def test_a_sweep_finishes_with_mlflow_down_for_good(pair):
+    assert "Warning: MLflow is behind" in pair.outputs[0]
+    assert "Connection refused" in pair.outputs[0]
+    assert pair.bench.sweep.record().state == "complete"
+
+
+@pytest.mark.on_demand
+def test_the_mirror_catches_up_after_a_minute_or_at_the_next_start(new_bench):
+    bench = new_bench(SEARCH)
+    image = bench.images("sketch", "test")[0]
+    with MlflowServer(bench.folder / "server") as server:
+        driver = bench.start_sweep("--tracking-uri", server.uri)
+        driver.until_said("Data:")
+        comparison = Gate(image)
+        driver.until_said("Search:")
+        server.stop()
+        time.sleep(60)
+        driver.until(comparison.reached)
+        assert len(bench.finished()) == 3
+        server.start()
+        comparison.open()
+        assert "MLflow is behind" not in driver.ends_with(0)
+        assert_mirrored(bench, server.client())
+
+        server.stop()
+        assert "MLflow is behind" in bench.start_sweep(
+            "--tracking-uri", server.uri, "--trials", "5"
+        ).ends_with(0)
+        server.start()
+        bench.start_sweep("--tracking-uri", server.uri, "--trials", "5").ends_with(0)
+        assert len(bench.finished()) == 5
+        assert_mirrored(bench, server.client())
