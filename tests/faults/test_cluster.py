@@ -50,6 +50,7 @@ def cluster(tmp_path_factory):
         "MLFLOW_TRACKING_USERNAME": "widin",
         "MLFLOW_TRACKING_PASSWORD": secrets.token_hex(16),
         "RAY_JOB_STOP_WAIT_TIME_S": "120",  # Ray's own 3 s would make this a test of the machine's speed.
+        "RAY_health_check_period_ms": "1000",
         "XDG_CACHE_HOME": str(home),
         "XDG_STATE_HOME": str(home),
     }
@@ -193,8 +194,9 @@ def node_lost(new_bench, cluster):
     spared.suspend()
     story.checkpoints.until(driver, lambda epochs: max(epochs.values(), default=0) >= 40)
     cluster.kill_node()
-    spared.resume()
     try:
+        driver.until_said("1 node(s) left the cluster")
+        spared.resume()
         story.checkpoints.until(driver, lambda _: "Comparison:" in driver.output)
         story.output = driver.ends_with(0)
     finally:
