@@ -35,7 +35,8 @@ class Dispatcher:
 
     def launch(self, jobs: Sequence[Job], workers: int) -> None:
         heavy = jobs[0].stage.heavy
-        share = self.placement.share(len(jobs) * self.callers, workers, heavy)
+        # Callers mostly want the same images embedded, and then all but one of them only wait.
+        share = self.placement.share(len(jobs) * (1 if heavy else self.callers), workers, heavy)
         if workers > 1:
             from orchestrator.runtime.train import train_on_workers
 
