@@ -15,7 +15,7 @@ from widin.restyle import Restyled
 from widin.scoring import Scores, score
 from widin.selection import exam_of
 
-PLOTTED_CLASSES, PLOTTED_IMAGES, STRIP_IMAGES, GALLERY = 4, 10, 6, 8
+PLOTTED_CLASSES, PLOTTED_IMAGES, STRIP_IMAGES, GALLERY = 4, 10, 4, 8
 
 
 def gather_exhibits(session: Session, winner: Repeat, predictions: pa.Table) -> exhibits.Exhibits:
@@ -70,7 +70,7 @@ def _views(session: Session) -> list[exhibits.ViewStrip]:
 
 def _gallery(session: Session, winner: Repeat) -> list[exhibits.CropExample]:
     """Images that cropping put right, then those that it put wrong, then others."""
-    tests, classes = held_out_sets(session.plan.index), session.task.classes
+    tests, classes = held_out_sets(session.plan.index), session.task.names
     if not winner.recipe.cropping.active or not tests:
         return []
     domain, images = next(iter(tests.items()))
