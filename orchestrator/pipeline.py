@@ -73,9 +73,12 @@ class Pipeline:
     checkpoint_seconds: float
     watch: Watcher = lambda jobs, workers: nullcontext()
     used: dict[str, StoredTensors] = field(default_factory=dict)
+    _latest: dict[str, Tensors] = field(default_factory=dict)
 
     def run(self, stage: Stage, /, workers: int = 1, **inputs: Any) -> Tensors:
-        return self._obtain(stage, [inputs], workers)[0]
+        output = self._obtain(stage, [inputs], workers)[0]
+        self._latest[stage.name] = output
+        return output
 
     def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]]) -> list[Tensors]:
         return self._obtain(stage, jobs, 1)
@@ -83,8 +86,8 @@ class Pipeline:
     def curves(self) -> Curves:
         """By `stage/name`. Where a stage ran several times, as at each rung, the last run's."""
         return {
-            f"{key.partition('-')[0]}/{name}": list(enumerate(values.tolist(), start=1))
-            for key, output in self.used.items()
+            f"{stage}/{name}": list(enumerate(values.tolist(), start=1))
+            for stage, output in self._latest.items()
             for name, values in under("curve", output).items()
         }
 

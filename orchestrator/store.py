@@ -80,6 +80,12 @@ def _mapped(file: Place, digest: str) -> Tensors:
         return verified(Path(copy.name))
 
 
+@lru_cache(maxsize=100_000)
+def _verify(file: Place, digest: str) -> None:
+    """Remembers more than stays mapped: each trial asks for every shard, and reads none of them."""
+    _mapped(file, digest)
+
+
 def _serialised(tensors: Tensors) -> bytes:
     # Views into a larger tensor, and tied weights, need memory of their own.
     def own(tensor: Tensor) -> Tensor:
@@ -105,7 +111,7 @@ class Store:
             return None
         file = self.folder(key) / manifest.attempt / OUTPUT
         try:
-            _mapped(file, manifest.digest)
+            _verify(file, manifest.digest)
         except FileNotFoundError:
             log.warning("%s is damaged, and will be computed again", file)
             return None

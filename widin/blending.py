@@ -18,7 +18,7 @@ def _spreads(context: Context, embeddings: Tensors, heads: Sequence[Head]) -> Te
         return {"spread": torch.stack([head.to(context.device)(x).std(1).mean() for head in heads])}
 
 
-SPREADS = Stage("spread", 1, _spreads)
+SPREADS = Stage("spread", 1, _spreads, brief=True)
 
 
 def blend(lab: Lab, shares: Sequence[tuple[float, Head]]) -> Head:

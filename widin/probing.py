@@ -20,7 +20,7 @@ def _represent(context: Context, head: Head, embeddings: Tensors) -> Tensors:
     return {"x": torch.cat([unit(head(rows.to(context.device))) for rows in raw.split(1024)])}
 
 
-REPRESENT = Stage("represent", 1, _represent)
+REPRESENT = Stage("represent", 1, _represent, brief=True)
 
 
 def probe_figures(

@@ -136,4 +136,4 @@ def _score(
 
 
 DETECT = Stage("detect", 1, _detect, heavy=True)
-SCORE = Stage("score", 1, _score)
+SCORE = Stage("score", 1, _score, brief=True)

@@ -57,6 +57,8 @@ class Stage:
     compute: Callable[..., Tensors]
     heavy: bool = False
     """It runs an image model, so it takes a whole GPU."""
+    brief: bool = False
+    """It is over before a GPU process could start."""
 
     def key(self, inputs: Mapping[str, Any]) -> str:
         return f"{self.name}-{digest_of(self.version, describe(inputs))[:24]}"
@@ -102,7 +104,7 @@ def _join(context: Context, parts: Sequence[Tensors]) -> Tensors:
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
-JOIN = Stage("join", 1, _join)
+JOIN = Stage("join", 1, _join, brief=True)
 
 
 def run_sharded(

@@ -29,4 +29,4 @@ def _steadiness(context: Context, head: Head, plain: Tensors, restyled: Sequence
     return {"agreement": torch.stack([agreement(first, other) for other in others])}
 
 
-STEADINESS = Stage("steadiness", 1, _steadiness)
+STEADINESS = Stage("steadiness", 1, _steadiness, brief=True)

@@ -4,6 +4,7 @@ import csv
 import io
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
@@ -11,8 +12,10 @@ import click
 import widin
 from orchestrator.report.spreadsheet import as_text
 from orchestrator.storage import Place
-from widin.data import find_images
+from widin.data import find_images, open_image
 from widin.errors import InputError
+
+FAULTS_SHOWN = 1000
 
 
 def predict(model: str, images: Sequence[Path], output: Path | None) -> None:
@@ -21,6 +24,11 @@ def predict(model: str, images: Sequence[Path], output: Path | None) -> None:
         raise InputError(f"There is no image in {', '.join(map(str, images))}.")
     if output and output.suffix.lower() != ".csv":
         raise InputError(f"--output must name a .csv file, not {output}.")
+    with ThreadPoolExecutor() as pool:
+        if faults := list(filter(None, pool.map(_fault, files))):
+            raise InputError(
+                "\n  ".join([f"{len(faults):,} image(s) cannot be read:", *faults[:FAULTS_SHOWN]])
+            )
     place = Place.parse(model)
     with tempfile.TemporaryDirectory(prefix="widin-model-") as scratch:
         if place.local is None:
@@ -36,3 +44,11 @@ def predict(model: str, images: Sequence[Path], output: Path | None) -> None:
         return
     Place.parse(output).write(text.getvalue().encode(errors="surrogateescape"))
     click.echo(f"Wrote {len(files):,} prediction(s) to {output}")
+
+
+def _fault(file: Path) -> str | None:
+    try:
+        open_image(file)
+    except InputError as error:
+        return str(error)
+    return None

@@ -53,7 +53,8 @@ def audit(location: str, address: str | None) -> None:
     with Display() as display, tempfile.TemporaryDirectory() as scratch:
         spec = Path(scratch, "spec.yaml")
         spec.write_bytes((folder / "spec.yaml").read())
-        found = run_audit(planned(str(spec), (), display), folder, address, display)
+        plan = planned(str(spec), (), display)
+        found = run_audit(plan, folder, address, display)
         best = max(found.trials, key=lambda trial: trial.target)
         display.say(f"Chosen: trial {found.chosen}, with {best.target - found.regret:.1f} on the targets")
         display.say(f"Best on the targets: trial {best.number}, with {best.target:.1f}")
@@ -61,4 +62,8 @@ def audit(location: str, address: str | None) -> None:
         display.say(
             f"Regret: {found.regret:.1f} points. Rank correlation over {len(found.trials)} trials: {correlation}"
         )
+        if plan.spec.search.average > 1:
+            display.say(
+                "These are single trials. The saved model averages several: `status` gives its accuracy."
+            )
         display.say(f"Written: {folder / 'audit.json'}, and a plot in {folder / 'report.html'}")

@@ -63,21 +63,15 @@ def winning_changes(session: Session, trials: list[TrialRecord]) -> dict[str, An
 def train_rows(session: Session, winner: Mapping[str, Any]) -> dict[str, Row]:
     plan = session.plan
     tests, seeds = held_out_sets(plan.index), plan.spec.compare.seeds
-    # Where the search chose the encoders, the baselines get them too.
-    encoders = {key: value for key, value in winner.items() if is_within(key, ["encoders"])}
-    rows = {
-        name: row if name in plan.spec.compare.rows else {**row, **encoders}
-        for name, row in plan.rows.items()
-    }
 
     def repeat(recipe: Recipe) -> Repeat:
-        pipeline = session.pipeline(callers=seeds * (1 + len(rows)))
+        pipeline = session.pipeline(callers=seeds * (1 + len(plan.rows)))
         model = session.fit(recipe, pipeline)
         return Repeat(recipe, model, _score_tests(pipeline, model, tests), pipeline.curves())
 
     def train(name: str) -> Row:
         with needed(f"The comparison's row '{name}'", AFTER_A_FAILED_ROW):
-            changes = winner if name == BEST else {**rows[name], **_tuned(session, rows[name])}
+            changes = winner if name == BEST else _settled(session, name, winner)
             return Row(changes, side_by_side(repeat, over_seeds(changes)))
 
     def over_seeds(changes: Mapping[str, Any]) -> list[Recipe]:
@@ -87,7 +81,7 @@ def train_rows(session: Session, winner: Mapping[str, Any]) -> dict[str, Row]:
         with needed(f"The comparison's row '{BEST}'", AFTER_A_FAILED_ROW):
             train_together(session, over_seeds(winner))
 
-    names = [BEST, *rows]
+    names = [BEST, *plan.rows]
     return dict(zip(names, side_by_side(train, names), strict=True))
 
 
@@ -100,13 +94,29 @@ def _score_tests(runner: Runner, model: Model, tests: Mapping[str, ImageSet]) ->
     )
 
 
-def _tuned(session: Session, row: Mapping[str, Any]) -> dict[str, Any]:
-    """The best of the method's own grid, by the search's rule, for the keys that the row leaves open."""
+def _settled(session: Session, name: str, winner: Mapping[str, Any]) -> dict[str, Any]:
+    """A row, tuned on its method's grid over the keys that it leaves open.
+
+    So that the winner gains nothing but by its method, a baseline also gets the towers and the alignment that
+    the search chose, and its own pick of the searched prompt sets.
+    """
+    spec, row = session.plan.spec, dict(session.plan.rows[name])
+    recipe = spec.recipe.with_values(row)
+    grid: dict[str, Sequence[Any]] = {
+        k: one for k, one in METHODS[recipe.method].tuning.items() if k not in row
+    }
+    if name not in spec.compare.rows:
+        row |= {key: value for key, value in winner.items() if is_within(key, ["encoders", "align"])}
+        reads_prompts = any("prompts.use" in step.keys for step in recipe.steps())
+        if reads_prompts and (searched := spec.search.space.get("prompts.use")):
+            grid["prompts.use"] = list(dict.fromkeys([spec.prompts.use, *searched.samples]))
+    if not grid or not session.plan.exams:
+        return row
+    return row | _best_cell(session, spec.recipe.with_values({**row, "cropping": PLAIN["cropping"]}), grid)
+
+
+def _best_cell(session: Session, recipe: Recipe, grid: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
     plan = session.plan
-    recipe = plan.spec.recipe.with_values({**row, "cropping": PLAIN["cropping"]})
-    grid = {key: values for key, values in METHODS[recipe.method].tuning.items() if key not in row}
-    if not grid or not plan.exams:
-        return {}
     cells = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
     def merit(cell: Mapping[str, Any]) -> tuple[float, float]:

@@ -1,7 +1,9 @@
 """Sends stages to the cluster, for a process that holds no CPU or GPU itself."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import ray
 from ray.exceptions import RayTaskError
@@ -14,17 +16,27 @@ from widin.encoders import native_bf16
 RETRIES = 3
 
 
-# By default a trial's tasks would be confined to its own reservation, which holds no CPU.
-@ray.remote(max_retries=RETRIES, scheduling_strategy="DEFAULT")
 def _execute(jobs: Sequence[Job], share: Share) -> None:
     device = share.occupy()
     for job in jobs:
         job.execute(device)
 
 
-@ray.remote
 def _has_bf16(share: Share) -> bool:
     return native_bf16(share.occupy())
+
+
+@cache
+def _task(work: Callable[..., Any], share: Share) -> Any:
+    return ray.remote(
+        num_cpus=share.cpus,
+        num_gpus=share.gpus,
+        # A process that has started CUDA keeps that GPU and its memory, so it must end with its task.
+        max_calls=1 if share.gpus else 0,
+        max_retries=RETRIES,
+        # By default a trial's tasks would be confined to its own reservation, which holds no CPU.
+        scheduling_strategy="DEFAULT",
+    )(work)
 
 
 @dataclass(frozen=True)
@@ -43,9 +55,11 @@ class Dispatcher:
             groups = max(1, min(len(jobs), self.placement.at_once(workers, heavy)))
             side_by_side(lambda first: train_on_workers(jobs[first::groups], workers, share), range(groups))
             return
-        # Ray ends a process after a task that used a GPU, so such a task takes many jobs.
+        if jobs[0].stage.brief:
+            share = replace(share, gpus=0)
+        # A GPU task pays for a new process, so it takes many jobs.
         tasks = min(len(jobs), self.placement.at_once(1, heavy)) if share.gpus else len(jobs)
-        execute = _execute.options(num_cpus=share.cpus, num_gpus=share.gpus, name=jobs[0].stage.name)
+        execute = _task(_execute, share).options(name=jobs[0].stage.name)
         pending = [execute.remote(jobs[first::tasks], share) for first in range(tasks)]
         try:
             while pending:
@@ -59,4 +73,4 @@ class Dispatcher:
     def has_bf16(self) -> bool:
         """Asks a machine that will run the image tower."""
         share = self.placement.share(self.placement.at_once(1, heavy=True), heavy=True)
-        return bool(ray.get(_has_bf16.options(num_cpus=share.cpus, num_gpus=share.gpus).remote(share)))
+        return bool(ray.get(_task(_has_bf16, share).remote(share)))

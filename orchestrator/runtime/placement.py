@@ -16,7 +16,7 @@ class ResourceSettings(Settings):
     cpus_per_worker: PositiveInt | None = None
     """By default, the cluster's CPUs shared out among whatever runs at once."""
     gpus_per_worker: NonNegativeFloat | None = None
-    """0 keeps off the GPUs. By default a quarter for a trial, and a whole one for a rank or an image model."""
+    """0 keeps off the GPUs. By default at least a quarter for a trial, and one for a rank or an image model."""
     checkpoint_seconds: NonNegativeFloat = 60
     """The least time between a stage's checkpoints."""
 
@@ -55,10 +55,15 @@ class Placement:
 
     def share(self, jobs: int, workers: int = 1, heavy: bool = False) -> Share:
         """The most CPUs a worker can have while `jobs` run side by side, or as many as fit."""
-        gpus = self.gpus(workers, heavy)
-        if self.settings.cpus_per_worker:
-            return Share(self.settings.cpus_per_worker, gpus)
+        gpus, least_cpus = self.gpus(workers, heavy), self.settings.cpus_per_worker or 1
         needed = workers * max(1, min(jobs, self.at_once(workers, heavy)))
+        if gpus and self.settings.gpus_per_worker is None:
+            # Ray packs shares onto one GPU, so few jobs must take larger ones to use them all.
+            gpus = max(
+                gpus, next((one for one in (1, 0.5) if self.capacity.slots(least_cpus, one) >= needed), 0)
+            )
+        if self.settings.cpus_per_worker:
+            return Share(least_cpus, gpus)
         fitting = [cpus for cpus in range(2, MOST_THREADS + 1) if self.capacity.slots(cpus, gpus) >= needed]
         return Share(max(fitting, default=1), gpus)
 

@@ -14,6 +14,8 @@ from ray.train.torch import TorchTrainer
 from orchestrator.errors import StorageError
 from orchestrator.pipeline import Job
 from orchestrator.runtime.placement import Share
+from orchestrator.runtime.rendezvous import torch_config
+from orchestrator.storage import Place
 from widin.errors import InputError
 from widin.training.loop import Diverged
 
@@ -29,6 +31,22 @@ def _work(config: dict[str, Any]) -> None:
         job.execute(ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size())
 
 
+def _fit(jobs: Sequence[Job], workers: int, share: Share, folder: Place) -> None:
+    reservation = {"CPU": share.cpus} | ({"GPU": share.gpus} if share.gpus else {})
+    with torch_config(gpus=share.gpus > 0) as config:
+        TorchTrainer(
+            _work,
+            train_loop_config={"jobs": jobs, "share": share},
+            torch_config=config,
+            scaling_config=ScalingConfig(
+                num_workers=workers, use_gpu=share.gpus > 0, resources_per_worker=reservation
+            ),
+            run_config=RunConfig(
+                name=folder.name, storage_path=folder.parent.path, storage_filesystem=folder.filesystem
+            ),
+        ).fit()
+
+
 def train_on_workers(jobs: Sequence[Job], workers: int, share: Share) -> None:
     """After a worker's death the group starts again, and the stage goes on from its own checkpoint.
 
@@ -36,24 +54,11 @@ def train_on_workers(jobs: Sequence[Job], workers: int, share: Share) -> None:
     """
     job = jobs[0]
     scratch = job.store.folder(job.key) / f"train-{uuid.uuid4().hex[:12]}"
-    reservation = {"CPU": share.cpus} | ({"GPU": share.gpus} if share.gpus else {})
     try:
         for attempt in range(1, ATTEMPTS + 1):
             unfinished = [one for one in jobs if one.store.get(one.key) is None]
-            trainer = TorchTrainer(
-                _work,
-                train_loop_config={"jobs": unfinished, "share": share},
-                scaling_config=ScalingConfig(
-                    num_workers=workers, use_gpu=share.gpus > 0, resources_per_worker=reservation
-                ),
-                run_config=RunConfig(
-                    name=f"{job.stage.name}-{attempt}",
-                    storage_path=scratch.path,
-                    storage_filesystem=scratch.filesystem,
-                ),
-            )
             try:
-                trainer.fit()
+                _fit(unfinished, workers, share, scratch / f"{job.stage.name}-{attempt}")
                 return
             except WorkerGroupError as failure:
                 causes = list(failure.worker_failures.values())

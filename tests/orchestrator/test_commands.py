@@ -61,6 +61,14 @@ def test_check_shows_the_data_and_the_plan(workshop, tmp_path):
     assert "The spec is valid." in invoke("check", tmp_path / "tiny.yaml")
 
 
+def test_predict_names_every_unreadable_image_at_once(workshop, tmp_path):
+    whole = (workshop.data / "photo/tench/0.png").read_bytes()
+    for name, content in {"whole.png": whole, "cut.png": whole[:200], "empty.jpg": b""}.items():
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=r"(?s)2 image\(s\) cannot be read.*cut\.png.*empty\.jpg"):
+        invoke("predict", tmp_path / "model", tmp_path)
+
+
 def test_predict_writes_formulas_as_text(workshop, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     classes = {"goldfish": "=1+1", "ostrich": 'a, "b"', "tench": "猫"}

@@ -55,6 +55,8 @@ def test_whatever_is_accepted_fits_on_the_cluster(nodes, cpus, gpus, jobs, worke
         ((2, 0), 12, 2, False, Share(1, 0), 1),
         ((64, 0), 1, 1, False, Share(8, 0), 64),
         ((16, 1), 12, 1, False, Share(4, 0.25), 4),
+        ((16, 4), 4, 1, False, Share(4, 1), 16),
+        ((16, 4), 6, 1, False, Share(2, 0.5), 16),
         ((16, 1), 12, 1, True, Share(8, 1), 1),
         ((16, 1), 1, 2, False, Share(8, 0), 8),
         ((16, 4), 1, 4, True, Share(4, 1), 1),

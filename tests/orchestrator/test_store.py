@@ -27,6 +27,7 @@ def doubling(runs):
 
 def as_in_a_new_process():
     store_module._mapped.cache_clear()
+    store_module._verify.cache_clear()
 
 
 def test_a_stored_stage_is_not_run_again(tmp_path, doubling, runs):

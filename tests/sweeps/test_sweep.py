@@ -92,6 +92,7 @@ def test_the_first_trial_is_the_spec_and_the_results_have_the_fixed_keys(finishe
     assert [trial["state"] for trial in results["trials"]] == ["complete"] * 4
     assert (results["format"], results["selection"]) == (1, "source_val")
     assert results["methods"]["zero_shot"]["label"] == "aligned"
+    assert results["methods"]["zero_shot"]["settings"]["prompts.use"] in ("one", "two")
     best = results["methods"]["best"]
     assert best["target"] == pytest.approx(np.mean([one["mean"] for one in best["domains"].values()]))
     assert best["source"] > 60

@@ -13,7 +13,8 @@ from widin.pictures import Pictures
 
 # On a processor, small batches keep the activations in cache; a GPU wants many pictures at once.
 _CPU_BATCH_PIXELS = 8 * 224 * 224
-_GPU_BATCH_PIXELS = 128 * 224 * 224
+_GPU_BATCH_PIXELS = 64 * 224 * 224
+_BATCHES_AHEAD = 2
 
 
 def native_bf16(device: torch.device | str) -> bool:
@@ -59,16 +60,15 @@ def embed_pictures(
 def _decoded_ahead(encoder: ImageEncoder, pictures: Pictures, batch_size: int) -> Iterator[Tensor]:
     """Batches of pixels in order. Pillow releases the GIL, so threads decode while the encoder runs."""
 
-    def decode(start: int) -> Tensor:
-        positions = range(start, min(start + batch_size, len(pictures)))
-        return torch.stack([encoder.preprocess(pictures[position]) for position in positions])
+    def decode(position: int) -> Tensor:
+        return encoder.preprocess(pictures[position])
 
-    threads = min(8, torch.get_num_threads())
-    waiting: deque[Future[Tensor]] = deque()
-    with ThreadPoolExecutor(threads, thread_name_prefix="decode") as pool:
+    waiting: deque[list[Future[Tensor]]] = deque()
+    with ThreadPoolExecutor(min(8, torch.get_num_threads()), thread_name_prefix="decode") as pool:
         for start in range(0, len(pictures), batch_size):
-            waiting.append(pool.submit(decode, start))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+            positions = range(start, min(start + batch_size, len(pictures)))
+            waiting.append([pool.submit(decode, position) for position in positions])
+            if len(waiting) > _BATCHES_AHEAD:
+                yield torch.stack([one.result() for one in waiting.popleft()])
+        for batch in waiting:
+            yield torch.stack([one.result() for one in batch])

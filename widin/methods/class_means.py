@@ -16,7 +16,7 @@ def _sum_by_class(context: Context, embeddings: Tensors, labels: Tensor, classes
     return {"weight": x.new_zeros(classes, x.shape[1]).index_add(0, labels, x)}
 
 
-MEANS = Stage("means", 1, _sum_by_class)
+MEANS = Stage("means", 1, _sum_by_class, brief=True)
 
 
 def _fit(lab: Lab, _: None) -> Head:

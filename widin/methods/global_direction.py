@@ -24,7 +24,7 @@ def _shift(context: Context, features: Tensors, labels: Tensor, shifts: Tensor) 
     return {"x": torch.cat([features["x"], *unit(features["x"] + shifts[:, labels])])}
 
 
-SHIFT = Stage("shift", 1, _shift)
+SHIFT = Stage("shift", 1, _shift, brief=True)
 
 
 def _fit(lab: Lab, _: None) -> Head:

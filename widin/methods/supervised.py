@@ -42,7 +42,7 @@ def _cut(context: Context, image: EncoderRef, classes: Sequence[str]) -> Tensors
     return {"weight": weight[outputs], "bias": bias[outputs]}
 
 
-PUBLISHED = Stage("supervised", 1, _cut)
+PUBLISHED = Stage("supervised", 1, _cut, brief=True)
 
 
 def _fit(lab: Lab, _: None) -> Head:

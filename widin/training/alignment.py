@@ -107,4 +107,4 @@ def _project(context: Context, features: Tensors, projection: Tensors) -> Tensor
 
 
 ALIGN = Stage("align", 1, _align)
-PROJECT = Stage("project", 1, _project)
+PROJECT = Stage("project", 1, _project, brief=True)

@@ -49,7 +49,7 @@ BUSY = """
         def work(self): time.sleep(600)
     actor = Busy.remote()
     ray.get(actor.ready.remote())
-    ray.util.state.list_actors()
+    ray.util.state.list_actors(ray.get_runtime_context().gcs_address)
     work = actor.work.remote()
     threading.Timer(1, tell, ["busy"]).start()
     ray.get(work)
@@ -138,15 +138,31 @@ def test_it_is_private_quiet_and_leaves_nothing(tmp_path):
     assert "from Tune" in log
 
 
+TRAIN_JOB = """
+    import ray.util.state, torch
+    from orchestrator.pipeline import Job
+    from orchestrator.runtime.placement import Share
+    from orchestrator.runtime.train import train_on_workers
+    from orchestrator.storage import Place
+    from orchestrator.store import Store
+    from widin.stages import Stage
+    from widin.training.loop import sum_over_workers
+    ray.util.state.list_actors(ray.get_runtime_context().gcs_address)
+    stage = Stage("count", 1, lambda context: {"workers": sum_over_workers(context, torch.ones(1))})
+    store = Store(Place.parse("runs"))
+    train_on_workers([Job(stage, "count", {}, store, 60)], 2, Share(1, 0))
+    assert store.get("count")["workers"] == 2
+"""
+
+
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace is not on PATH: run .ci/tools")
 def test_it_contacts_nothing(tmp_path):
-    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-o", "trace"]
+    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmmsg", "-o", "trace"]
     # With no network at all, a regression is seen in the trace and still reaches nobody.
     alone = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     if subprocess.run([*alone, "true"], capture_output=True).returncode:
         pytest.skip("a network namespace cannot be made here")
-    body = "ray.get(ray.remote(lambda: 1).remote()); ray.util.state.list_actors()"
-    with driver(tmp_path, "import ray.util.state; " + body, [*alone, *trace]) as process:
+    with driver(tmp_path, TRAIN_JOB, [*alone, *trace]) as process:
         assert process.wait(300) == 0, process.stderr.read()
     calls = (tmp_path / "trace").read_text()
     addresses = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls)
