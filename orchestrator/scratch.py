@@ -23,7 +23,7 @@ def scratch_folder(root: str | None = None) -> Iterator[Path]:
             _remove_abandoned(own)
             yield own
     finally:
-        shutil.rmtree(own, ignore_errors=True)
+        _remove(own)
 
 
 def _remove_abandoned(own: Path) -> None:
@@ -32,4 +32,15 @@ def _remove_abandoned(own: Path) -> None:
             if folder != own and folder.lstat().st_uid == own.stat().st_uid:
                 with (folder / MARK).open("r+") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(folder)
+                    _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    """The mark goes last, so that a kill half way leaves a folder that can still be recognised."""
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            elif path.name != MARK:
+                path.unlink()
+    shutil.rmtree(folder, ignore_errors=True)

@@ -30,7 +30,7 @@ class Command:
     def output(self):
         return self._log.read_text()
 
-    def until(self, condition, pause=0.05):
+    def until(self, condition, pause=0.1):
         """Gives the condition's first true value. Fails if the command ends before that."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:

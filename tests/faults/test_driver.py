@@ -67,7 +67,7 @@ def assert_nothing_lost(bench, seen, total):
         assert earlier == {number: trials[number] for number in earlier}
     assert_as_if_undisturbed(bench, list(trials.values()))
     assert_mirrored(bench, bench.mlflow())
-    assert list(bench.temporary.glob("widin-*")) == []
+    assert [*bench.temporary.glob("widin-*"), *bench.temporary.glob("widin-*/*")] == []
     assert not (bench.sweep / "lease.json").exists()
 
 
