@@ -15,7 +15,7 @@ from orchestrator.scratch import scratch_folder
 from orchestrator.search.ledger import Ledger
 from orchestrator.storage import Place
 
-SOURCES, SEEDS, HEADS, CPU_SECONDS = ("photo", "sketch"), (0, 1), (1, 4), 45
+SOURCES, SEEDS, HEADS, CPU_SECONDS = ("photo", "sketch"), (0, 1), (1, 4), 30
 SPEC = {
     "encoders": {"image": "hf:facebook/dinov2-small", "text": "hf:sentence-transformers/all-MiniLM-L6-v2"},
     "align": {"mode": "linear"},

@@ -23,8 +23,7 @@ search:
     restyle.train_views: {choice: [0, 2], when: {method: [class_means, linear_probe]}}
     # Never without the prompts: restyled images cannot show what a trained head forgets of a joint model.
     blend.zero_shot: {uniform: [0.25, 0.75], when: {method: [class_means, linear_probe, widin]}}
-    # The more classes, the less weight decay a probe can bear.
-    linear_probe.weight_decay: {loguniform: [1e-5, 1e-1], when: {method: linear_probe}}
+    linear_probe.weight_decay: {loguniform: [1e-2, 5e-1], when: {method: linear_probe}}
     head.lr: {loguniform: [3e-5, 1e-3], when: {method: widin}}
     head.scale: {uniform: [0, 1], when: {method: widin}}
 

@@ -17,8 +17,11 @@ ROWS_AT_ONCE = 4096
 
 
 class ProbeSettings(Settings):
-    weight_decay: PositiveFloat = 1e-4
-    """The loss is the mean cross-entropy plus half this times the weights' squared length."""
+    weight_decay: PositiveFloat = 1e-3
+    """Half this, times the mean over classes of the weights' squared length, is added to the mean cross-entropy.
+
+    With a sum over classes, a value that suits ten of them would flatten a thousand.
+    """
     iterations: PositiveInt = 200
     """Of L-BFGS, at most."""
 
@@ -41,7 +44,7 @@ def _fit_probe(
 
     def closure() -> Tensor:
         optimizer.zero_grad()
-        penalty = settings.weight_decay / 2 * weight.square().sum()
+        penalty = settings.weight_decay / 2 * weight.square().sum() / classes
         penalty.backward()
         total = penalty.detach()
         for rows, truth in zip(x.split(ROWS_AT_ONCE), labels.split(ROWS_AT_ONCE), strict=True):
@@ -54,7 +57,7 @@ def _fit_probe(
     return {"weight": weight, "bias": bias}
 
 
-PROBE = Stage("probe", 1, _fit_probe)
+PROBE = Stage("probe", 2, _fit_probe)
 
 
 def probe(lab: Lab, features: Tensors, labels: Tensor, settings: ProbeSettings) -> Layer:
@@ -78,6 +81,6 @@ METHOD = Method(
     fit=_fit,
     steps=lambda recipe, _: [Step("probe", ("linear_probe", "loss.logit_adjustment"))],
     settings=ProbeSettings,
-    tuning={"linear_probe.weight_decay": (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)},
+    tuning={"linear_probe.weight_decay": (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)},
     uses_text=False,
 )

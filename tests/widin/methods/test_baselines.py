@@ -52,7 +52,7 @@ def test_zero_shot_with_domains_names_each_images_domain(workshop, x, texts):
 def test_the_linear_probe_is_logistic_regression(workshop, x):
     changes = {"method": "linear_probe", "linear_probe": {"weight_decay": 0.01}}
     lab = workshop.lab(changes)
-    reference = LogisticRegression(C=1 / (0.01 * len(lab.labels)), tol=1e-8).fit(
+    reference = LogisticRegression(C=3 / (0.01 * len(lab.labels)), tol=1e-8).fit(
         lab.embeddings["x"], lab.labels
     )
     found = workshop.logits(workshop.fit(changes)).softmax(1)
