@@ -1,0 +1,20 @@
+# Trial 2. Trials were chosen by accuracy on the source's validation split, with ties broken by loss.
+# Train it again with: widin-orch run best.yaml
+name: stored-best
+data:
+  root: /tmp/widin-example/images
+  source: photo
+encoders:
+  image: hf:/tmp/widin-example/clip
+  precision: fp32
+projector:
+  epochs: 2
+head:
+  lr: 0.013385298778232689
+  epochs: 10
+search:
+  select: source_val
+compare:
+  baselines:
+  - zero_shot
+  seeds: 1

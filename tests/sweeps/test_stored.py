@@ -1,0 +1,54 @@
+"""What an earlier release stored must open whole. Never make these files again: add a folder beside them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import widin
+from orchestrator.records import SweepFolder
+from orchestrator.results import Audit, Results
+from orchestrator.storage import Place
+from orchestrator.store import Store
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture(params=sorted(folder.name for folder in STORED.iterdir()))
+def project(request, tmp_path):
+    return shutil.copytree(STORED / request.param, tmp_path / "project")
+
+
+def sweep_in(project):
+    return SweepFolder.open(str(project / "runs/sweeps/stored"))
+
+
+def test_every_record_and_stage_opens(project):
+    sweep, store = sweep_in(project), Store(Place.parse(project / "runs"))
+    trials = sweep.trials()
+    assert [trial.state for trial in trials] == ["complete"] * 3
+    assert Results.read(sweep / "results.json").best_trial == Audit.read(sweep / "audit.json").chosen
+    stages = {*sweep.record().stages, *(key for trial in trials for key in trial.stages)}
+    assert {"embed", "word", "head"} <= {key.split("-")[0] for key in stages}
+    assert all(store.get(key) for key in stages)
+
+
+def test_the_model_predicts_as_it_did(project):
+    expected = json.loads((project / "predictions.json").read_text())
+    predictions = widin.load(project / "runs/sweeps/stored/model").predict([project / name for name in expected])
+    assert [one.label for one in predictions] == [label for label, _ in expected.values()]
+    assert [one.score for one in predictions] == pytest.approx([score for _, score in expected.values()], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_sweep_is_shown_reported_and_extended_from_its_embeddings(command, project):
+    sweep, stages = sweep_in(project), project / "runs/stages"
+    trials, embeddings = sweep.trials(), sorted(stages.glob("embed-*/*"))
+    assert "3 of 3 finished" in command("status", sweep.place)
+    command("report", sweep.place)
+    assert "zero-shot" in (sweep / "report.html").read().decode()
+    command("sweep", project / "stored.yaml", "--storage", project / "runs", "--trials", 4)
+    assert sweep.trials()[:3] == trials
+    assert sweep.trials()[3].state == "complete"
+    assert sorted(stages.glob("embed-*/*")) == embeddings
