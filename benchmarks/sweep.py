@@ -16,7 +16,7 @@ SPACE = {"projector.lr": [2e-4, 2e-2], "head.lr": [3e-5, 3e-3], "loss.class_alig
 def run() -> dict[str, Any]:
     space = {key: {"loguniform": bounds} for key, bounds in SPACE.items()}
     with scratch_folder() as folder:
-        spec = random_workload(folder, IMAGES, VIT_B_TEXT) | {
+        spec: dict[str, Any] = random_workload(folder, IMAGES, VIT_B_TEXT) | {
             "projector": {"epochs": 2},
             "head": {"epochs": 20},
             "search": {"trials": TRIALS, "concurrency": AT_ONCE, "heads_per_projector": 1, "space": space},

@@ -26,7 +26,15 @@ def test_the_wheel_holds_every_file_and_finds_its_specs_outside_the_checkout(tmp
     settings = [f"data.root={make_folders(tmp_path / 'images')}", "data.source=photo"]
     settings += [f"encoders={{image: '{tiny_clip(tmp_path / 'clip')}'}}"]
     checked = subprocess.run(
-        [sys.executable, "-m", "orchestrator", "check", "auto", "--json", *(f"--set={one}" for one in settings)],
+        [
+            sys.executable,
+            "-m",
+            "orchestrator",
+            "check",
+            "auto",
+            "--json",
+            *(f"--set={one}" for one in settings),
+        ],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(tmp_path / "site"), "XDG_CACHE_HOME": str(tmp_path)},
         check=True,

@@ -40,7 +40,7 @@ class _ByFile(TorchConfig):
 
 
 class _LoopbackBackend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         size = len(worker_group)
         ray.get(
             [

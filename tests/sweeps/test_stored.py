@@ -36,9 +36,13 @@ def test_every_record_and_stage_opens(project):
 
 def test_the_model_predicts_as_it_did(project):
     expected = json.loads((project / "predictions.json").read_text())
-    predictions = widin.load(project / "runs/sweeps/stored/model").predict([project / name for name in expected])
+    predictions = widin.load(project / "runs/sweeps/stored/model").predict(
+        [project / name for name in expected]
+    )
     assert [one.label for one in predictions] == [label for label, _ in expected.values()]
-    assert [one.score for one in predictions] == pytest.approx([score for _, score in expected.values()], abs=1e-4)
+    assert [one.score for one in predictions] == pytest.approx(
+        [score for _, score in expected.values()], abs=1e-4
+    )
 
 
 @pytest.mark.slow
