@@ -82,7 +82,7 @@ class Checkpoints:
 @pytest.fixture(scope="module")
 def job(new_bench, cluster):
     """Twin trials, each on two Train workers. The first meets every fault, and the second none."""
-    bench = new_bench({"head.workers": 2, "head.epochs": 80, "search.space": TWINS})
+    bench = new_bench({"head.workers": 2, "head.epochs": 240, "search.space": TWINS})
     bench.storage = Place.parse(cluster.s3.uri())
     job = SimpleNamespace(
         bench=bench, checkpoints=Checkpoints(bench), mlflow=MlflowServer(bench.folder / "mlflow")
