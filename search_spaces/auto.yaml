@@ -18,6 +18,7 @@ search:
   trials: 32
   select: shifted_val
   average: 3
+  heads_per_projector: 1  # no projector key is searched, so WIDIn's trials share one anyway
   space:
     method: {choice: [class_means, linear_probe, widin, zero_shot]}
     restyle.train_views: {choice: [0, 2], when: {method: [class_means, linear_probe]}}

@@ -7,7 +7,6 @@ encoders: {image: open_clip:ViT-B-16/openai}
 
 search:
   trials: 36
-  heads_per_projector: 4
   space:
     loss.instance_alignment: {loguniform: [0.1, 4]}
     loss.class_alignment: {loguniform: [0.1, 4]}

@@ -111,6 +111,7 @@ class Study:
             if (
                 record.state == "complete"
                 and has_cheap_keys
+                and all(_holds(self._space.dimensions[key], value) for key, value in dear)
                 and uses[dear] < self._spec.search.heads_per_projector
             ):
                 return dict(dear)

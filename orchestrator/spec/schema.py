@@ -34,7 +34,7 @@ class SearchSettings(Settings):
     select: Annotated[str, _one_of(RULES, "selection rule")] = "source_val"
     prune: bool = False
     """Stop a trial that is below the median at projector epoch 1, 3, 9, 27, ..."""
-    heads_per_projector: PositiveInt = 1
+    heads_per_projector: PositiveInt = 4
     """How many trials share each projector, or each fine-tuned tower, and differ in cheaper keys."""
     average: PositiveInt = 1
     """The winner is the average of this many best trials' heads."""

@@ -37,6 +37,7 @@ SPEC = {
     # One thread each, so that sums are the same to the last bit wherever they are made.
     "resources": {"cpus_per_worker": 1, "gpus_per_worker": 0, "checkpoint_seconds": 0},
 }
+OWN_PROJECTORS = {"search.heads_per_projector": 1}
 RATES = {"projector.lr": {"loguniform": [1e-4, 1e-2]}, "head.lr": {"loguniform": [1e-3, 1e-1]}}
 TWINS = {"head.hidden": {"grid": [32]}}
 """32 is also the default width, so the two trials do the same sums under different stage keys."""
@@ -54,7 +55,11 @@ class Bench:
         make_folders(self.data, ["photo"], per_class=130)
         make_folders(self.data, ["sketch"], per_class=6)
         tree = json.loads(json.dumps(SPEC))
-        for key, value in {"encoders.image": tiny_clip(folder / "clip"), **settings}.items():
+        for key, value in {
+            "encoders.image": tiny_clip(folder / "clip"),
+            **settings,
+            **OWN_PROJECTORS,
+        }.items():
             assign(tree, key, value)
         self.spec.write_text(json.dumps(tree))
 

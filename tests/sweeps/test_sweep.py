@@ -35,6 +35,7 @@ head: {epochs: 4, batch_size: 13}
 search:
   trials: 4
   concurrency: 1
+  heads_per_projector: 1
   space:
     projector.lr: {loguniform: [2e-4, 2e-1]}
     head.lr: {loguniform: [1e-3, 1e-1]}
