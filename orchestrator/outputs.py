@@ -30,7 +30,7 @@ def conclude(
     session: Session, sweep: SweepFolder, trials: list[TrialRecord], notes: Sequence[str]
 ) -> Results:
     changes = winning_changes(session, trials)
-    rows = train_rows(session, changes)
+    rows = train_rows(session, changes, trials)
     summary, winner = Summary(session, rows), rows[BEST].repeats[0]
     predictions = summary.predictions()
     results = off_main_thread(lambda: summary.results(trials, notes))

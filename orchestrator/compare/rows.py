@@ -60,7 +60,7 @@ def winning_changes(session: Session, trials: list[TrialRecord]) -> dict[str, An
     return best.params | ({"blend.average_with": members} if members else {})
 
 
-def train_rows(session: Session, winner: Mapping[str, Any]) -> dict[str, Row]:
+def train_rows(session: Session, winner: Mapping[str, Any], trials: Sequence[TrialRecord]) -> dict[str, Row]:
     plan = session.plan
     tests, seeds = held_out_sets(plan.index), plan.spec.compare.seeds
 
@@ -71,7 +71,7 @@ def train_rows(session: Session, winner: Mapping[str, Any]) -> dict[str, Row]:
 
     def train(name: str) -> Row:
         with needed(f"The comparison's row '{name}'", AFTER_A_FAILED_ROW):
-            changes = winner if name == BEST else _settled(session, name, winner)
+            changes = winner if name == BEST else _settled(session, name, winner, trials)
             return Row(changes, side_by_side(repeat, over_seeds(changes)))
 
     def over_seeds(changes: Mapping[str, Any]) -> list[Recipe]:
@@ -94,11 +94,13 @@ def _score_tests(runner: Runner, model: Model, tests: Mapping[str, ImageSet]) ->
     )
 
 
-def _settled(session: Session, name: str, winner: Mapping[str, Any]) -> dict[str, Any]:
+def _settled(
+    session: Session, name: str, winner: Mapping[str, Any], trials: Sequence[TrialRecord]
+) -> dict[str, Any]:
     """A row, tuned on its method's grid over the keys that it leaves open.
 
     So that the winner gains nothing but by its method, a baseline also gets the towers and the alignment that
-    the search chose, and its own pick of the searched prompt sets.
+    the search chose, and its own pick of the prompt sets that trials ran on without failing.
     """
     spec, row = session.plan.spec, dict(session.plan.rows[name])
     recipe = spec.recipe.with_values(row)
@@ -108,8 +110,11 @@ def _settled(session: Session, name: str, winner: Mapping[str, Any]) -> dict[str
     if name not in spec.compare.rows:
         row |= {key: value for key, value in winner.items() if is_within(key, ["encoders", "align"])}
         reads_prompts = any("prompts.use" in step.keys for step in recipe.steps())
-        if reads_prompts and (searched := spec.search.space.get("prompts.use")):
-            grid["prompts.use"] = list(dict.fromkeys([spec.prompts.use, *searched.samples]))
+        if reads_prompts and "prompts.use" in spec.search.space:
+            used = (
+                one.params.get("prompts.use", spec.prompts.use) for one in trials if one.state != "failed"
+            )
+            grid["prompts.use"] = list(dict.fromkeys(used))
     if not grid or not session.plan.exams:
         return row
     return row | _best_cell(session, spec.recipe.with_values({**row, "cropping": PLAIN["cropping"]}), grid)

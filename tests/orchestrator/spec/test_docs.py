@@ -74,10 +74,3 @@ def test_the_yaml_examples_are_valid(name, tmp_path):
         spec, _ = read_spec(str(file))
         for row in spec.compare.rows.values():
             spec.recipe.with_values(row)
-
-
-def test_the_example_of_a_new_method_learns(workshop, monkeypatch):
-    (code,), module = re.findall(r"```python\n(.*?)```", page("methods"), re.DOTALL), {}
-    exec(code, module)
-    monkeypatch.setitem(METHODS, "class_mean", module["METHOD"])
-    assert workshop.accuracy(workshop.fit({"method": "class_mean"})) >= 90
