@@ -33,7 +33,11 @@ def value_text(value: Scalar) -> str:
 def table(header: Sequence[str], rows: Iterable[Sequence[str | Text]], title: str | None = None) -> Table:
     """The first column is set left, and the others right."""
     result = Table(
-        box=box.SIMPLE_HEAD, title=title and Text(title, "bold"), title_justify="left", pad_edge=False
+        box=box.SIMPLE_HEAD,
+        title=title and Text(title, "bold"),
+        title_justify="left",
+        pad_edge=False,
+        collapse_padding=True,
     )
     for position, name in enumerate(header):
         result.add_column(Text(name), justify="right" if position else "left", overflow="fold")

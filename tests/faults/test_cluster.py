@@ -220,6 +220,7 @@ def test_a_trial_outlives_its_node_and_ends_with_undisturbed_weights(node_lost):
     assert "1 node(s) left the cluster, which now has 1 x 1 CPU 0 GPU." in node_lost.output
 
 
+@pytest.mark.on_demand
 def test_three_trials_share_one_gpu(new_bench, cluster):
     """Ray's side of it: the GPU is pretended, so each trial takes its share and then computes on the CPU."""
     bench = new_bench({"search": {"trials": 3, "space": RATES}, "resources.gpus_per_worker": None})

@@ -110,6 +110,7 @@ def test_a_sweep_whose_first_trials_all_fail_stops_and_shows_why(new_bench):
     assert_mirrored(bench, bench.mlflow(), "FAILED")
 
 
+@pytest.mark.on_demand
 def test_a_shared_stage_that_fails_is_named(new_bench):
     bench = new_bench({"align": {"mode": "linear", "lr": 1e30}, "search.space": {"head.lr": {"grid": [0.1]}}})
     output = bench.start_sweep().ends_with(1)

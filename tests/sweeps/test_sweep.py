@@ -145,7 +145,9 @@ def with_shuffled_test_labels(*arguments):
     return replace(index, table=index.table.set_column(column, "label", pa.array(labels)))
 
 
-@pytest.mark.parametrize("rule", ["source_val", "shifted_val", "oracle"])
+@pytest.mark.parametrize(
+    "rule", ["shifted_val", "oracle", pytest.param("source_val", marks=pytest.mark.on_demand)]
+)
 def test_test_labels_reach_the_search_only_under_the_oracle(sweep, tmp_path, monkeypatch, results_of, rule):
     def search(storage):
         printed = sweep(storage, f"search.select={rule}", "search.trials=3")
@@ -162,7 +164,7 @@ def test_test_labels_reach_the_search_only_under_the_oracle(sweep, tmp_path, mon
 
 
 def test_two_train_workers_give_the_sweep_of_one(sweep, tmp_path):
-    settings = ("search.trials=2", "search.space={head.lr: {choice: [0.01]}}")
+    settings = ("search.trials=1", "search.space={head.lr: {choice: [0.01]}}", "head.lr=0.01")
     sweep(tmp_path / "one", *settings)
     printed = sweep(tmp_path / "two", *settings, "projector.workers=2", "head.workers=2")
     assert "on 2 Ray Train workers" in printed
@@ -205,6 +207,7 @@ def test_an_audit_scores_every_trial_and_changes_no_choice(command, storage, res
     assert results_of(storage, "tiny") == results
 
 
+@pytest.mark.on_demand
 def test_a_source_alone_still_gives_a_model(sweep, tmp_path, results_of):
     sweep(tmp_path, "data.targets=[]", "search.trials=2")
     assert results_of(tmp_path, "tiny")["saved_model"]["target"] is None

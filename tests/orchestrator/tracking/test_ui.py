@@ -13,9 +13,10 @@ from tests.support.sweeps import finished_sweep, make_trial
 from widin.errors import InputError
 
 SERVE = """
-import sys
+import signal, sys
 from orchestrator.storage import Place
 from orchestrator.tracking import serve
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 try:
     serve(Place.parse(sys.argv[1]), 0, lambda url: print(url, flush=True))
 except KeyboardInterrupt:
