@@ -70,10 +70,11 @@ class Display:
         self._trials: dict[int, TrialRecord] = {}
         self._total = 0
         self._closed = threading.Event()
+        self._drawing = threading.RLock()
         self._live = Live(
             console=self.console,
             get_renderable=self._render,
-            refresh_per_second=2,
+            auto_refresh=False,
             transient=True,
             redirect_stderr=False,
         )
@@ -86,11 +87,12 @@ class Display:
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
-        self._live.stop()
+        with self._drawing:
+            self._live.stop()
 
     def say(self, text: str, style: str = "") -> None:
         if not self._closed.is_set():
-            self.console.print(Text(text, style), soft_wrap=True)
+            self._draw(Text(text, style), soft_wrap=True)
 
     def warn(self, text: str) -> None:
         self.say(f"Warning: {text}", "yellow")
@@ -130,7 +132,7 @@ class Display:
     def end_trials(self) -> None:
         trials, self._trials = list(self._trials.values()), {}
         if self.console.is_terminal and len(trials) > 1:
-            self.console.print(trials_table(trials, self._total, most=20))
+            self._draw(trials_table(trials, self._total, most=20))
 
     @contextmanager
     def _showing(self, activity: Activity) -> Iterator[None]:
@@ -144,8 +146,17 @@ class Display:
         if activity.major:
             self.say(f"{activity.label}: done in {duration(activity.seconds)}")
 
+    def _draw(self, *lasting: RenderableType, soft_wrap: bool = False) -> None:
+        """One at a time: a print that overlaps a refresh erases the lines above the live view."""
+        with self._drawing:
+            if self._live.is_started:
+                self._live.refresh()
+            for one in lasting:
+                self.console.print(one, soft_wrap=soft_wrap)
+
     def _poll(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
+            self._draw()
             for activity in list(self._activities):
                 with suppress(StorageError):
                     activity.poll()
