@@ -17,7 +17,7 @@ from widin.methods.base import PROMPT_KEYS, Method, Step
 from widin.methods.global_direction import domain_shifts
 from widin.sections import Sections
 from widin.stages import Context, Stage, Tensors, prefixed
-from widin.training.loop import Batch, LoopSettings, adamw, descend, seeded, train, trainable
+from widin.training.loop import Batch, LoopSettings, descend, seeded, train, trainable
 
 
 class LadsSettings(LoopSettings):
@@ -57,15 +57,7 @@ def _augment(
     weights = {
         name: one for at, network in enumerate(networks) for name, one in prefixed(str(at), network).items()
     }
-    result = train(
-        context,
-        step,
-        weights=weights,
-        optimizers=[adamw(weights, settings)],
-        size=len(x),
-        settings=settings,
-        seed=seed,
-    )
+    result = train(context, step, weights=weights, size=len(x), settings=settings, seed=seed)
     with torch.no_grad():
         return result | {"x": torch.cat([x, *moved(x)])}
 

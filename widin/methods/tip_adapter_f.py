@@ -11,7 +11,7 @@ from widin.lab import ZERO_SHOT_SCALE, Lab
 from widin.methods.base import ZERO_SHOT_KEYS, Method, Step
 from widin.methods.tip_adapter import ALPHAS, BETAS, TipSettings, cache_layer, few_shots, with_cache
 from widin.stages import Context, Stage, Tensors
-from widin.training.loop import Batch, LoopSettings, adamw, descend, train, trainable
+from widin.training.loop import Batch, LoopSettings, descend, train, trainable
 
 
 class TrainedTipSettings(TipSettings, LoopSettings):
@@ -37,15 +37,7 @@ def _train_keys(
         logits = ZERO_SHOT_SCALE * images @ anchors.T + settings.alpha * vote(images)
         return descend(batch.mean(F.cross_entropy(logits, labels[batch.mine], reduction="none")))
 
-    return train(
-        context,
-        step,
-        weights=weights,
-        optimizers=[adamw(weights, settings)],
-        size=len(x),
-        settings=settings,
-        seed=seed,
-    )
+    return train(context, step, weights=weights, size=len(x), settings=settings, seed=seed)
 
 
 KEYS = Stage("cache", 1, _train_keys)

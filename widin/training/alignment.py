@@ -11,7 +11,7 @@ from widin.layers import Layer, new_linear, unit
 from widin.losses import clip_contrastive
 from widin.prompts import PAPER_PROMPT, Templates
 from widin.stages import Context, Stage, Tensors, prefixed
-from widin.training.loop import Batch, LoopSettings, adamw, seeded, sum_over_workers, train, trainable
+from widin.training.loop import Batch, LoopSettings, seeded, sum_over_workers, train, trainable
 
 DEFAULT_LR = {"none": 1e-3, "linear": 1e-3, "finetune": 1e-4}
 
@@ -89,15 +89,7 @@ def _align(
         return {"loss": loss}
 
     weights = prefixed("projection", parameters)
-    result = train(
-        context,
-        step,
-        weights=weights,
-        optimizers=[adamw(weights, loop)],
-        size=len(x),
-        settings=loop,
-        seed=seed,
-    )
+    result = train(context, step, weights=weights, size=len(x), settings=loop, seed=seed)
     with torch.no_grad():
         return result | {"x": unit(projection(x))}
 

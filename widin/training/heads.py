@@ -13,7 +13,7 @@ from widin import losses
 from widin.layers import Layer, mlp, new_linear, new_mlp, unit
 from widin.settings import Settings
 from widin.stages import Context, Stage, Tensors, prefixed, under
-from widin.training.loop import Batch, LoopSettings, adamw, descend, seeded, train, trainable
+from widin.training.loop import Batch, LoopSettings, descend, seeded, train, trainable
 
 Part = Literal["disentangler", "classifier"]
 
@@ -131,15 +131,7 @@ def _train_head(
         return descend(weighted(loss, terms), **terms)
 
     weights = head.of(*parts)
-    return train(
-        context,
-        step,
-        weights=weights,
-        optimizers=[adamw(weights, settings)],
-        size=len(x),
-        settings=settings,
-        seed=seed,
-    )
+    return train(context, step, weights=weights, size=len(x), settings=settings, seed=seed)
 
 
 def _train_classifier(
@@ -163,15 +155,7 @@ def _train_classifier(
         return descend(batch.mean(head.classification_loss(images, labels[batch.mine])))
 
     weights = head.of(*parts)
-    return train(
-        context,
-        step,
-        weights=weights,
-        optimizers=[adamw(weights, settings)],
-        size=len(x),
-        settings=settings,
-        seed=seed,
-    )
+    return train(context, step, weights=weights, size=len(x), settings=settings, seed=seed)
 
 
 def weighted(weights: Settings, terms: Mapping[str, Tensor]) -> Tensor:

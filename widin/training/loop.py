@@ -73,17 +73,19 @@ def train(
     step: Step,
     *,
     weights: Tensors,
-    optimizers: Sequence[Optimizer],
     size: int,
     settings: LoopSettings,
     seed: int,
+    optimizers: Sequence[Optimizer] = (),
     start: Tensors | None = None,
 ) -> dict[str, Tensor]:
     """Trains `weights` in place, and returns them with `curve/<name>` for each value that `step` gives.
 
+    Without `optimizers`, AdamW trains them all.
     Training goes on from a checkpoint, or else from `start`, an earlier result with its `optimizer_state`.
     All randomness comes from the seed and the epoch, so those are the whole random state.
     """
+    optimizers = optimizers or [adamw(weights, settings)]
     curves: dict[str, list[float]] = {"loss": []}
     if earlier := _agreed_checkpoint(context) or start:
         _restore(earlier, weights, optimizers)
