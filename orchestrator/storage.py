@@ -92,10 +92,14 @@ class Place:
         with self._doing("read"):
             while True:
                 with self.filesystem.open_input_stream(self.path, compression=None) as stream:
-                    content = bytes(stream.read())
-                # An object that is replaced just after it is opened comes cut to its old size.
-                if self.local or (self.filesystem.get_file_info(self.path).size or 0) <= len(content):
+                    version, content = stream.metadata(), bytes(stream.read())
+                if self.local:
                     return content
+                # An object that is replaced after it is opened comes cut or padded to its old size.
+                # The metadata holds its ETag, which tells.
+                with self.filesystem.open_input_stream(self.path, compression=None) as stream:
+                    if stream.metadata() == version:
+                        return content
 
     def write(self, content: bytes | str, *, replace: bool = True) -> None:
         """All or nothing. Without `replace`, raises FileExistsError (best effort on an object store)."""

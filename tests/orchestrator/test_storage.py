@@ -3,6 +3,8 @@ import pickle
 import resource
 import subprocess
 import sys
+from contextlib import contextmanager
+from itertools import product
 
 import pytest
 
@@ -34,6 +36,40 @@ def test_a_missing_place_is_empty(storage):
     missing.remove()
     with pytest.raises(FileNotFoundError):
         missing.read()
+
+
+class Overtaken:
+    """A real file system, where a write of `versions` lands after each open and after each read."""
+
+    def __init__(self, place, versions):
+        self.real, self.path, self.versions = place.filesystem, place.path, list(versions)
+
+    def __getattr__(self, name):
+        return getattr(self.real, name)
+
+    @contextmanager
+    def open_input_stream(self, path, compression):
+        with self.real.open_input_stream(path, compression=compression) as stream:
+            self.write_next()
+            yield stream
+        self.write_next()
+
+    def write_next(self):
+        if self.versions:
+            with self.real.open_output_stream(self.path) as stream:
+                stream.write(self.versions.pop(0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sizes", list(product((3, 5, 8), repeat=2)), ids=str)
+def test_an_object_that_is_replaced_during_a_read_comes_whole(s3, monkeypatch, sizes):
+    place = Place.parse(s3.uri("replaced")) / "file"
+    versions = [b"a" * 5, b"b" * sizes[0], b"c" * sizes[1]]
+    place.write(versions[0])
+    overtaken = Overtaken(place, versions[1:])
+    monkeypatch.setattr(Place, "filesystem", overtaken)
+    assert place.read() in versions
+    assert overtaken.versions == []
 
 
 def test_a_write_replaces_unless_told_not_to(storage):
