@@ -21,6 +21,12 @@ def top_k(scores: Scores, labels: Tensor) -> dict[str, float]:
     return figures | ({"similarity": scores.logits[right, 0].double().mean().item()} if right.any() else {})
 
 
+def mean_class_accuracy(correct: Tensor, labels: Tensor) -> float:
+    """Each class that has images counts the same."""
+    images = torch.bincount(labels)
+    return 100 * (torch.bincount(labels, correct.double()) / images)[images > 0].mean().item()
+
+
 def by_class_frequency(
     correct: Tensor, labels: Tensor, train_labels: Tensor, classes: int
 ) -> dict[str, float]:

@@ -8,6 +8,7 @@ import torch
 
 from widin.data import ImageSet, Index
 from widin.embedding import embed
+from widin.metrics import mean_class_accuracy
 from widin.restyle import Restyled
 from widin.scoring import Exam, Model, percent, score
 from widin.sections import RestyleSettings
@@ -21,6 +22,7 @@ VAL = "val"
 @dataclass(frozen=True)
 class Grade:
     accuracy: float
+    class_accuracy: float
     loss: float
 
 
@@ -65,7 +67,8 @@ def grade(runner: Runner, model: Model, exams: Mapping[str, Exam]) -> dict[str, 
     for (name, exam), scores in zip(exams.items(), score(runner, model, list(exams.values())), strict=True):
         assert exam.labels is not None
         assert scores.loss is not None
-        grades[name] = Grade(percent(scores.correct(exam.labels)), scores.loss.double().mean().item())
+        correct, loss = scores.correct(exam.labels), scores.loss.double().mean().item()
+        grades[name] = Grade(percent(correct), mean_class_accuracy(correct, exam.labels), loss)
     return grades
 
 
@@ -98,6 +101,11 @@ def _mean_accuracy(grades: Mapping[str, Grade]) -> float:
     return fmean(one.accuracy for one in grades.values())
 
 
+def _shifted_accuracy(grades: Mapping[str, Grade]) -> float:
+    """A style may send every image to one class. By class, that scores the same whichever class it is."""
+    return fmean(one.accuracy if name == VAL else one.class_accuracy for name, one in grades.items())
+
+
 RULES = {
     "source_val": Rule(
         "Trials were chosen by accuracy on the source's validation split, with ties broken by loss.",
@@ -113,7 +121,7 @@ RULES = {
         "Trials were chosen by accuracy on the source's validation images, plain and restyled, times how "
         "steady the scores stay under restyling.",
         _shifted_validation,
-        _mean_accuracy,
+        _shifted_accuracy,
         steady=True,
     ),
     "oracle": Rule(

@@ -17,8 +17,10 @@ def agreement(plain: Tensor, restyled: Tensor) -> Tensor:
     by favouring the same classes whatever it sees.
     """
     usual = plain.mean(0)
-    first, second = (unit(one - one.mean(1, keepdim=True)) for one in (plain - usual, restyled - usual))
-    return (first * second).sum(1).mean()
+    first, second = (one - one.mean(1, keepdim=True) for one in (plain - usual, restyled - usual))
+    if plain.shape[1] == 2:  # Two logits correlate by 1 or -1, so all the images count as one.
+        first, second = first.reshape(1, -1), second.reshape(1, -1)
+    return (unit(first) * unit(second)).sum(1).mean()
 
 
 @torch.no_grad()
@@ -29,4 +31,4 @@ def _steadiness(context: Context, head: Head, plain: Tensors, restyled: Sequence
     return {"agreement": torch.stack([agreement(first, other) for other in others])}
 
 
-STEADINESS = Stage("steadiness", 1, _steadiness, brief=True)
+STEADINESS = Stage("steadiness", 2, _steadiness, brief=True)

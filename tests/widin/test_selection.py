@@ -3,8 +3,10 @@ from statistics import fmean
 import pytest
 import torch
 
+from widin.metrics import mean_class_accuracy
+from widin.scoring import percent
 from widin.sections import RestyleSettings
-from widin.selection import RULES, VAL
+from widin.selection import RULES, VAL, Grade
 from widin.steadiness import agreement
 
 PLAIN = torch.eye(3)
@@ -28,13 +30,31 @@ def test_a_view_that_destroys_the_class_adds_nothing_whatever_is_predicted_on_it
         assert agreement(PLAIN, favourite.expand(3, 3)) == pytest.approx(0, abs=1e-6)
 
 
+@pytest.mark.parametrize("classes", [2, 7])
+def test_agreement_falls_with_noise_that_changes_no_answer(classes):
+    plain = 20 * torch.eye(classes).repeat(10, 1)
+    noise = torch.randn(plain.shape, generator=torch.Generator().manual_seed(0))
+    assert (plain + 2 * noise).argmax(1).equal(plain.argmax(1))
+    assert agreement(plain, plain + noise) > agreement(plain, plain + 2 * noise) + 0.005
+    assert agreement(plain, plain[:1].expand_as(plain)) == pytest.approx(0, abs=1e-6)
+
+
+def test_a_destroyed_view_scores_the_same_whether_it_falls_to_a_common_class_or_a_rare_one():
+    labels = torch.tensor([0] * 9 + [2])
+    for favourite in (0, 2):
+        correct = labels == favourite
+        destroyed = Grade(percent(correct), mean_class_accuracy(correct, labels), loss=1)
+        assert RULES["shifted_val"].objective({VAL: Grade(90, 50, loss=1), "edges": destroyed}) == 70
+
+
 def test_shifted_val_is_accuracy_times_agreement_on_the_same_images(workshop):
     rule, settings = RULES["shifted_val"], RestyleSettings(select_images=5)
     exams = rule.exams(workshop.index, settings)
     assert list(exams) == [VAL, *settings.select_families]
     assert {len(exam.pictures) for exam in exams.values()} == {5}
     judgement = rule.judge(workshop.stored, workshop.fit({"method": "class_means"}), exams)
-    accuracy = fmean(judgement.metrics[f"{name}/accuracy"] for name in exams)
+    restyled = [judgement.metrics[f"{name}/class_accuracy"] for name in settings.select_families]
+    accuracy = fmean([judgement.metrics["val/accuracy"], *restyled])
     steadiness = fmean(judgement.metrics[f"{name}/agreement"] for name in settings.select_families)
     assert 0 < steadiness < 1
     assert judgement.objective == pytest.approx(accuracy * steadiness)
