@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from widin.errors import InputError
 
@@ -14,6 +14,16 @@ MAX_PIXELS = 80_000_000
 # Pillow knows more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels; scale it down"
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_MAY_HOLD_ORIENTATION = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
 
 
 class UnreadableImageError(InputError):
@@ -37,7 +47,7 @@ def checked_size(content: bytes) -> tuple[int, int]:
         if image.format not in ("JPEG", "MPO"):
             return _as_rgb(image).size
         width, height = image.size
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        on_its_side = _orientation(image) in (5, 6, 7, 8)
         image.draft(None, (1, 1))  # an eighth of the size decodes several times faster
         _as_rgb(image)
         return (height, width) if on_its_side else (width, height)
@@ -72,18 +82,39 @@ def _within_limit(image: Image.Image, name: str) -> Image.Image:
     return image
 
 
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # damaged tags raise many kinds, and leave the pixels whole
+        return 1
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """A copy. Pillow's `exif_transpose` writes all the other tags anew, and fails on untidy ones."""
+    image.load()  # first, so that damaged pixels are not taken for damaged tags
+    turn = _TO_UPRIGHT.get(_orientation(image))
+    upright = image.copy() if turn is None else image.transpose(turn)
+    for key in _MAY_HOLD_ORIENTATION:  # or opening it again would turn it again
+        upright.info.pop(key, None)
+    return upright
+
+
 def _as_rgb(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
+    # Pillow widens a 16-bit PGM to 32 bits.
+    is_32_bit = image.mode == "I" and image.format != "PPM"
+    image = _upright(image)
     if image.mode.startswith("I") or image.mode == "F":
-        image = _eight_bits(image)
+        image = _eight_bits(image, is_32_bit)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _eight_bits(image: Image.Image) -> Image.Image:
+def _eight_bits(image: Image.Image, is_32_bit: bool) -> Image.Image:
     values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    # Integers span 16 bits and floats span 0 to 1, unless the values say that the range is wider.
-    white = max(1.0 if image.mode == "F" else 65535.0, float(values.max()))
+    largest = float(values.max())
+    # Floats span 0 to 1 and integers 16 bits, unless the values say otherwise. 32 bits often hold only 8.
+    usual = 1.0 if image.mode == "F" else 255.0 if is_32_bit and largest <= 255 else 65535.0
+    white = max(usual, largest)
     return Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from widin.data import find_images, open_image
 from widin.data.images import checked_size
@@ -12,6 +12,9 @@ from widin.errors import InputError
 
 GREY = np.kron([[0, 85, 170], [255, 170, 85]], np.ones((8, 8))).astype(np.uint8)
 RGB = np.stack([GREY] * 3, axis=-1)
+BAD_EXIF = b"Exif\0\0garbage!!"
+# Orientation 6, and an XResolution stored as text.
+UNTIDY_EXIF = b"Exif\0\0II*\0" + struct.pack("<IHHHIIHHI4sI", 8, 2, 274, 3, 1, 6, 282, 2, 3, b"72", 0)
 
 
 def rotated():
@@ -43,12 +46,21 @@ FORMS = {
     "16_bit.png": (Image.fromarray(GREY.astype(np.uint16) * 257), {}),
     "16_bit.tiff": (Image.fromarray((GREY.astype(np.uint16) * 257).astype(">u2")), {}),
     "16_bit.pgm": (Image.fromarray(GREY.astype(np.uint16) * 257), {}),
+    "8_in_32_bit.tiff": (Image.fromarray(GREY.astype(np.int32)), {}),
+    "16_in_32_bit.tiff": (Image.fromarray(GREY.astype(np.int32) * 257), {}),
     "float.tiff": (Image.fromarray(GREY.astype(np.float32) / 255), {}),
     "rgba.png": see_through("RGBA"),
     "la.png": see_through("LA"),
     "rgba.webp": (see_through("RGBA")[0], {"lossless": True}),
     "rotated.jpg": rotated(),
     "rotated.png": rotated(),
+    "rotated.tiff": (rotated()[0], {"exif": rotated()[1]["exif"]}),
+    "rotated_by_xmp.jpg": (rotated()[0], {"xmp": b'tiff:Orientation="6"', "quality": 100}),
+    "rotated_untidy.jpg": (rotated()[0], {"exif": UNTIDY_EXIF, "quality": 100}),
+    "rotated_untidy.png": (rotated()[0], {"exif": UNTIDY_EXIF}),
+    "bad_exif.jpg": (Image.fromarray(RGB), {"exif": BAD_EXIF, "quality": 100}),
+    "bad_exif.png": (Image.fromarray(RGB), {"exif": BAD_EXIF}),
+    "bad_exif.webp": (Image.fromarray(RGB), {"exif": BAD_EXIF, "lossless": True}),
     "plain.bmp": (Image.fromarray(RGB), {}),
 }
 
@@ -62,6 +74,21 @@ def test_every_form_gives_the_same_picture(name, tmp_path):
         for source in (path, str(path), path.read_bytes(), lazy, open_image(path)):
             np.testing.assert_array_equal(open_image(source), RGB)
     assert checked_size(path.read_bytes()) == (24, 16)
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_is_applied_as_pillow_does(orientation, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(RGB).save(tmp_path / "a.png", exif=exif)
+    with Image.open(tmp_path / "a.png") as image:
+        np.testing.assert_array_equal(open_image(tmp_path / "a.png"), ImageOps.exif_transpose(image))
+
+
+@pytest.mark.parametrize("name", ["dark.png", "dark.tiff", "dark.pgm"])
+def test_a_dark_16_bit_image_stays_dark(name, tmp_path):
+    Image.fromarray(GREY.astype(np.uint16)).save(tmp_path / name)
+    assert np.asarray(open_image(tmp_path / name)).max() == 1
 
 
 def test_a_cut_off_jpeg_is_named(tmp_path):
