@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from widin.data.files import is_clutter, walk
 from widin.errors import InputError
 
 
@@ -33,10 +34,16 @@ class Dataset:
     needs: tuple[str, ...] = ()
 
     def missing(self, root: Path) -> list[str]:
-        if not any(root.glob("[!.]*")):
-            return ["."]
-        wanted = (*self.needs, *(part.to for part in self.parts))
-        return [name for name in wanted if not (root / name).exists()]
+        """What `root` lacks. "." is the whole set, whatever else lies there."""
+        wanted = [name for name in (*self.needs, *(part.to for part in self.parts)) if name != "."]
+        if not wanted:  # class folders, under any names
+            return [] if root.is_dir() and any("/" in path for path in walk(root)) else ["."]
+        lacking = [name for name in wanted if not _is_there(root / name)]
+        return ["."] if lacking == wanted else lacking
+
+
+def _is_there(path: Path) -> bool:
+    return path.is_file() or any(not is_clutter(child.name) for child in path.glob("*"))
 
 
 def _domainnet(domains: tuple[str, ...], lists_at: str, suffix: str) -> tuple[Part, ...]:
@@ -69,6 +76,7 @@ CATALOGUE: dict[str, Dataset] = {
                 checksum="md5:97eceeb196236b17998738112f37df78",
             ),
         ),
+        needs=("images", "images.txt", "classes.txt", "image_class_labels.txt", "train_test_split.txt"),
     ),
     "cub-paintings": Dataset(
         "CUB-200-Paintings (Wang et al. 2020)",
@@ -94,6 +102,7 @@ CATALOGUE: dict[str, Dataset] = {
         "waterbirds",
         {"layout": "waterbirds"},
         parts=(Part(f"https://nlp.stanford.edu/data/dro/{_WATERBIRDS}.tar.gz", to=".", inside=_WATERBIRDS),),
+        needs=("metadata.csv",),
     ),
     "imagenet-lt": Dataset(
         "ImageNet-LT (Liu et al. 2019)",
@@ -191,7 +200,8 @@ CATALOGUE: dict[str, Dataset] = {
 def folder_of(name: str, data_folder: Path | None = None) -> Path:
     """Where a set belongs: under `data_folder`, else $WIDIN_DATA, else ./data."""
     parent = data_folder or Path(os.environ.get("WIDIN_DATA") or "data")
-    return Path(os.path.normpath(parent.expanduser().absolute())) / CATALOGUE[name].folder
+    expanded = Path(os.path.expanduser(parent))  # noqa: PTH111 - Path's raises on a name like ~$x
+    return Path(os.path.normpath(expanded.absolute())) / CATALOGUE[name].folder
 
 
 def how_to_get(name: str, root: Path) -> str:

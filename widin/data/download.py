@@ -1,6 +1,7 @@
 """Fetching a public set. Each part is checked and unpacked aside, and then moved into place whole."""
 
 import hashlib
+import os
 import shutil
 import tarfile
 import tempfile
@@ -12,9 +13,11 @@ import pooch
 
 from widin.data.catalogue import CATALOGUE, Part, folder_of, how_to_get
 from widin.data.embedded import read_embedded
+from widin.data.files import is_clutter
 from widin.data.images import opened
 from widin.data.layouts.parquet import entries_in
 from widin.data.listing import ONLY_DOMAIN
+from widin.data.names import some
 from widin.errors import InputError, suggest
 
 __all__ = ["CATALOGUE", "DownloadError", "download", "without_checksum"]
@@ -35,12 +38,16 @@ def download(name: str, data_folder: Path | None = None, progress: Progress | No
     missing = dataset.missing(root)
     if missing and not dataset.parts:
         raise InputError(f"{dataset.title} cannot be fetched for you. {how_to_get(name, root)}")
+    if missing and "." not in missing and any(part.to == "." for part in dataset.parts):
+        raise InputError(
+            f"{root} holds part of {dataset.title}, and lacks {some(missing)}. Move it away and run this again."
+        )
     downloads = root.parent / ".downloads"
     for part in dataset.parts:
         if "." in missing or part.to in missing:
             try:
                 downloads.mkdir(parents=True, exist_ok=True)
-                _install(_fetch(part, downloads, progress), part, root / part.to)
+                _install(_fetch(part, downloads, progress), part, Path(os.path.realpath(root / part.to)))
             except (OSError, ValueError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
                 raise DownloadError(f"Could not get {part.url}: {error}") from error
     return root
@@ -88,7 +95,8 @@ def _install(file: Path, part: Part, destination: Path) -> None:
         shutil.move(file, destination)
         return
     # Hidden, so that no layout reads it, and on the destination's disk, so that the move is one step.
-    with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=destination.parent) as scratch:
+    beside = destination if destination.is_dir() else destination.parent
+    with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=beside) as scratch:
         unpacked = Path(scratch, "files")
         try:
             _unpack(file, unpacked)
@@ -97,8 +105,20 @@ def _install(file: Path, part: Part, destination: Path) -> None:
         except (ValueError, EOFError, tarfile.TarError, zipfile.BadZipFile):
             file.unlink()  # a bad copy would fail for ever; after a full disk, a good one is kept
             raise
-        (unpacked / part.inside).replace(destination)
+        _move(unpacked / part.inside, destination)
     file.unlink()
+
+
+def _move(unpacked: Path, destination: Path) -> None:
+    if not destination.is_dir():
+        unpacked.replace(destination)
+        return
+    # The folder is the user's, and may be a mount point: fill it, and overwrite nothing.
+    names = sorted(path.name for path in unpacked.iterdir() if not is_clutter(path.name))
+    if taken := [name for name in names if os.path.lexists(destination / name)]:
+        raise FileExistsError(f"{destination} already has {some(taken)}. Move that away.")
+    for name in names:
+        (unpacked / name).replace(destination / name)
 
 
 def _unpack(file: Path, folder: Path) -> None:
