@@ -34,7 +34,7 @@ def build_index(
     domains = choose_domains(listing, config)
     source, *targets = domains
     classes = class_table(domains[source], listing)
-    names = prompt_names(classes, config.class_names, listing.root)
+    names = prompt_names(classes, config.class_names, listing.root, notes)
     for domain in domains if config.evaluation_only else targets:
         domains[domain] = for_testing(domains[domain])
     numbers = {domain: label_numbers(domain, entries, classes) for domain, entries in domains.items()}

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
@@ -41,6 +41,8 @@ class DataConfig(Settings):
     long_tail: float | None = Field(None, ge=1)
     """Thin the training split until its largest class is this many times its smallest."""
 
+    levels: list[Literal["domain", "split", "class", "any"]] | None = Field(None, min_length=1)
+    """folders, parquet: what each level of folders under `root` is, where the guess will not do."""
     imagenet_numbers: bool = False
     """folders: the class folders are ImageNet's class numbers, 0 to 999."""
     lists: str | None = None
@@ -74,6 +76,13 @@ class DataConfig(Settings):
         if name not in LAYOUTS:
             raise ValueError(f"unknown layout '{name}'. {suggest(name, LAYOUTS)}")
         return name
+
+    @field_validator("levels")
+    @classmethod
+    def _names_each_level_once(cls, levels: list[str] | None) -> list[str] | None:
+        if levels and (twice := [name for name in levels if name != "any" and levels.count(name) > 1]):
+            raise ValueError(f"only one level can be the {twice[0]}. Call the others 'any'.")
+        return levels
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -1,5 +1,6 @@
 """What a layout reports: the images it found, before any is opened."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,6 +47,13 @@ class Listing:
     """The natural source, if the layout has one."""
     notes: list[str] = field(default_factory=list)
     group_weights: dict[str, float] = field(default_factory=dict)
+    domain_advice: str = ""
+    """Where the domains are a guess: how to overrule it."""
+
+
+def splits_in(name: str) -> list[str]:
+    """The splits that the words of a file's or folder's name mention, as `seg_train` and `test1` do."""
+    return [SPLIT_NAMES[word] for word in re.split("[^a-z]+", name.lower()) if word in SPLIT_NAMES]
 
 
 def split_named(name: str, place: str) -> str | None:

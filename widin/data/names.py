@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -38,14 +39,19 @@ def some(names: Iterable[str], limit: int = 20) -> str:
     return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")
 
 
-def prompt_names(classes: list[str], given: Mapping[str, str] | Path | None, root: Path | None) -> list[str]:
+def prompt_names(
+    classes: list[str],
+    given: Mapping[str, str] | Path | None,
+    root: Path | None,
+    notes: list[str] | None = None,
+) -> list[str]:
     """The user's names, else those of a file in `root`, else ImageNet's, else the labels tidied."""
-    known: dict[str, str] = {}
-    beside = next((root / name for name in _NAME_FILES if root and (root / name).is_file()), None)
-    if beside and not isinstance(given, Path):
-        known |= _by_key(_read_names(beside))
-    if given is not None:
-        known |= _by_key(_overrides(classes, given))
+    known = _by_key(_overrides(classes, given)) if given is not None else {}
+    if root and not isinstance(given, Path) and (found := _found_in(root, classes)):
+        file, names = found
+        if notes is not None and (used := names.keys() - known.keys()):
+            notes.append(f"Prompts take the names of {len(used)} of the classes from {file}.")
+        known = names | known
     if any(_WNID.fullmatch(label) and class_key(label) not in known for label in classes):
         known = imagenet_names() | known
     return [known.get(class_key(label)) or _tidy(label) for label in classes]
@@ -74,10 +80,21 @@ def _by_key(names: Mapping[str, str]) -> dict[str, str]:
     return {class_key(label): name.strip() for label, name in names.items()}
 
 
+def _found_in(root: Path, classes: list[str]) -> tuple[str, dict[str, str]] | None:
+    """The first file in `root` that names some classes, and those names."""
+    keys = {class_key(label) for label in classes}
+    for file in _NAME_FILES:
+        with suppress(InputError):  # nobody asked for it, so it may serve another program
+            names = _by_key(_read_names(root / file, keys)) if (root / file).is_file() else {}
+            if names := {key: name for key, name in names.items() if key in keys}:
+                return file, names
+    return None
+
+
 def _overrides(classes: list[str], given: Mapping[str, str] | Path) -> Mapping[str, str]:
     keys = {class_key(label) for label in classes}
     if isinstance(given, Path):  # a file may serve a larger set
-        names = _read_names(given)
+        names = _read_names(given, keys)
         if not keys & _by_key(names).keys():
             raise InputError(f"{given} names none of the classes, which are {some(classes)}.", key=_KEY)
         return names
@@ -89,13 +106,22 @@ def _overrides(classes: list[str], given: Mapping[str, str] | Path) -> Mapping[s
     return given
 
 
-def _read_names(path: Path) -> dict[str, str]:
+def _read_names(path: Path, keys: set[str]) -> dict[str, str]:
     if path.suffix.lower() == ".csv":
         return {row["label"]: row["name"] for _, row in read_csv(path, ("label", "name"), _KEY)}
     if path.suffix.lower() == ".json":
         return _json_names(path)
-    pairs = (line.split("\t" if "\t" in line else None, 1) for _, line in read_lines(path, _KEY))
-    return {pair[0]: pair[1] for pair in pairs if len(pair) == 2}
+    return _text_names(path, keys)
+
+
+def _text_names(path: Path, keys: set[str]) -> dict[str, str]:
+    lines = [line for _, line in read_lines(path, _KEY)]
+    parts = (line.split("\t" if "\t" in line else None, 1) for line in lines)
+    pairs = [pair for pair in parts if len(pair) == 2]
+    # In a plain list of names, "baseball bat" would call the class baseball a bat.
+    if 2 * len(pairs) < len(lines) or any("\t" not in line and class_key(line) in keys for line in lines):
+        raise InputError(f"{path} has names alone. Each line needs a label and then its name.", key=_KEY)
+    return dict(pairs)
 
 
 def _json_names(path: Path) -> dict[str, str]:

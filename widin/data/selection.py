@@ -19,14 +19,18 @@ def choose_domains(listing: Listing, config: DataConfig) -> dict[str, list[Entry
     if not domains:
         raise InputError(f"Found no labelled images in {listing.root}.", key="data.root")
 
+    advice = listing.domain_advice and f" {listing.domain_advice}"
+
     def named(name: str, key: str) -> str:
         if class_key(name) not in domains:
-            raise InputError(f"There is no domain '{name}'. {suggest(name, domains.values())}", key=key)
+            raise InputError(
+                f"There is no domain '{name}'. {suggest(name, domains.values())}{advice}", key=key
+            )
         return domains[class_key(name)]
 
     if not (config.source or listing.source) and len(domains) > 1:
         raise InputError(
-            f"Say which domain to train on. Set data.source to one of: {some(domains.values())}.",
+            f"Say which domain to train on. Set data.source to one of: {some(domains.values())}.{advice}",
             key="data.source",
         )
     source = named(config.source or listing.source or next(iter(found)), "data.source")

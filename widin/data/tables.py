@@ -3,8 +3,9 @@
 import csv
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,23 @@ def parquet_file(path: Path, key: str) -> Iterator[pq.ParquetFile]:
 
 def column_names(header: Sequence[str]) -> list[str]:
     return [name.strip().casefold() for name in header]
+
+
+def check_columns(columns: Collection[str], needed: Collection[str], path: Path, key: str) -> list[str]:
+    """Refuses a near miss of `domain` or `split`. Returns a note on columns that might stand for one."""
+    absent = [name for name in ("domain", "split") if name not in columns]
+    unused = [name for name in columns if name and name not in (*needed, "domain", "split")]
+    for wanted in absent:
+        for name in unused:
+            if wanted in name or (name[0] == wanted[0] and get_close_matches(name, [wanted], cutoff=0.8)):
+                raise InputError(
+                    f"{path} has a column '{name}' and none called '{wanted}'. Rename it to '{wanted}' or, "
+                    "if it means something else, to a name unlike that.",
+                    key=key,
+                )
+    if not absent or not unused:
+        return []
+    return [f"There is no {' or '.join(absent)} column, and these columns are not used: {', '.join(unused)}."]
 
 
 def read_csv(path: Path, columns: Sequence[str], key: str) -> Iterator[tuple[int, dict[str, str]]]:

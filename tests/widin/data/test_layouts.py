@@ -176,6 +176,9 @@ def test_a_manifest_as_people_save_it(tmp_path, text):
         (CLEAN.replace("dög", "dog,wild").encode(), "line 3: 4 cells"),
         (CLEAN.replace("dög", '"dog').encode(), "line 3: a double quote"),
         (CLEAN.replace("3.png", "1.png").encode(), "line 4: a/1.png is also listed"),
+        (CLEAN.replace("split", "splits").encode(), "column 'splits' and none called 'split'"),
+        (CLEAN.replace("split", "spilt").encode(), "column 'spilt' and none called 'split'"),
+        (CLEAN.replace("split", "Domain name").encode(), "column 'domain name' and none called 'domain'"),
         (b"path,label", "lists no images"),
     ],
 )
@@ -208,3 +211,124 @@ def test_an_embedded_image_costs_one_row_group(tmp_path, monkeypatch):
     images = index.select("photo", "test")
     assert [images[n].tobytes() for n in (10, 14, 11)] == [rows[n][0].tobytes() for n in (10, 14, 11)]
     assert groups == [2]
+
+
+def test_unused_columns_are_noted_only_if_one_might_be_the_domain_or_split(tmp_path):
+    write(tmp_path, "1.png", "2.png")
+    write_lines(tmp_path / "m.csv", ["path,label,split,site", "1.png,a,train,x", "2.png,b,train,y"])
+    notes = index_of(tmp_path / "m.csv", layout="manifest").notes
+    assert notes == ["There is no domain column, and these columns are not used: site."]
+    write_lines(
+        tmp_path / "m.csv", ["path,label,split,domain,domain_id", "1.png,a,train,x,0", "2.png,b,train,x,0"]
+    )
+    assert index_of(tmp_path / "m.csv", layout="manifest").notes == []
+
+
+def write_parquet(root, *paths, **columns):
+    for path in paths:
+        images = [{"bytes": b"P6 1 1 255\n" + bytes([len(path), n, 0])} for n in range(2)]
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table({"image": images, "label": ["a", "b"], **columns}), root / path)
+
+
+@pytest.mark.parametrize("layout", ["manifest", "parquet"])
+def test_a_near_miss_among_parquet_columns_is_refused(tmp_path, layout):
+    write_parquet(tmp_path, "manifest.parquet", path=["1.png", "2.png"], Domains=["photo", "sketch"])
+    with pytest.raises(InputError, match="column 'domains' and none called 'domain'"):
+        index_of(tmp_path, layout=layout, source="photo")
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "{domain}/{split}-00000-of-00001.parquet",
+        "data/{domain}/{split}/0000.parquet",
+        "{split}/{domain}/0.parquet",
+        "split={split}/domain={domain}/0.parquet",
+        "{domain}_{split}/0.parquet",
+        "data/{domain}_{split}-00000-of-00001-0a1b.parquet",
+        "{split}/{domain}_1.parquet",
+    ],
+)
+def test_a_parquet_path_gives_the_domain(tmp_path, shape):
+    parts = [("photo", "train"), ("photo", "test"), ("sketch", "test")]
+    files = {shape.format(domain=domain, split=split): (domain, split) for domain, split in parts}
+    write_parquet(tmp_path, *files)
+    index = index_of(tmp_path, layout="parquet", source="photo")
+    assert {path: (domain, split) for path, (domain, _, split) in described(index).items()} == files
+
+
+def test_parquet_folders_that_are_not_domains(tmp_path):
+    def domains(**keys):
+        return list(index_of(tmp_path, layout="parquet", **keys).counts())
+
+    write_parquet(tmp_path, "one/a.parquet", "one/b.parquet", "one/test/a.parquet")
+    assert (domains(), domains(source="photo")) == (["source"], ["photo"])
+    write_parquet(tmp_path, "two/a.parquet")
+    with pytest.raises(InputError, match=r"no domain 'photo'.*data.levels: \[any\]"):
+        domains(source="photo")
+    assert domains(source="photo", levels=["any"]) == ["photo"]
+    assert domains(source="two", levels=["domain"]) == ["two", "one"]
+    write_parquet(tmp_path, "loose.parquet")
+    with pytest.raises(InputError, match=r"loose\.parquet has no domain column"):
+        domains(source="one")
+
+
+def test_a_domain_column_outranks_the_folders(tmp_path):
+    write_parquet(tmp_path, "one/a.parquet", "two/a.parquet", "a.parquet", domain=["photo", "photo"])
+    assert list(index_of(tmp_path, layout="parquet").counts()) == ["photo"]
+
+
+def write_lists(root, relabelled=0):
+    """The sketches have a numbering of their own. The first photographs of cats are listed as dogs."""
+    for domain, order in {"photo": ("cat", "dog", "owl"), "sketch": ("owl", "cat", "dog")}.items():
+        numbers = {f"{domain}/{name}/{n}.png": at for at, name in enumerate(order) for n in range(5)}
+        numbers |= {f"photo/cat/{n}.png": 1 for n in range(relabelled) if domain == "photo"}
+        write(root, *numbers)
+        write_lines(root / f"{domain}_train.txt", [f"{path} {number}" for path, number in numbers.items()])
+
+
+def test_a_relabelled_line_changes_that_image_alone(tmp_path):
+    write_lists(tmp_path, relabelled=1)
+    index = index_of(tmp_path, layout="lists", source="photo")
+    moved = {path: label for path, (_, label, _) in described(index).items() if label != path.split("/")[1]}
+    assert (index.classes, moved) == (["cat", "dog", "owl"], {"photo/cat/0.png": "dog"})
+    assert "another folder's class number, which decides their class: 1." in index.notes[0]
+
+
+def test_numbers_are_never_matched_against_the_evidence_of_folders(tmp_path):
+    write_lists(tmp_path, relabelled=4)
+    with pytest.raises(InputError, match=r"'sketch' numbers its folders unlike the source.*owl is 0, not 2"):
+        index_of(tmp_path, layout="lists", source="photo")
+    assert index_of(tmp_path, layout="lists", source="photo", targets=[]).classes == ["0", "1", "2"]
+
+
+def test_a_repeated_line_counts_once(tmp_path):
+    write_lists(tmp_path)
+    clean = index_of(tmp_path, layout="lists", source="photo")
+    lines = (tmp_path / "photo_train.txt").read_text().splitlines()
+    write_lines(tmp_path / "photo_train.txt", [*lines, "./photo/cat/0.png 0"])
+    index = index_of(tmp_path, layout="lists", source="photo")
+    assert index.fingerprints() == clean.fingerprints()
+    assert index.notes == ["Lines of the lists that repeat another, and count once: 1."]
+    write_lines(tmp_path / "photo_train.txt", [*lines, "photo/cat/0.png 1"])
+    with pytest.raises(InputError, match=r"0\.png is listed as class 0 and as 1"):
+        index_of(tmp_path, layout="lists", source="photo")
+
+
+@pytest.mark.parametrize("pattern", ["{domain}_{split}*.txt", "{domain}_**.txt", "{domain}_*{split}.*"])
+def test_a_star_in_the_lists_pattern(tmp_path, pattern):
+    write_lists(tmp_path)
+    starred, plain = (index_of(tmp_path, layout="lists", source="photo", lists=p) for p in (pattern, None))
+    assert described(starred) == described(plain)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["[{split}", "**/", "a\0/{split}", pytest.param("x" * 300, id="long"), "{Domain}_{split}.txt", "./"],
+)
+def test_an_odd_lists_pattern_is_an_input_error(tmp_path, pattern):
+    write_lists(tmp_path)
+    with pytest.raises(InputError) as caught:
+        index_of(tmp_path, layout="lists", lists=pattern)
+    assert caught.value.key == "data.lists"

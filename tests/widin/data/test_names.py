@@ -55,3 +55,36 @@ def test_inaturalist_species_are_named(real_data):
 @pytest.mark.slow
 def test_wordnet_ids_get_imagenets_names():
     assert prompt_names(["n01440764", "n15075141"], None, None) == ["tench", "toilet paper"]
+
+
+CLASSES = ["baseball", "baseball_bat", "house"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("classnames.txt", "baseball\nbaseball bat\nhouse\nhouse plant\n"),
+        ("classnames.txt", "baseball bat\nhouse plant\n"),
+        ("classnames.txt", "ant\nbee\nhouse plant\n"),
+        ("classnames.txt", "0 baseball\n"),
+        ("classnames.txt", "\0"),
+        ("categories.json", '{"baseball": 0, "house": 1}'),
+        ("categories.json", "{"),
+    ],
+)
+def test_a_stray_file_in_the_root_changes_nothing(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    notes = []
+    assert prompt_names(CLASSES, None, tmp_path, notes) == ["baseball", "baseball bat", "house"]
+    assert prompt_names(CLASSES, {"house": "home"}, tmp_path, notes) == ["baseball", "baseball bat", "home"]
+    assert notes == []
+    with pytest.raises(InputError, match=name):
+        prompt_names(CLASSES, tmp_path / name, None)
+
+
+def test_a_found_file_is_noted_even_beside_a_stray_one(tmp_path):
+    (tmp_path / "classnames.txt").write_text("house\n")
+    (tmp_path / "categories.json").write_text('{"house": "home", "owl": "bird"}')
+    notes = []
+    assert prompt_names(CLASSES, None, tmp_path, notes)[2] == "home"
+    assert notes == ["Prompts take the names of 1 of the classes from categories.json."]

@@ -15,12 +15,12 @@ class Layout(NamedTuple):
 
 
 LAYOUTS = {
-    "folders": Layout(folders.read, ("imagenet_numbers",)),
+    "folders": Layout(folders.read, ("levels", "imagenet_numbers")),
     "cub": Layout(cub.read, ("paintings",)),
     "lists": Layout(lists.read, ("lists", "images")),
     "waterbirds": Layout(waterbirds.read, ("official_train",)),
     "manifest": Layout(manifest.read, ("images",)),
-    "parquet": Layout(parquet.read),
+    "parquet": Layout(parquet.read, ("levels",)),
     "imagenet_s": Layout(imagenet_s.read),
     "digits": Layout(digits.read),
 }

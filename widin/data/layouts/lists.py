@@ -1,5 +1,6 @@
 """A list for each domain and split: lines of `path number`, or iNaturalist's JSON."""
 
+import glob
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from widin.data.config import DataConfig
 from widin.data.files import is_clutter, is_listed_clutter, portable
 from widin.data.listing import ONLY_DOMAIN, SPLIT_NAMES, Entry, Listing
-from widin.data.names import class_key
+from widin.data.numbering import label_by_folders
 from widin.data.tables import read_json, read_lines
 from widin.errors import InputError
 
@@ -17,42 +18,36 @@ _LINE = re.compile(r'"?(.*[^\s,;"])"?[\s,;]+"?(\d{1,9})"?[\s,;]*')
 
 def read(config: DataConfig) -> Listing:
     root = config.location()
-    domains: dict[str, list[Entry]] = {}
+    entries: dict[tuple[str, str | None, str], Entry] = {}
+    repeats = 0
     for file, domain, split in _find_lists(root, config):
-        pairs = _json_pairs(file) if file.suffix.lower() == ".json" else _text_pairs(file)
-        paths = ((portable(path), number) for path, number in pairs)
-        entries = [
-            Entry(path, domain, "", split, number) for path, number in paths if not is_listed_clutter(path)
-        ]
-        if not entries and file.suffix.lower() != ".json":
-            raise InputError(f"{file} lists no images. Fill it or remove it.", key="data.lists")
-        domains.setdefault(domain, []).extend(entries)
-
-    source = next((name for name in domains if class_key(name) == class_key(config.source or name)), "")
-    classes = _folder_names(domains.get(source, []))
-    keys = {class_key(name) for name in classes.values()}
-    for entries in domains.values():
-        # Where a target's folders bear the source's names, they outrank its numbers.
-        own = _folder_names(entries)
-        names = own if any(class_key(name) in keys for name in own.values()) else classes
-        for entry in entries:
-            entry.label = names.get(entry.number) or str(entry.number)
-    entries = [entry for listed in domains.values() for entry in listed]
-    return Listing(config.images.absolute() if config.images else root, entries)
+        for path, number in _pairs(file):
+            entry = Entry(path, domain, "", split, number)
+            first = entries.setdefault((domain, split, path), entry)
+            if first.number != number:
+                message = f"{file}: {path} is listed as class {first.number} and as {number}. Keep one."
+                raise InputError(message, key="data.lists")
+            repeats += first is not entry
+    listing = Listing(config.images.absolute() if config.images else root, list(entries.values()))
+    if repeats:
+        listing.notes.append(f"Lines of the lists that repeat another, and count once: {repeats}.")
+    label_by_folders(listing, config)
+    return listing
 
 
 def _find_lists(root: Path, config: DataConfig) -> list[tuple[Path, str, str | None]]:
     patterns = (portable(config.lists),) if config.lists else _USUAL_NAMES
     for pattern in patterns:
-        if pattern.startswith("/") or pattern == ".":
+        if pattern.startswith("/") or pattern == "." or "\0" in pattern:
             raise InputError("Name the lists relative to data.root, as in {split}.txt.", key="data.lists")
-        expression = re.escape(pattern)
+        expression = re.escape(re.sub(r"\*+", "*", pattern)).replace(r"\*", "[^/]*")
         for slot, matches in {"domain": "[^/]+", "split": "|".join(SPLIT_NAMES)}.items():
             expression = expression.replace(rf"\{{{slot}\}}", f"(?P<{slot}>{matches})", 1)
             expression = expression.replace(rf"\{{{slot}\}}", f"(?P={slot})")
         found = []
-        for file in sorted(root.glob(re.sub(r"(\{domain\}|\{split\})+", "*", pattern))):
-            match = re.fullmatch(expression, file.relative_to(root).as_posix(), re.IGNORECASE)
+        wildcards = "*".join(map(glob.escape, re.split(r"(?:\{domain\}|\{split\}|\*)+", pattern)))
+        for name in sorted(glob.glob(wildcards, root_dir=root)):  # noqa: PTH207 - Path.glob raises on odd patterns
+            file, match = root / name, re.fullmatch(expression, name, re.IGNORECASE)
             if match and not is_clutter(file.name):
                 parts = match.groupdict()
                 domain = parts.get("domain") or config.source or config.dataset or ONLY_DOMAIN
@@ -63,6 +58,15 @@ def _find_lists(root: Path, config: DataConfig) -> list[tuple[Path, str, str | N
         f"{root} has no lists named {' or '.join(patterns)}. Check data.root, or set data.lists.",
         key="data.lists",
     )
+
+
+def _pairs(file: Path) -> list[tuple[str, int]]:
+    is_json = file.suffix.lower() == ".json"
+    listed = ((portable(path), number) for path, number in (_json_pairs if is_json else _text_pairs)(file))
+    pairs = [(path, number) for path, number in listed if not is_listed_clutter(path)]
+    if not pairs and not is_json:
+        raise InputError(f"{file} lists no images. Fill it or remove it.", key="data.lists")
+    return pairs
 
 
 def _text_pairs(file: Path) -> Iterator[tuple[str, int]]:
@@ -91,11 +95,3 @@ def _json_pairs(file: Path) -> list[tuple[str, int]]:
             f"{file} needs `images` (id, file_name) and `annotations` (image_id, category_id) that agree.",
             key="data.lists",
         ) from None
-
-
-def _folder_names(entries: list[Entry]) -> dict[int, str]:
-    """Class number -> folder name, if each class has a folder of its own; else nothing."""
-    pairs = {(entry.number, entry.path.rpartition("/")[0].rpartition("/")[2]) for entry in entries}
-    names = dict(sorted(pairs))
-    spellings = {(number, class_key(name)) for number, name in pairs}
-    return names if len(spellings) == len(names) == len({key for _, key in spellings if key}) else {}

@@ -7,7 +7,7 @@ from widin.data.config import DataConfig
 from widin.data.files import is_listed_clutter, portable
 from widin.data.listing import ONLY_DOMAIN, Entry, Listing, split_named
 from widin.data.names import class_key
-from widin.data.tables import column_names, parquet_file, read_csv
+from widin.data.tables import check_columns, column_names, parquet_file, read_csv
 from widin.errors import InputError
 
 _KEY = "data.root"
@@ -19,7 +19,8 @@ def read(config: DataConfig) -> Listing:
     file = _find(config.location())
     entries: dict[str, Entry] = {}
     repeats = 0
-    for place, row in _rows(file):
+    notes: list[str] = []
+    for place, row in _rows(file, notes):
         if empty := [name for name in (*_NEEDED, "domain") if row.get(name) == ""]:
             raise InputError(f"{place}: the {empty[0]} is empty. Fill it in, or remove the row.", key=_KEY)
         domain = row.get("domain") or config.source or ONLY_DOMAIN
@@ -36,7 +37,8 @@ def read(config: DataConfig) -> Listing:
             repeats += 1
     if not entries:
         raise InputError(f"{file} lists no images.", key=_KEY)
-    notes = [f"Rows of the manifest that repeat another, and count once: {repeats}."] if repeats else []
+    if repeats:
+        notes.append(f"Rows of the manifest that repeat another, and count once: {repeats}.")
     root = config.images.absolute() if config.images else file.parent
     return Listing(root, list(entries.values()), notes=notes)
 
@@ -59,15 +61,19 @@ def _find(location: Path) -> Path:
     return found[0]
 
 
-def _rows(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
+def _rows(file: Path, notes: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
     if file.suffix.lower() != ".parquet":
-        yield from ((f"{file}, line {line}", row) for line, row in read_csv(file, _NEEDED, _KEY))
+        for position, (line, row) in enumerate(read_csv(file, _NEEDED, _KEY)):
+            if position == 0:
+                notes += check_columns(row, _NEEDED, file, _KEY)
+            yield f"{file}, line {line}", row
         return
     with parquet_file(file, _KEY) as stored:
         names = stored.schema_arrow.names
         spelled = dict(zip(column_names(names), names, strict=True))
         if not spelled.keys() >= set(_NEEDED):
             raise InputError(f"{file} needs the columns path and label. It has {', '.join(names)}.", key=_KEY)
+        notes += check_columns(spelled, _NEEDED, file, _KEY)
         wanted = [name for name in (*_NEEDED, "domain", "split") if name in spelled]
         table = stored.read([spelled[name] for name in wanted]).rename_columns(wanted)
         columns = [column.cast("string").fill_null("").to_pylist() for column in table.columns]

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,14 @@ import pyarrow as pa
 from widin.data.config import DataConfig
 from widin.data.embedded import IMAGE_COLUMNS
 from widin.data.files import walk
-from widin.data.listing import ONLY_DOMAIN, SPLIT_NAMES, Entry, Listing, split_named
-from widin.data.tables import column_names, parquet_file
+from widin.data.listing import ONLY_DOMAIN, SPLIT_NAMES, Entry, Listing, split_named, splits_in
+from widin.data.names import class_key
+from widin.data.tables import check_columns, column_names, parquet_file
 from widin.errors import InputError
 
 _KEY = "data.root"
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])\d*", re.IGNORECASE)
+_SHARD = re.compile(r"(-\d+-of-\d+.*)?\.parquet$", re.IGNORECASE)
 
 
 def read(config: DataConfig) -> Listing:
@@ -24,14 +28,55 @@ def read(config: DataConfig) -> Listing:
     paths = list(walk(root, (".parquet",))) if location.is_dir() else [location.name]
     if not paths:
         raise InputError(f"{root} holds no .parquet files.", key=_KEY)
-    rows = [entry for path in paths for entry in entries_in(root, path, config.source or ONLY_DOMAIN)]
+    domains = _domains(paths, config)
+    rows = [entry for path in paths for entry in entries_in(root, path, domains[path])]
     listing = Listing(root, [entry for entry in rows if entry.label])
+    listing.notes += sorted({note for path in paths for note in _column_notes(root / path)})
+    if len(set(domains.values())) > 1:
+        listing.domain_advice = "If the folders are not domains, set data.levels: [any]."
     if unlabelled := len(rows) - len(listing.entries):
         listing.notes.append(f"Rows with no label were left out: {unlabelled}.")
     return listing
 
 
-def entries_in(root: Path, path: str, only_domain: str) -> Iterator[Entry]:
+def _domains(paths: list[str], config: DataConfig) -> dict[str, str]:
+    """Each file's domain, for rows that name none. It is empty for a file outside the domains' folders."""
+    folders = [[_bare(name) for name in path.split("/")[:-1]] for path in paths]
+    telling = [tuple(filter(None, parts)) for parts in folders]
+    names = [config.source or ONLY_DOMAIN] * len(paths)
+    if config.levels:
+        if "class" in config.levels:
+            raise InputError("In Parquet the class is a column, and no level of folders.", key="data.levels")
+        if "domain" in config.levels:
+            names = _at_level(folders, config.levels.index("domain"))
+    elif len(set(telling)) > 1:
+        differs = (len(set(level)) > 1 for level in zip_longest(*telling))
+        names = _at_level(telling, list(differs).index(True))
+    elif config.source:
+        # Shards bear all kinds of names, so these are domains only if the source is among them.
+        stems = [_bare(_SHARD.sub("", path.rpartition("/")[2])) for path in paths]
+        for reading in (stems, [re.sub(r"[-_]\d+$", "", stem) for stem in stems]):
+            keys = set(map(class_key, reading))
+            if class_key(config.source) in keys:
+                names = reading if len(keys) > 1 else [config.source] * len(paths)
+    return dict(zip(paths, names, strict=True))
+
+
+def _at_level(folders: Sequence[Sequence[str]], level: int) -> list[str]:
+    return [parts[level] if level < len(parts) else "" for parts in folders]
+
+
+def _bare(name: str) -> str:
+    """`photo_train` and Hive's `domain=photo` are `photo`, and `train` is nothing."""
+    return _SPLIT_WORD.sub("", name.rpartition("=")[2]).strip("-_. ")
+
+
+def _column_notes(path: Path) -> list[str]:
+    with parquet_file(path, _KEY) as file:
+        return check_columns(column_names(file.schema_arrow.names), ("label", *IMAGE_COLUMNS), path, _KEY)
+
+
+def entries_in(root: Path, path: str, files_domain: str) -> Iterator[Entry]:
     """One entry a row. A row with no label gets an empty one."""
     with parquet_file(root / path, _KEY) as file:
         schema = file.schema_arrow
@@ -46,11 +91,16 @@ def entries_in(root: Path, path: str, only_domain: str) -> Iterator[Entry]:
         columns = {
             name: _named(table, spelled[name]) for name in spelled if spelled[name] in table.column_names
         }
-    words = reversed(re.split("[^a-z]+", path.lower()))
-    files_split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
+    if "domain" not in columns and not files_domain:
+        raise InputError(
+            f"{root / path} has no domain column, and its path names no domain as the other files' do. "
+            "Move it to its domain's folder or, if there is one domain, set data.levels: [any].",
+            key="data.levels",
+        )
+    files_split = next(reversed(splits_in(path)), None)
     for row, (label, number) in enumerate(columns["label"]):
         place = f"{root / path}, row {row}"
-        domain = columns["domain"][row][0] if "domain" in columns else only_domain
+        domain = columns["domain"][row][0] if "domain" in columns else files_domain
         if not domain:
             raise InputError(f"{place}: the domain is empty.", key=_KEY)
         split = split_named(columns["split"][row][0], place) if "split" in columns else files_split
