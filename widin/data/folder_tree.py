@@ -19,6 +19,7 @@ class Folder:
     """How many images it holds, at any depth."""
     images: list[str] = field(default_factory=list)
     children: dict[str, "Folder"] = field(default_factory=dict)
+    had_images_folder: bool = False
 
     def everything(self) -> Iterator[str]:
         yield from self.images
@@ -87,6 +88,7 @@ def _drop_packaging(folder: Folder, name: str) -> None:
         if inner.lower() in ("images", name.lower()):
             folder.images += child.images
             folder.children = child.children
+            folder.had_images_folder = inner.lower() == "images" or child.had_images_folder
 
 
 def _classes(
@@ -136,6 +138,8 @@ def _is_wrapper(folder: Folder, domain: str | None, source: str | None) -> bool:
     [child] = folder.children.values()
     if domain is not None:
         return child.branches()
+    if child.had_images_folder:  # `set/images/<class>` names no domain
+        return child.holds_classes()
     # With no domains inside it, it is the one domain.
     splits = child.splits()
     return child.holds_classes() and (
