@@ -48,7 +48,9 @@ def test_lone_folders_around_domains_are_unwrapped(tmp_path, shape, source):
     assert read(tmp_path, source=source) == (truth, [])
 
 
-@pytest.mark.parametrize("shape", ["set/images/{c}", "{s}/{c}/images", "{s}/{s}/{c}", "{s}/images/{c}", "{c}/{c}"])
+@pytest.mark.parametrize(
+    "shape", ["set/images/{c}", "{s}/{c}/images", "{s}/{s}/{c}", "{s}/images/{c}", "{c}/{c}"]
+)
 def test_lone_folders_in_one_domain_are_unwrapped(tmp_path, shape):
     truth = plant(tmp_path, shape)
     assert read(tmp_path, source="photo") == (truth, [])
