@@ -35,6 +35,8 @@ class Ledger:
         self._restarts: deque[int] = deque()
         self.fault: str | None = None
         """Why the search cannot go on, through no trial's fault."""
+        self.exhausted = False
+        """No untried point was left for a trial."""
 
     @property
     def waiting(self) -> int:
@@ -58,6 +60,7 @@ class Ledger:
         params = self.records[number].params if number in self.records else self._study.propose(number)
         if params is None:
             self._waiting.clear()
+            self.exhausted = True
             return None
         self._running += 1
         return self._record(TrialRecord(number=number, params=params, started=time.time()))

@@ -1,5 +1,6 @@
 """The Optuna study, rebuilt from trial records. It proposes trials and judges their rungs."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -64,17 +65,22 @@ class Study:
         search = self._spec.search
         grids = {key: one.grid for key, one in self._space.dimensions.items() if one.grid}
         if search.sampler != "grid" and len(grids) < len(self._space.dimensions):
-            cell = dict(
-                zip(grids, next(islice(cycle(product(*grids.values())), number - 1, None)), strict=True)
-            )
-            for fixed in (self._shared_projector() | cell, cell):
-                for attempt in range(GUIDED_TRIES + RANDOM_TRIES):
-                    seed = int(
-                        np.random.SeedSequence([self._spec.seed, number, attempt]).generate_state(1)[0]
-                    )
-                    yield self._sample(fixed, seed, guided=search.sampler == "tpe" and attempt < GUIDED_TRIES)
+            # A cell to which no range applies is soon used up, and then passes its turn to the next.
+            turns = 1 if self._space.finite else math.prod(map(len, grids.values()))
+            for values in islice(cycle(product(*grids.values())), number - 1, number - 1 + turns):
+                cell = dict(zip(grids, values, strict=True))
+                for fixed in (self._shared_projector() | cell, cell):
+                    yield from self._samples(fixed, number)
         if self._space.finite:
             yield from self._space.cells()
+
+    def _samples(self, fixed: Params, number: int) -> Iterator[Params]:
+        for attempt in range(GUIDED_TRIES + RANDOM_TRIES):
+            seed = int(np.random.SeedSequence([self._spec.seed, number, attempt]).generate_state(1)[0])
+            guided = self._spec.search.sampler == "tpe" and attempt < GUIDED_TRIES
+            yield (params := self._sample(fixed, seed, guided))
+            if params.keys() <= fixed.keys():
+                return
 
     def _sample(self, fixed: Params, seed: int, guided: bool) -> Params:
         self._study.sampler = (

@@ -58,6 +58,13 @@ def test_past_the_time_budget_trials_start_only_until_one_has_worked():
     assert ledger_of(SPEC, 9, ledger.records.values()).waiting == 7
 
 
+def test_a_search_knows_when_it_ran_out_of_points():
+    never_applies = {"head.lr": HEAD_LR["head.lr"] | {"when": {"method": "mlp"}}}
+    for spec, trials in ((spec_of(never_applies), 1), (SPEC, 3)):
+        assert len(run(ledger := ledger_of(spec, 3))) == trials
+        assert ledger.exhausted == (trials < 3)
+
+
 def test_a_storage_fault_stops_the_search():
     ledger = ledger_of(SPEC, 9)
     ledger.fault = "the disk is full"

@@ -60,6 +60,16 @@ def test_grid_values_take_turns_beside_sampled_keys():
     assert [one["head.epochs"] for one in found] == [60, 1, 2, 3, 1, 2, 3]
 
 
+def test_a_grid_value_that_is_used_up_passes_its_turn_on():
+    space = {
+        "method": {"grid": ["zero_shot", "widin"]},
+        "head.lr": HEAD_LR["head.lr"] | {"when": {"method": "widin"}},
+    }
+    found = points(spec_of(space), 12)
+    assert Counter(one["method"] for one in found) == {"zero_shot": 1, "widin": 11}
+    assert len(distinct(found)) == 12
+
+
 @pytest.mark.parametrize("sampler", ["tpe", "grid"])
 def test_a_conditional_key_is_set_just_where_it_applies(sampler):
     found = points(spec_of(BY_METHOD, sampler=sampler), 30)
