@@ -57,5 +57,4 @@ def prepared(folder: Path, spec: dict[str, Any]) -> tuple[Plan, Place]:
 
 def kit_of(plan: Plan, storage: Place, share: Share) -> TrialKit:
     """What one trial needs, to run it without our Tuner."""
-    spec = plan.spec
-    return TrialKit(spec.recipe, plan.task, spec.search.select, plan.exams, False, Store(storage), 60, share)
+    return TrialKit.of(plan, plan.task, Store(storage), share)

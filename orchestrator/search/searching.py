@@ -55,10 +55,9 @@ def run_shared_stages(session: Session) -> None:
             if recipe.cropping.guide == "detector":
                 detector = session.task.detectors[recipe.cropping.detector]
                 detections(runner, detector, recipe.cropping.queries(session.task.names), pictures)
-            if recipe == plan.spec.recipe:
-                model = session.fit(recipe, runner)
-                if plan.exams:
-                    plan.rule.judge(runner, model, plan.exams)
+            model = session.fit(recipe, runner)
+            if plan.exams and recipe == plan.spec.recipe:
+                plan.rule.judge(runner, model, plan.exams)
 
     distinct = {
         (one.model_dump_json(include={"encoders", "restyle", "cropping"}), one.uses_text): one
@@ -79,16 +78,8 @@ def run_search(session: Session, ledger: Ledger) -> None:
     room = placement.at_once(workers, heavy)
     concurrency = max(1, min(search.concurrency or room, room, ledger.waiting))
     session.display.say(f"Search: {ledger.waiting} trial(s) to run, {concurrency} at a time")
-    kit = TrialKit(
-        recipe=plan.spec.recipe,
-        task=session.task,
-        select=search.select,
-        exams=plan.exams,
-        prune=search.prune,
-        store=session.store,
-        checkpoint_seconds=plan.spec.resources.checkpoint_seconds,
-        place=Dispatcher(placement, concurrency) if workers > 1 else placement.share(concurrency, 1, heavy),
-    )
+    place = Dispatcher(placement, concurrency) if workers > 1 else placement.share(concurrency, 1, heavy)
+    kit = TrialKit.of(plan, session.task, session.store, place)
     if search.space:
         run_trials(ledger, kit, concurrency)
     elif record := ledger.begin():

@@ -3,6 +3,9 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import torch
 
 from orchestrator.errors import StorageError, reason
 from orchestrator.pipeline import InProcess, Launcher, Pipeline
@@ -15,6 +18,9 @@ from widin.lab import Rungs, Task
 from widin.recipe import Recipe
 from widin.scoring import Exam, Model
 from widin.selection import RULES
+
+if TYPE_CHECKING:
+    from orchestrator.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +38,14 @@ class TrialKit:
     checkpoint_seconds: float
     place: Share | Dispatcher
     """What the trial holds, or, where it holds nothing, how it reaches the cluster."""
+
+    @classmethod
+    def of(cls, plan: "Plan", task: Task, store: Store, place: Share | Dispatcher) -> Self:
+        spec = plan.spec
+        seconds = spec.resources.checkpoint_seconds
+        return cls(
+            spec.recipe, task, spec.search.select, plan.exams, spec.search.prune, store, seconds, place
+        )
 
     def run(self, record: TrialRecord, at_rung: Callable[[TrialRecord], None]) -> TrialRecord:
         """Gives the finished record. `at_rung` does not return if the trial is pruned."""
@@ -60,6 +74,9 @@ class TrialKit:
         except StorageError:
             raise
         except Exception as error:
+            # After a CUDA error, every later trial in this process would fail. Tune replaces one that raises.
+            if isinstance(error, torch.AcceleratorError) and isinstance(self.place, Share):
+                raise
             log.exception("Trial %d failed", record.number)
             return failed(record, error)
         return record.model_copy(update={"state": "complete"})

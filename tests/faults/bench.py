@@ -148,16 +148,7 @@ def assert_same_weights(store, key, other_store, other_key):
 def assert_as_if_undisturbed(bench, trials):
     """Runs the trials again in this process, from an empty storage. A key holds its inputs' digests."""
     plan, fresh = bench.plan(), Store(Place.parse(bench.folder / "undisturbed"))
-    kit = TrialKit(
-        recipe=plan.spec.recipe,
-        task=plan.task,
-        select=plan.spec.search.select,
-        exams=plan.exams,
-        prune=False,
-        store=fresh,
-        checkpoint_seconds=600,
-        place=Share(cpus=1, gpus=0),
-    )
+    kit = TrialKit.of(plan, plan.task, fresh, Share(cpus=1, gpus=0))
     threads = torch.get_num_threads()
     try:
         again = [
