@@ -18,6 +18,7 @@ RUN pip install --no-cache-dir -c constraints.txt . boto3 "mlflow[auth]" \
     && useradd --create-home --uid 1000 ray
 
 ENV RAY_AUTH_MODE=token \
+    RAY_JOB_STOP_WAIT_TIME_S=30 \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL="" \
     MLFLOW_DISABLE_TELEMETRY=true \

@@ -86,7 +86,9 @@ def local_cluster(
     quiet_environment()
     # Jobs must find the widin-orch that is installed beside this Python.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    with private_setting() as folder, environment(RAY_TMPDIR=str(folder), PATH=path, **(env or {})):
+    # By default `ray job stop` kills a job after 3 s, which may be before MLflow has heard of it.
+    env = {"PATH": path, "RAY_JOB_STOP_WAIT_TIME_S": "30", **(env or {})}
+    with private_setting() as folder, environment(RAY_TMPDIR=str(folder), **env):
         cluster = LocalCluster(folder)
         try:
             for cpus, gpus in nodes:

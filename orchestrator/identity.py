@@ -67,7 +67,8 @@ def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
             + "".join(f"  {line}\n" for line in differences)
             + "Undo that, or give this one a new name with --set name=NAME. Stored stages are shared either way."
         )
-    return new.model_copy(update=stored.model_dump(include={"id", "started", "stages", "precision"}))
+    kept = {"id", "replaces", "started", "stages", "precision"}
+    return new.model_copy(update=stored.model_dump(include=kept))
 
 
 def _counts(key: str, plan: Plan, contents_changed: bool) -> bool:

@@ -12,6 +12,7 @@ from widin.errors import InputError
 
 Scalar = bool | int | float | str | None
 Curves = dict[str, list[tuple[int, float]]]
+SweepState = Literal["running", "complete", "failed", "interrupted"]
 log = logging.getLogger(__name__)
 
 
@@ -71,8 +72,10 @@ class TrialRecord(Stored):
 class SweepRecord(Stored):
     id: str
     """Random. It tells apart sweeps that share a name in different storages."""
+    replaces: list[str] = []
+    """The ids of earlier sweeps of this name, which finished no trial."""
     name: str
-    state: Literal["running", "complete", "failed", "interrupted"] = "running"
+    state: SweepState = "running"
     error: str | None = None
     selection: str
     trials: int

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from orchestrator.identity import continued, new_record
 from orchestrator.lease import Lease, leased
 from orchestrator.outputs import conclude, spec_yaml
 from orchestrator.plan import Plan
-from orchestrator.records import SweepFolder, SweepRecord, TrialRecord, ranked
+from orchestrator.records import SweepFolder, SweepRecord, SweepState, TrialRecord, ranked
 from orchestrator.report import write_report
 from orchestrator.runtime.preflight import check_storage
 from orchestrator.search.ledger import Ledger
@@ -24,7 +24,7 @@ from orchestrator.storage import Place
 from orchestrator.tracking import Mirror
 from widin.errors import InputError
 
-MIRROR_SECONDS, MIRROR_SECONDS_WHEN_STOPPED = 120, 1.5
+MIRROR_SECONDS, MIRROR_SECONDS_WHEN_STOPPED = 120, 5
 
 
 def log_file(sweep: SweepFolder) -> Path:
@@ -44,14 +44,18 @@ def run_sweep(
             # Only now, so that a request that the cluster refuses leaves a finished sweep as it was.
             record.precision = session.task.precision
             (sweep / "spec.yaml").write(spec_yaml(plan.spec))
-            tracking.enter_context(_tracked(sweep, record, lease, mirror, display))
+            end = tracking.enter_context(_tracked(sweep, record, lease, mirror, display))
             try:
-                trials = _search(session, sweep, lease, mirror, began)
+                trials, shortfall = _search(session, sweep, lease, mirror, began)
                 display.say(
                     f"Comparison: the winner and {len(plan.rows)} other row(s), {plan.spec.compare.seeds} seed(s)"
                 )
                 lease.check()
-                conclude(session, sweep, trials, _notes(plan, trials))
+                conclude(session, sweep, trials, [*plan.warnings, *shortfall])
+            except Interrupted:
+                # Leaving Ray takes seconds, and `ray job stop` allows only three by default.
+                end("interrupted")
+                raise
             finally:
                 record.stages = sorted({*record.stages, *session.stages()})
         write_report(sweep)
@@ -73,32 +77,35 @@ def _open(sweep: SweepFolder, plan: Plan) -> SweepRecord:
             record = continued(stored, record, plan)
         except InputError:
             (sweep / "trials").remove()
+            record.replaces = [*stored.replaces, stored.id]
     return record
 
 
 @contextmanager
 def _tracked(
     sweep: SweepFolder, record: SweepRecord, lease: Lease, mirror: Mirror, display: Display
-) -> Iterator[None]:
-    """However the sweep ends, its record and MLflow say so."""
-    sweep.write_record(record)
-    try:
-        mirror.start()
-        yield
-        record.state = "complete"
-    except Interrupted:
-        record.state = "interrupted"
-        raise
-    except Exception as error:
-        record.state, record.error = "failed", reason(error)
-        raise
-    finally:
-        record.ended = time.time()
-        with suppress(*(() if record.state == "complete" else (StorageError,))):
+) -> Iterator[Callable[[SweepState], None]]:
+    """However the sweep ends, its record and MLflow say so. Gives a way to say it sooner."""
+
+    def end(state: SweepState) -> None:
+        record.state, record.ended = state, record.ended or time.time()
+        with suppress(*(() if state == "complete" else (StorageError,))):
             lease.check()
             sweep.write_record(record)
         mirror.sweep_changed()
-        stopped = record.state not in ("complete", "failed")
+
+    sweep.write_record(record)
+    state: SweepState = "interrupted"
+    try:
+        mirror.start()
+        yield end
+        state = "complete"
+    except Exception as error:
+        state, record.error = "failed", reason(error)
+        raise
+    finally:
+        end(state)
+        stopped = state == "interrupted"
         behind = mirror.close(MIRROR_SECONDS_WHEN_STOPPED if stopped else MIRROR_SECONDS)
         if behind and not stopped:
             display.warn(
@@ -108,7 +115,8 @@ def _tracked(
 
 def _search(
     session: Session, sweep: SweepFolder, lease: Lease, mirror: Mirror, began: float
-) -> list[TrialRecord]:
+) -> tuple[list[TrialRecord], list[str]]:
+    """The trials, and a note if they are fewer than were asked for."""
     plan, display = session.plan, session.display
 
     def keep(trial: TrialRecord) -> None:
@@ -131,13 +139,7 @@ def _search(
         raise SweepFailed(
             f"No trial succeeded, of {len(trials)} tried:\n" + "\n".join(f"  {one}" for one in causes)
         )
-    return trials
-
-
-def _notes(plan: Plan, trials: list[TrialRecord]) -> list[str]:
     finished = sum(trial.finished for trial in trials)
-    short = f"The time budget ended the search after {finished} of {plan.trials} trials."
-    return [
-        *plan.warnings,
-        *([short] if finished < plan.trials and plan.spec.search.time_budget_minutes else []),
-    ]
+    cause = "no untried settings were left" if ledger.exhausted else "its time budget was spent"
+    short = f"The search ended after {finished} of {plan.trials} trials, because {cause}."
+    return trials, [short] if finished < plan.trials else []

@@ -102,8 +102,9 @@ class Mirror:
 class _Reconciler:
     """Remembers the records, so that the cost of a change does not grow with the sweep."""
 
-    def __init__(self, folder: SweepFolder, storage: Place, uri: str) -> None:
-        self._folder, self._storage, self._uri = folder, storage, uri
+    def __init__(self, folder: SweepFolder, storage: Place, uri: str, *, driven: bool = True) -> None:
+        """`driven` is whether a driver is running the sweep."""
+        self._folder, self._storage, self._uri, self._driven = folder, storage, uri, driven
         self._trials: dict[int, TrialRecord] = {}
         self._read_stored_trials = False
         self._in_step: tuple[Writer, SweepRecord] | None = None
@@ -134,9 +135,8 @@ class _Reconciler:
         sweep = self._folder.record()
         if sweep is None:
             raise FileNotFoundError(f"{self._folder.place} holds no sweep record")
-        # A driver that was killed leaves its record running, and its lease with no holder.
-        lease = self._folder / "lease.json"
-        if sweep.state == "running" and lease.exists() and holder(lease) is None:
+        # A driver that was killed leaves its record running.
+        if sweep.state == "running" and not self._driven:
             return sweep.model_copy(update={"state": "interrupted"})
         return sweep
 
@@ -155,7 +155,8 @@ def rebuild(storage: Place, uri: str) -> int:
     folders = [folder for folder in SweepFolder.all_in(storage) if folder.record()]
     for folder in folders:
         try:
-            _Reconciler(folder, storage, uri).reconcile({}, sweep_changed=True, afresh=True)
+            driven = holder(folder / "lease.json") is not None
+            _Reconciler(folder, storage, uri, driven=driven).reconcile({}, sweep_changed=True, afresh=True)
         except Exception as error:
             where = f"{folder.place} to MLflow at {display_uri(uri)}"
             raise SweepFailed(f"Cannot mirror {where}: {_cause(error, uri)}") from None

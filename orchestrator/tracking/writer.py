@@ -15,6 +15,7 @@ from orchestrator.tracking.runs import (
     DESCRIPTION,
     LEADERBOARD,
     REASON,
+    STATE,
     SWEEP_ID,
     TRIAL,
     Point,
@@ -57,6 +58,8 @@ class Writer:
         self._experiment = self._open_experiment(sweep.name, artifact_root)
         self._runs = self._find_runs(sweep.id)
         """By trial number as text, and the parent under None."""
+        for replaced in sweep.replaces:
+            self._end_runs(replaced)
 
     def write_sweep(self, folder: SweepFolder, sweep: SweepRecord) -> None:
         from orchestrator.report import read_verdict
@@ -141,6 +144,12 @@ class Writer:
             if runs.setdefault(run.tags.get(TRIAL), run) is not run:
                 self._discard(run)
         return runs
+
+    def _end_runs(self, sweep_id: str) -> None:
+        for run in self._find_runs(sweep_id).values():
+            if run.status == "RUNNING":
+                self._set_tag(run, STATE, "interrupted")
+                self._client.set_terminated(run.id, "KILLED")
 
     def _create(self, trial: str | None, content: RunContent) -> _KnownRun:
         run = self._client.create_run(self._experiment, content.started, content.tags, content.name)

@@ -175,6 +175,21 @@ def test_no_secret_is_in_the_storage_in_mlflow_or_in_a_log(job, cluster):
         assert [file for file, content in written.items() if cluster.env[name].encode() in content] == []
 
 
+def frozen_trials(driver):
+    """Each node's Tune actor, the head's first. Each is suspended as soon as it appears."""
+    raylets, actors = sorted(descendants("raylet/raylet"), key=lambda raylet: raylet.create_time()), {}
+
+    def all_frozen():
+        for raylet in raylets:
+            for actor in descendants("ray::ImplicitFunc", raylet.pid):
+                actor.suspend()
+                actors[raylet] = actor
+        return len(actors) == len(raylets)
+
+    driver.until(all_frozen, pause=0.02)
+    return [actors[raylet] for raylet in raylets]
+
+
 @pytest.fixture(scope="module")
 def node_lost(new_bench, cluster):
     bench = new_bench({"head.epochs": 250, "search": {"trials": 3, "space": RATES}})
@@ -188,11 +203,18 @@ def node_lost(new_bench, cluster):
     for gate in gates:
         gate.open()
 
-    # With the head's trial frozen, the checkpoint that grows is that of the node that will die.
-    head = min(descendants("raylet/raylet"), key=lambda raylet: raylet.create_time())
-    (spared,) = driver.until(lambda: descendants("ray::ImplicitFunc", head.pid))
-    spared.suspend()
-    story.checkpoints.until(driver, lambda epochs: max(epochs.values(), default=0) >= 40)
+    spared, doomed = frozen_trials(driver)
+    before = story.checkpoints.look()
+
+    def doomed_is_in_mid_stage():
+        """It runs in short turns, so it cannot finish while this process is kept waiting."""
+        doomed.resume()
+        time.sleep(0.05)
+        doomed.suspend()
+        epochs = story.checkpoints.look()
+        return any(before.get(key, 0) + 10 < epoch < 200 for key, epoch in epochs.items())
+
+    driver.until(doomed_is_in_mid_stage, pause=0)
     cluster.kill_node()
     try:
         driver.until_said("1 node(s) left the cluster")

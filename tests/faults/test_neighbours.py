@@ -68,7 +68,7 @@ def test_two_sweeps_that_compute_one_stage_at_once_both_get_it_whole(pair):
 
 def test_a_time_budget_ends_the_search_and_still_gives_a_model(pair):
     assert [trial.state for trial in pair.hurried.trials()] == ["complete"]
-    assert "The time budget ended the search after 1 of 3 trials." in pair.outputs[1]
+    assert "ended after 1 of 3 trials, because its time budget was spent." in pair.outputs[1]
     assert (pair.hurried / "model/model.json").exists()
 
 

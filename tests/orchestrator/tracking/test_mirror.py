@@ -102,16 +102,29 @@ def test_an_interrupted_trial_is_killed_until_it_runs_again(storage, client):
     assert "widin.reason" not in again.data.tags
 
 
-def test_rebuilding_ends_the_runs_of_a_dead_driver_only(storage, client):
+@pytest.mark.parametrize("lease_is_left", [True, False])
+def test_rebuilding_ends_the_runs_of_a_dead_driver_only(storage, client, lease_is_left):
     sweep = start_sweep(storage, trials=[make_trial(0, "running")])
     with leased(sweep / "lease.json"):
         rebuild(storage, default_uri(storage))
         claim = (sweep / "lease.json").read()
     assert statuses(client) == {0: "RUNNING"}
-    (sweep / "lease.json").write(claim.replace(b'"born": ', b'"born": 99'))
+    if lease_is_left:
+        (sweep / "lease.json").write(claim.replace(b'"born": ', b'"born": 99'))
     rebuild(storage, default_uri(storage))
     assert statuses(client) == {0: "KILLED"}
     assert runs_of(client)[0].info.status == "KILLED"
+
+
+def test_the_runs_of_a_killed_sweep_end_when_another_takes_its_name(storage, client):
+    sweep = start_sweep(storage, trials=[make_trial(0, "running")])
+    mirror_once(sweep, storage)
+    parent, children = runs_of(client)
+    killed = [parent.info.run_id, children[0].info.run_id]
+    assert [client.get_run(one).info.status for one in killed] == ["RUNNING"] * 2
+    change(sweep, id="mended", replaces=[sweep.record().id])
+    mirror_once(sweep, storage)
+    assert [client.get_run(one).info.status for one in killed] == ["KILLED"] * 2
 
 
 def test_an_extended_sweep_shows_its_new_results(storage, client):
