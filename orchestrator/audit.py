@@ -21,14 +21,16 @@ TRIALS_AT_ONCE = 32
 
 
 def run_audit(plan: Plan, sweep: SweepFolder, address: str | None, display: Display) -> Audit:
-    record, exams = sweep.record(), target_exams(plan.index)
-    if record is None or Results.read(sweep / "results.json") is None:
+    record, results, exams = sweep.record(), Results.read(sweep / "results.json"), target_exams(plan.index)
+    if record is None or results is None:
         raise InputError(f"{sweep.place} has not finished. Run its sweep to the end first.")
     if not exams:
         raise InputError("The sweep has no target domain to audit on.")
     continued(record, new_record(plan), plan)
     with leased(sweep / "lease.json"):
-        trials = ranked(sweep.trials())
+        # An extension that was stopped has trials that the saved model was not chosen from.
+        candidates = {one.number for one in results.trials if one.state == "complete"}
+        trials = [trial for trial in ranked(sweep.trials()) if trial.number in candidates]
         with session_for(plan, sweep.storage, address, log_file(sweep), display, record.precision) as session:
 
             def audited(trial: TrialRecord) -> AuditedTrial:

@@ -1,6 +1,7 @@
 """Trains each row of the comparison over seeds, and scores it on the test images."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -13,6 +14,7 @@ from orchestrator.results import BEST
 from orchestrator.runtime.threads import side_by_side
 from orchestrator.session import Session
 from widin.data import ImageSet, Index
+from widin.errors import InputError
 from widin.methods import METHODS
 from widin.recipe import Recipe
 from widin.scoring import Model, Scores, score
@@ -75,7 +77,8 @@ def train_rows(session: Session, winner: Mapping[str, Any], trials: Sequence[Tri
             return Row(changes, side_by_side(repeat, over_seeds(changes)))
 
     def over_seeds(changes: Mapping[str, Any]) -> list[Recipe]:
-        return [plan.spec.recipe.with_values({"seed": plan.spec.seed + i, **changes}) for i in range(seeds)]
+        first = plan.spec.recipe.with_values(changes)
+        return [first.with_values({"seed": first.seed + i}) for i in range(seeds)]
 
     if any(step.workers > 1 for step in plan.spec.recipe.with_values(winner).steps()):
         with needed(f"The comparison's row '{BEST}'", AFTER_A_FAILED_ROW):
@@ -108,7 +111,7 @@ def _settled(
         k: one for k, one in METHODS[recipe.method].tuning.items() if k not in row
     }
     if name not in spec.compare.rows:
-        row |= {key: value for key, value in winner.items() if is_within(key, ["encoders", "align"])}
+        row |= _inherited(session, recipe, winner)
         reads_prompts = any("prompts.use" in step.keys for step in recipe.steps())
         if reads_prompts and "prompts.use" in spec.search.space:
             used = (
@@ -118,6 +121,16 @@ def _settled(
     if not grid or not session.plan.exams:
         return row
     return row | _best_cell(session, spec.recipe.with_values({**row, "cropping": PLAIN["cropping"]}), grid)
+
+
+def _inherited(session: Session, baseline: Recipe, winner: Mapping[str, Any]) -> dict[str, Any]:
+    """As much of the winner's towers and alignment as the baseline can work with."""
+    for sections in (["encoders", "align"], ["encoders"]):
+        chosen = {key: value for key, value in winner.items() if is_within(key, sections)}
+        with suppress(InputError):
+            baseline.with_values(chosen).check(session.task)
+            return chosen
+    return {}
 
 
 def _best_cell(session: Session, recipe: Recipe, grid: Mapping[str, Sequence[Any]]) -> dict[str, Any]:

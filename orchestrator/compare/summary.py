@@ -38,7 +38,7 @@ class Summary:
             classes=index.classes,
             counts=index.counts(),
             skipped_images=index.skipped,
-            notes=[*index.notes, *notes],
+            notes=[*index.notes, *notes, *self._unequal_footings()],
             best_trial=ranked(trials)[0].number,
             trials=[TrialSummary(**one.model_dump(include=set(TrialSummary.model_fields))) for one in trials],
             saved_model=self._saved_model(),
@@ -65,6 +65,16 @@ class Summary:
             for domain, scores in repeat.scores.items()
         ]
         return pa.concat_tables([PREDICTIONS.empty_table(), *parts])
+
+    def _unequal_footings(self) -> list[str]:
+        winner = self._rows[BEST].repeats[0].recipe
+        return [
+            f"The baseline {name} cannot run with the winner's `{section}` settings, so it has the spec's own."
+            for name, row in self._rows.items()
+            for section in ("encoders", "align")
+            if name not in self._spec.compare.rows
+            and getattr(row.repeats[0].recipe, section) != getattr(winner, section)
+        ]
 
     def _no_search_note(self) -> str:
         tuned = any(

@@ -131,6 +131,30 @@ def test_a_run_recomputes_only_what_changed(sweep, storage, spec, tmp_path):
     assert {"embed", "align", "word"} <= set(computed_since(before, storage))
 
 
+def test_alignment_runs_before_a_search_whose_first_trial_needs_none(sweep, tmp_path):
+    space = "search.space={method: {grid: [class_means, zero_shot]}}"
+    printed = sweep(tmp_path, "method=class_means", space)
+    assert "Aligning the towers: done" in printed[: printed.index("Search:")]
+
+
+def test_a_baseline_never_inherits_what_it_cannot_work_with(sweep, storage, results_of):
+    sweep(storage, "name=unaligned", "method=class_means", "search.space={align.mode: {grid: [none]}}")
+    folder = SweepFolder(Place.parse(storage / "sweeps/unaligned"))
+    folder.write_trial(folder.trials()[1].model_copy(update={"objective": 101}))
+    sweep(storage, "name=unaligned", "method=class_means", "search.space={align.mode: {grid: [none]}}")
+    results = results_of(storage, "unaligned")
+    assert results["methods"]["best"]["settings"] == {"align.mode": "none"}
+    assert results["methods"]["zero_shot"]["label"] == "aligned"
+    assert "zero_shot cannot run with the winner's `align` settings" in results["notes"][-1]
+
+
+def test_a_rows_repeats_count_on_from_its_own_seed(sweep, storage, results_of):
+    rows = "compare={baselines: [], seeds: 2, rows: {next: {seed: 1}}}"
+    before = manifests(storage)
+    sweep(storage, rows, verb="run")
+    assert computed_since(before, storage)["align"] == 2  # Seeds 1 and 2.
+
+
 def test_best_yaml_trains_the_winner_again(command, storage, results_of):
     command("run", storage / "sweeps/tiny/best.yaml", "--storage", storage)
     assert results_of(storage, "tiny-best-run")["saved_model"] == results_of(storage, "tiny")["saved_model"]
@@ -198,6 +222,8 @@ def test_predict_reproduces_the_recorded_accuracy(command, finished, spec, resul
 
 def test_an_audit_scores_every_trial_and_changes_no_choice(command, storage, results_of):
     results = results_of(storage, "tiny")
+    of_a_stopped_extension = trials_of(storage)[0].model_copy(update={"number": 4, "objective": 101})
+    SweepFolder(Place.parse(storage / "sweeps/tiny")).write_trial(of_a_stopped_extension)
     command("audit", storage / "sweeps/tiny")
     audit = json.loads((storage / "sweeps/tiny/audit.json").read_text())
     targets = {trial["number"]: trial["target"] for trial in audit["trials"]}
