@@ -38,7 +38,9 @@ def run() -> dict[str, Any]:
         }
         digits = ["data.layout=digits", "encoders.image_size=112"]
         figures["digits"] = _study(storage, "auto", "digits", digits, SEEDS)
-        figures["siglip"] = _study(storage, "auto_siglip", "siglip", [pacs, "data.source=photo"], SEEDS[:1])
+        for source in SOURCES:
+            name, settings = f"siglip-{source}", [pacs, f"data.source={source}"]
+            figures[name] = _study(storage, "auto_siglip", name, settings, SEEDS[:1])
     regret = {rule: fmean(figures[source][f"{rule} regret"] for source in SOURCES) for rule in RULES}
     return {"ratio": regret["shifted_val"] / regret["source_val"], **figures}
 
