@@ -33,7 +33,7 @@ class Place:
     def parse(cls, location: str | Path) -> "Place":
         text = str(location)
         if "://" not in text:
-            return cls(str(Path(text).expanduser().resolve()))
+            return cls(str(Path(os.path.expanduser(text)).resolve()))
         if "@" in text.partition("://")[2].partition("?")[0]:
             raise InputError(
                 "The storage URI holds credentials, which would reach logs and records. "

@@ -1,5 +1,6 @@
 """The base of every section of a spec."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import NoneType
@@ -49,7 +50,7 @@ class IsModel:
     """Marks a field like `hf:ID_OR_FOLDER`: the spec reader makes a local path in it absolute."""
 
 
-SpecPath = Annotated[Path, AfterValidator(Path.expanduser), IsPath]
+SpecPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path))), IsPath]
 ModelName = Annotated[str, IsModel]
 
 

@@ -38,7 +38,7 @@ class Dimension(Settings):
     @field_validator("choice", "grid", mode="before")
     @classmethod
     def _single_values(cls, values: Any) -> Any:
-        if isinstance(values, list) and any(isinstance(value, list | dict) for value in values):
+        if isinstance(values, list) and any(isinstance(value, list | dict | set) for value in values):
             raise ValueError("choices are single values. Search prompt sets by name, with prompts.use")
         if isinstance(values, list) and len(set(values)) < len(values):
             raise ValueError("a value is given twice")

@@ -1,6 +1,7 @@
 """Finds specs: a user's file, or one that ships with the program."""
 
 import os
+from collections.abc import Collection
 from importlib import resources
 from pathlib import Path
 
@@ -21,6 +22,11 @@ def bundled_spec(name: str) -> Path:
     return path
 
 
-def locate(name: str, beside: Path) -> Path:
-    given = beside / Path(name).expanduser()
-    return Path(os.path.normpath(given.absolute())) if given.is_file() else bundled_spec(name)
+def locate(name: str, beside: Path, reading: Collection[Path] = ()) -> Path:
+    """The user's copy of a bundled spec wins, except in itself: `auto.yaml` may say `extends: auto`."""
+    given, with_suffix = (
+        Path(os.path.normpath(beside.absolute() / os.path.expanduser(one))) for one in (name, f"{name}.yaml")
+    )
+    if given.is_file():
+        return given
+    return with_suffix if with_suffix.is_file() and with_suffix not in reading else bundled_spec(name)

@@ -4,15 +4,17 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from types import NoneType
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import BaseModel
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
+from orchestrator.search.space import Dimension
 from orchestrator.spec.bundled import locate
 from orchestrator.spec.schema import Spec
 from widin.errors import InputError
@@ -62,7 +64,7 @@ class Document:
         parents = tree.pop("extends", None) or []
         for parent in parents if isinstance(parents, list) else [parents]:
             try:
-                found = locate(str(parent), path.parent)
+                found = locate(str(parent), path.parent, [*including, path])
             except InputError as error:
                 raise InputError(f"{path}: extends: {error}") from None
             self.include(found, [*including, path])
@@ -79,12 +81,7 @@ class Document:
         literal = key in _MARKED and text not in ("", "null") and not text.startswith(("{", '"', "'"))
         value = _anchored(text if literal else _parse(text, f"--set {key}", key), key, Path.cwd())
         *parents, last = _segments(key)
-        node = self.tree
-        for parent in parents:
-            if not isinstance(node.get(parent), dict):
-                node[parent] = {}
-            node = node[parent]
-        node[last] = value
+        reduce(_section, parents, self.tree)[last] = value
         self.origins = {one: where for one, where in self.origins.items() if not one.startswith(f"{key}.")}
         self.origins[key] = "--set"
         for depth in range(len(parents)):
@@ -100,6 +97,9 @@ def to_yaml(tree: Tree) -> str:
 
 def _segments(key: str) -> list[str]:
     """Keys of the space and of rows have dots of their own."""
+    searched, _, last = key.rpartition(".")
+    if searched.startswith("search.space.") and last in Dimension.model_fields:
+        return [*_segments(searched), last]
     return key.split(
         ".", 2 if key.startswith("search.space.") else 3 if key.startswith("compare.rows.") else -1
     )
@@ -117,7 +117,7 @@ def _parse(text: str, where: str, key: str = "") -> Any:
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{where}{line}: {error.problem}.{_hint(error, text)}") from None
-    except (YAMLError, ValueError, TypeError) as error:
+    except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
         raise InputError(f"{where} is not valid YAML: {error}") from None
 
 
@@ -176,11 +176,20 @@ def _lines(node: Any, prefix: str = "") -> Iterator[tuple[str, int]]:
 def _merge(base: Tree, changes: Tree, prefix: str = "") -> None:
     """Sections merge. A distribution, a row, a list or a value replaces the one before."""
     for name, value in changes.items():
-        whole = prefix in ("search.space.", "compare.rows.") or name == "published"
-        if isinstance(value, dict) and isinstance(base.get(name), dict) and not whole:
-            _merge(base[name], value, f"{prefix}{name}.")
-        elif value is not None or prefix or name == "published":  # a section left empty changes nothing
+        key = f"{prefix}{name}"
+        whole = prefix in ("search.space.", "compare.rows.") or key == "published"
+        is_section = key in _MAPPINGS or not (prefix or whole)
+        if isinstance(value, dict) and not whole:
+            _merge(_section(base, name), value, f"{key}.")
+        elif value is not None or not is_section:  # a section left empty changes nothing
             base[name] = value
+
+
+def _section(tree: Tree, name: str) -> Tree:
+    if not isinstance(tree.get(name), dict):
+        tree[name] = {}
+    section: Tree = tree[name]
+    return section
 
 
 def _settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
@@ -192,6 +201,11 @@ def _settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, l
 
 
 _MARKED = {key: mark for key, parts in _settings(Spec) for mark in (IsPath, IsModel) if mark in parts}
+_MAPPINGS = {
+    key
+    for key, parts in _settings(Spec)
+    if any(get_origin(one) is dict for one in parts) and NoneType not in parts
+}
 _TEXT_KEYS = [
     key
     for key, parts in _settings(Spec)
@@ -211,7 +225,7 @@ def _anchored(value: Any, key: str, folder: Path) -> Any:
     if mark is None or value is None or isinstance(value, bool):
         return value
     family, _, location = str(value).partition(":") if mark is IsModel else ("", "", str(value))
-    path = os.path.normpath(folder / os.path.expanduser(location.strip().replace("\\", "/")))  # noqa: PTH111
+    path = os.path.normpath(folder / os.path.expanduser(location.strip().replace("\\", "/")))
     if mark is IsPath:
         return path
     is_local = location.strip() and (Path(path).exists() or location.startswith((".", "~")))

@@ -200,7 +200,7 @@ CATALOGUE: dict[str, Dataset] = {
 def folder_of(name: str, data_folder: Path | None = None) -> Path:
     """Where a set belongs: under `data_folder`, else $WIDIN_DATA, else ./data."""
     parent = data_folder or Path(os.environ.get("WIDIN_DATA") or "data")
-    expanded = Path(os.path.expanduser(parent))  # noqa: PTH111 - Path's raises on a name like ~$x
+    expanded = Path(os.path.expanduser(parent))
     return Path(os.path.normpath(expanded.absolute())) / CATALOGUE[name].folder
 
 

@@ -51,6 +51,8 @@ def spec_at(path, *assignments):
         f"\ufeff{CLEAN}".replace("\n", "  \r\n\r\n"),
         f"---\n{CLEAN}...\n",
         f"{CLEAN}compare:\n",
+        f"{CLEAN}compare:\n  rows:\n",
+        CLEAN.replace("  sets:", "  domains:\n  sets:"),
         CLEAN.rstrip(),
         CLEAN.replace("1e-3", "'0.001'").replace("5}", "5.0}"),
         CLEAN.replace("root: images", r"root: .\images\ "),
@@ -138,6 +140,29 @@ def test_extends_takes_bundled_names_and_lists_in_which_the_later_wins(write):
     assert (spec.data.layout, spec.data.split_seed, spec.projector.epochs) == ("digits", 4, 77)
 
 
+def test_an_empty_space_adds_nothing_to_the_one_that_it_extends(write):
+    assert spec_at(write("extends: auto\ndata: {root: a}\nsearch:\n  space:\n")).search == (
+        spec_at("auto", "data.root=a").search
+    )
+    assert spec_at(write(CLEAN.partition("    head.lr:")[0])).search.space == {}
+
+
+def test_a_range_can_be_set_by_its_own_key(write):
+    spec = spec_at(write(), "search.space.head.lr.loguniform=[1, 2]")
+    assert spec.search.space["head.lr"].loguniform == (1, 2)
+
+
+def test_a_copy_of_a_bundled_spec_wins_over_it_and_can_extend_it(write):
+    write("extends: quickstart\nseed: 7", "here/quickstart.yaml")
+    for name in ("quickstart", write("extends: quickstart", "here/child.yaml")):
+        assert (spec_at(name).seed, spec_at(name).data.layout) == (7, "digits")
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(write, tmp_path):
+    write(name="here/~$mine.yaml")
+    assert spec_at("~$mine.yaml", "name=a", "data.root=~$x").data.root == tmp_path / "here/~$x"
+
+
 def test_an_error_points_to_whichever_set_the_key_last(write):
     base = write(CLEAN.replace("epochs: 5", "epochs: many"), "base.yaml")
     child = write("extends: ../base.yaml\nhead: {lr: -1}")
@@ -170,6 +195,10 @@ def bomb():
         (f"name:\xa0mine\nseed: 1\n{CLEAN}", "line 2: .*no-break space"),
         (f"```yaml\n{CLEAN}```", "line 1: .*Remove the ``` lines.$"),
         ("seed: !!python/name:math.pi", "line 1: could not determine a constructor"),
+        ("%YAML 1.3\n---\nseed: 1", "not valid YAML"),
+        ("seed: !!bool x", "not valid YAML"),
+        ('seed: !!int ""', "not valid YAML"),
+        (f"{CLEAN}    method: {{choice: [!!set {{a}}]}}", "single values"),
         (CLEAN.encode("utf-16"), "Save it as UTF-8"),
     ],
     ids=lambda value: str(value)[:20],
