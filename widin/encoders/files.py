@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import pickle
+import os
 import re
 import sys
 from argparse import Namespace
@@ -70,7 +70,7 @@ def find(
     revision: str | None = None,
 ) -> Files:
     """The files that match `patterns`. The hub is asked only if the cache lacks one of each of `needs`."""
-    folder = Path(location).expanduser()
+    folder = Path(os.path.expanduser(location))
     if folder.is_dir():
         location, revision = str(folder.resolve()), None
     elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", location) and not folder.exists():
@@ -86,6 +86,10 @@ def find_weights(home: Files, safe: Sequence[str], pickled: Sequence[str], allow
     """The weights beside `home`: safetensors if there are any, and else a pickle if the user allows it."""
     for patterns in (safe, pickled) if allow_pickle else (safe,):
         weights = find(home.location, patterns, needs=[patterns], revision=home.revision)
+        if shards := _shards(weights):
+            weights = find(home.location, patterns, needs=[[one] for one in shards], revision=home.revision)
+        if absent := [one for one in shards if one not in weights.names]:
+            raise InputError(f"{home.location} lacks {', '.join(absent[:5])}, which its index lists.")
         if weights.names:
             return weights
     if allow_pickle:
@@ -94,6 +98,14 @@ def find_weights(home: Files, safe: Sequence[str], pickled: Sequence[str], allow
         f"{home.location} has no {safe[0]}. If it has {pickled[0]} and you trust it, "
         "set encoders.allow_pickle: true."
     )
+
+
+def _shards(weights: Files) -> list[str]:
+    """The files that an index lists, unless the weights are also there in one piece."""
+    for name in weights.names:
+        if name.endswith(".index.json") and name.removesuffix(".index.json") not in weights.names:
+            return sorted(set(weights.json(name).get("weight_map", {}).values()))
+    return []
 
 
 def local_checkpoint(path: Path, allow_pickle: bool) -> Files:
@@ -113,7 +125,9 @@ def read_weights(path: Path) -> dict[str, torch.Tensor]:
         else:
             with torch.serialization.safe_globals([Namespace]):
                 state = torch.load(path, map_location="cpu", weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # The unpickler raises many kinds for a file that is no pickle.
         raise InputError(f"{path} cannot be read as plain weights: {_first_line(error)}") from error
     if not isinstance(state, dict):
         raise InputError(f"{path} holds a {type(state).__name__}, not a state dict.")
@@ -161,6 +175,8 @@ def _snapshot(
 def _content_digest(path: Path) -> str:
     if path.name.endswith("config.json"):
         return digest_of({key: value for key, value in _read_json(path).items() if key not in _PROVENANCE})
+    if path.suffix == ".json":
+        _read_json(path)
     if path.suffix == ".safetensors":
         try:
             with safe_open(path, "pt"):
@@ -176,9 +192,12 @@ def _content_digest(path: Path) -> str:
 
 def _read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_text(encoding="utf-8-sig"))
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(content, list if path.name == "modules.json" else dict):
+        raise InputError(f"{path} does not hold a model's settings. Fetch it again.")
+    return content
 
 
 def _first_line(error: Exception) -> str:

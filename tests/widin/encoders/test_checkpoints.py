@@ -173,3 +173,10 @@ def test_the_classifier_gives_the_checkpoints_own_logits(zoo, kind):
 def test_a_model_with_no_trained_classifier_says_so(zoo, kind, pretrained):
     with pytest.raises(InputError, match="no trained linear classifier"):
         load_classifier(towers(zoo(kind), pretrained=pretrained).image)
+
+
+@pytest.mark.parametrize("text", ["hello", "access denied", "<html>"])
+def test_text_saved_as_a_checkpoint_is_refused(zoo, tmp_path, text):
+    (tmp_path / "page.pth").write_text(text)
+    with pytest.raises(InputError, match="cannot be read as plain weights"):
+        load_image(towers(zoo("timm_vit"), image_weights=tmp_path / "page.pth", allow_pickle=True).image)

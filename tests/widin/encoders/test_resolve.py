@@ -153,12 +153,21 @@ def test_a_model_in_the_wrong_place_is_refused(zoo, image, text, settings, key, 
 def test_a_missing_or_cut_file_is_named(copy_of, file, cause):
     name = copy_of("clip")
     path = folder_of(name) / file
-    if file != "tokenizer.json":
-        path.write_bytes(path.read_bytes()[:-20])
-        with pytest.raises(InputError, match=f"{file} is (not valid|damaged)"):
+    for content in (path.read_bytes()[:-20], b"null"):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=f"{file} (is not valid|is damaged|does not hold)"):
             towers(name)
     path.unlink()
     with pytest.raises(InputError, match=cause):
+        towers(name)
+
+
+def test_a_missing_shard_is_named(copy_of):
+    folder = folder_of(name := copy_of("vit"))
+    shards = {"a": "model-1-of-2.safetensors", "b": "model-2-of-2.safetensors"}
+    (folder / "model.safetensors").rename(folder / shards["a"])
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    with pytest.raises(InputError, match=f"lacks {shards['b']}"):
         towers(name)
 
 
