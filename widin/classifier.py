@@ -1,12 +1,13 @@
 """The saved classifier: a folder of safetensors and JSON that holds its own image tower."""
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from PIL.Image import Image
@@ -82,7 +83,7 @@ class Classifier:
     def __init__(
         self, folder: str | os.PathLike[str], device: str | None = None, trust_code: bool = False
     ) -> None:
-        path = Path(folder).expanduser()
+        path = Path(os.path.expanduser(folder))
         if (path / "model" / DESCRIPTION).is_file():
             path = path / "model"
         description = _read_description(path)
@@ -99,12 +100,22 @@ class Classifier:
 
     def predict(self, images: ImageLike | Iterable[ImageLike]) -> list[Prediction]:
         """One prediction for each image: a path, a file's bytes or a PIL image."""
-        given = _Given((images,) if isinstance(images, str | os.PathLike | bytes | Image) else tuple(images))
+        several = isinstance(images, Iterable) and not isinstance(images, str | bytes | io.IOBase)
+        given = _Given(tuple(map(_checked, cast(Iterable[object], images) if several else [images])))
         if not len(given):
             return []
         (scores,) = score(self._runner, self._model, [Exam(given)])
         best = zip(scores.classes[:, 0].tolist(), scores.confidence.tolist(), strict=True)
         return [Prediction(self.classes[label], confidence) for label, confidence in best]
+
+
+def _checked(image: object) -> ImageLike:
+    if not isinstance(image, str | os.PathLike | bytes | Image):
+        raise InputError(
+            f"An image is a path, a file's bytes or a PIL image; got {type(image).__name__}. "
+            "For an array use PIL.Image.fromarray, and for an open file its read()."
+        )
+    return image
 
 
 def _read_description(folder: Path) -> Description:

@@ -39,10 +39,11 @@ def predict(model: str, images: Sequence[Path], output: Path | None) -> None:
     writer.writerow(["path", "label", "score"])
     for file, (label, score) in zip(files, predictions, strict=True):
         writer.writerow([as_text(str(file)), as_text(label), f"{score:.6f}"])
+    content = text.getvalue().encode(errors="surrogateescape")  # A file's name need not be UTF-8.
     if output is None:
-        click.echo(text.getvalue(), nl=False)
+        click.echo(content, nl=False)
         return
-    Place.parse(output).write(text.getvalue().encode(errors="surrogateescape"))
+    Place.parse(output).write(content)
     click.echo(f"Wrote {len(files):,} prediction(s) to {output}")
 
 

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 from orchestrator.cli.commands import cli
 from orchestrator.plan import read_spec
+from orchestrator.spec.bundled import bundled_spec
 from widin.classifier import save
 from widin.errors import InputError
 
@@ -87,10 +88,18 @@ def test_predict_writes_formulas_as_text(workshop, tmp_path, monkeypatch):
     assert all(1 / 3 < float(row[2]) <= 1 for row in rows)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode names")
+def test_predict_prints_a_name_that_is_not_utf_8_as_it_is(workshop, tmp_path):
+    save(workshop.fit({"method": "linear_probe"}), ["a", "b", "c"], tmp_path / "model", {})
+    file = shutil.copy(workshop.data / "photo/tench/0.png", tmp_path / os.fsdecode(b"caf\xe9.png"))
+    result = CliRunner().invoke(cli, ["predict", str(tmp_path / "model"), str(file)], catch_exceptions=False)
+    assert b"caf\xe9.png,c," in result.stdout_bytes
+
+
 def test_init_copies_a_bundled_spec_and_overwrites_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     invoke("init", "quickstart")
-    assert read_spec("quickstart.yaml")[0] == read_spec("quickstart")[0]
+    assert read_spec("quickstart.yaml")[0] == read_spec(str(bundled_spec("quickstart")))[0]
     with pytest.raises(InputError, match="exists already"):
         invoke("init", "quickstart")
 

@@ -1,8 +1,10 @@
+import io
 import json
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -88,6 +90,12 @@ def test_an_image_is_a_path_bytes_or_a_picture(workshop, original):
     assert classifier.classes == list(CLASSES)
     with pytest.raises(InputError, match=r"absent\.png"):
         classifier.predict(file.with_name("absent.png"))
+
+
+@pytest.mark.parametrize("image", [np.zeros((8, 8, 3), np.uint8), io.BytesIO(b"an\nimage"), None, [1]])
+def test_anything_else_is_no_image(original, image):
+    with pytest.raises(InputError, match="a path, a file's bytes or a PIL image"):
+        widin.load(original, "cpu").predict(image)
 
 
 @pytest.mark.parametrize("name", ["model.json", "head.safetensors", "image_tower/tower.safetensors"])
