@@ -1,6 +1,6 @@
 """Everything that can be known and checked before Ray starts."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from typing import Any
 from platformdirs import user_cache_path
 from pydantic import ValidationError
 
-from orchestrator.search.space import Params
+from orchestrator.search.space import Dimension, Params
 from orchestrator.spec.bundled import locate
 from orchestrator.spec.document import Document
 from orchestrator.spec.messages import explain, located
@@ -57,7 +57,9 @@ class Plan:
 
     @property
     def recipes(self) -> list[Recipe]:
-        return [*self.variants, *(self.spec.recipe.with_values(row) for row in self.rows.values())]
+        """Each variant and row, with the heads that it is averaged with."""
+        rows = [self.spec.recipe.with_values(row) for row in self.rows.values()]
+        return [member for one in (*self.variants, *rows) for member in one.members]
 
     @cached_property
     def trials(self) -> int:
@@ -85,7 +87,7 @@ class Plan:
         idle = [
             key
             for key, dimension in self.spec.search.space.items()
-            if not is_within(key, read)
+            if not (is_within(key, read) or _switches_a_loss_off(key, dimension, read))
             or key.split(".")[-1] in UNHASHED
             or key not in self.spec.space.point_with({key: dimension.samples[0]})
         ]
@@ -104,6 +106,12 @@ class Plan:
         if self.spec.search.select == "oracle":
             warnings.append(self.rule.note)
         return warnings
+
+
+def _switches_a_loss_off(key: str, dimension: Dimension, read: Collection[str]) -> bool:
+    """AdamW cancels the scale of a head's loss, but not a weight of 0."""
+    is_weight = key in ("loss.feature", "loss.classification") and "loss.feature_kind" in read
+    return is_weight and 0 in (dimension.values or ())
 
 
 def read_spec(name: str, assignments: Sequence[str] = (), *, search: bool = True) -> tuple[Spec, Document]:

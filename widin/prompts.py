@@ -32,7 +32,8 @@ def _template_with(*extra: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Templates = Annotated[list[Annotated[str, _template_with()]], Field(min_length=1)]
+Template = Annotated[str, _template_with()]
+Templates = Annotated[list[Template], Field(min_length=1)]
 
 
 class PromptSettings(Settings):

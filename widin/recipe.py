@@ -1,5 +1,6 @@
 """A recipe is every setting of one model. This module checks one, lists its steps and fits it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -68,7 +69,7 @@ class Recipe(_WithMethods):
         own = method.steps(self, self.section(self.method))
         steps += [replace(step, keys=("method", *step.keys)) for step in own]
         blending = ("blend", *(ZERO_SHOT_KEYS if self.blend.zero_shot else ()))
-        cropping = ("cropping",) if self.cropping.active else ("cropping.guide", "cropping.augment")
+        cropping = tuple(f"cropping.{key}" for key in self.cropping.keys_in_use)
         return [*steps, Step("score", blending + cropping)]
 
     def check(self, task: Task) -> None:
@@ -88,6 +89,12 @@ class Recipe(_WithMethods):
             )
         if self.method == "supervised" and self.align.mode == "finetune":
             raise InputError("The method supervised uses its classifier as published.", "align.mode")
+        if self.method == "supervised" and (towers.image.has_text or not self.encoders.pretrained):
+            raise InputError(
+                f"{self.encoders.image} has no trained classifier here, and supervised needs one. "
+                "Use a supervised checkpoint such as timm:resnet50.a1_in1k.",
+                "encoders.image",
+            )
         untrained = method.training_images == self.align.mode == "none" and self.blend == BlendSettings()
         if not len(task.train) and not untrained:
             raise InputError(f"The data has no training images, and {self.method} needs some here.", "method")
@@ -113,8 +120,7 @@ class Recipe(_WithMethods):
     def fit(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> Model:
         lab, method = self.lab(task, runner, rungs), METHODS[self.method]
         if self.blend.average_with:
-            models = [member.fit(task, runner, rungs and Rungs()) for member in self.members]
-            return replace(models[0], head=blend(lab, [(1 / len(models), model.head) for model in models]))
+            return _averaged(lab, [member.fit(task, runner, rungs and Rungs()) for member in self.members])
         model = self.model(lab, method.fit(lab, self.section(self.method)))
         if method.fit_for_domain is None:
             return model
@@ -126,3 +132,12 @@ class Recipe(_WithMethods):
     def representations(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> dict[str, Head]:
         inside = METHODS[self.method].representations
         return inside(self.lab(task, runner, rungs), self.section(self.method)) if inside else {}
+
+
+def _averaged(lab: Lab, models: Sequence[Model]) -> Model:
+    def mean(heads: Iterable[Head]) -> Head:
+        return blend(lab, [(1 / len(models), head) for head in heads])
+
+    domains = dict.fromkeys(domain for model in models for domain in model.by_domain)
+    by_domain = {one: mean(model.by_domain.get(one, model.head) for model in models) for one in domains}
+    return replace(models[0], head=mean(model.head for model in models), by_domain=by_domain)

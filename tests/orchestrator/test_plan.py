@@ -60,6 +60,30 @@ def test_a_searched_key_that_cannot_matter_is_a_warning(searching, idle):
     assert warning.startswith(f"{next(iter(idle))} is searched, but cannot change")
 
 
+@pytest.mark.parametrize(
+    ("cropping", "key", "idle"),
+    [
+        ({"guide": "center"}, "margin", True),
+        ({"guide": "center"}, "center_ratio", False),
+        ({"guide": "detector"}, "center_ratio", True),
+        ({"guide": "detector"}, "margin", False),
+        ({"guide": "detector", "augment": "multi_margin"}, "margin", True),
+    ],
+)
+def test_a_cropping_key_is_idle_where_its_variant_ignores_it(searching, workshop, cropping, key, idle):
+    changes = {"cropping": cropping | {"detector": workshop.owlvit}}
+    assert bool(searching({f"cropping.{key}": RANGE}, changes).warnings) == idle
+
+
+def test_a_loss_that_may_be_switched_off_is_not_idle(searching):
+    assert searching({"loss.feature": {"choice": [0, 2]}}).warnings == []
+
+
+def test_averaged_heads_are_among_the_recipes_that_must_fit_the_cluster(searching):
+    plan = searching({}, {"blend.average_with": [{"head.workers": 64}]})
+    assert max(step.workers for recipe in plan.recipes for step in recipe.steps()) == 64
+
+
 def test_a_key_of_a_searched_method_is_not_idle(searching):
     space = {"method": {"choice": ["widin", "lads"]}, "lads.lr": RANGE | {"when": {"method": "lads"}}}
     assert searching(space).warnings == []

@@ -5,10 +5,22 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from widin.prompts import Template, fill
 from widin.settings import ModelName, Settings
 
 Share = Annotated[float, Field(ge=0, le=1)]
 PositiveShare = Annotated[float, Field(gt=0, le=1)]
+
+_GUIDE_KEYS = {
+    "none": (),
+    "detector": ("detector", "query", "top_k", "min_score", "primary", "square", "margin"),
+    "center": ("center_ratio",),
+}
+_AUGMENT_KEYS = {
+    "none": (),
+    "random": ("crops", "pool", "random_side", "seed"),
+    "multi_margin": ("crops", "pool", "margins"),
+}
 
 
 class CroppingConfig(Settings):
@@ -16,7 +28,7 @@ class CroppingConfig(Settings):
     """What places the crop: nothing, an object detector, or the image's centre."""
     detector: ModelName = "hf:google/owlvit-base-patch32"
     """An OWL-ViT or OWLv2 model."""
-    query: str = "a photo of a {class}"
+    query: Template = "a photo of a {class}"
     """What the detector is asked for each class."""
     top_k: int = Field(5, ge=1)
     """How many of the whole image's best classes guide the detector, and can win afterwards."""
@@ -43,13 +55,6 @@ class CroppingConfig(Settings):
     seed: int = 0
     """With each image's content, fixes its random crops."""
 
-    @field_validator("query")
-    @classmethod
-    def _names_the_class(cls, query: str) -> str:
-        if "{class}" not in query:
-            raise ValueError("must hold {class}, as in 'a photo of a {class}'")
-        return query
-
     @field_validator("random_side", "margins")
     @classmethod
     def _ascends(cls, bounds: tuple[float, float]) -> tuple[float, float]:
@@ -68,8 +73,14 @@ class CroppingConfig(Settings):
         return self.guide != "none" or self.augment != "none"
 
     @property
+    def keys_in_use(self) -> list[str]:
+        """Those that can change a result under this guide and augmentation."""
+        keys = ["guide", "augment", *_GUIDE_KEYS[self.guide], *_AUGMENT_KEYS[self.augment]]
+        return [key for key in keys if (key, self.augment) != ("margin", "multi_margin")]
+
+    @property
     def crops_per_image(self) -> int:
         return 1 if self.augment == "none" else self.crops
 
     def queries(self, class_names: Sequence[str]) -> list[str]:
-        return [self.query.replace("{class}", name) for name in class_names]
+        return [fill(self.query, name) for name in class_names]

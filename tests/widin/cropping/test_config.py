@@ -21,7 +21,8 @@ def test_cropping_is_off_until_a_guide_or_an_augmentation_is_named():
         ({"top_k": 0}, "greater than or equal to 1"),
         ({"random_side": [1, 0.9]}, "smaller number first"),
         ({"random_side": [0, 1]}, "greater than 0"),
-        ({"query": "a photo of a {}"}, "must hold {class}"),
+        ({"query": "a photo of a {}"}, "needs exactly one {class}"),
+        ({"query": "{an} {class}"}, "unknown slot {an}"),
         ({"augment": "multi_margin"}, "add 'guide: detector'"),
     ],
 )
@@ -30,8 +31,8 @@ def test_bad_values_are_explained(values, message):
         CroppingConfig(**values)
 
 
-def test_class_names_stay_text():
-    assert CroppingConfig(query="{x} {class}").queries(["{0} \\1"]) == ["{x} {0} \\1"]
+def test_a_query_is_filled_as_a_prompt_is_and_class_names_stay_text():
+    assert CroppingConfig(query="{a} {class}").queries(["owl", "{0} \\1"]) == ["an owl", "a {0} \\1"]
 
 
 @pytest.mark.slow
