@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 import ray
+from ray._common.utils import get_system_memory
 from ray._private import ray_constants, services, utils
 from ray._private.node import Node
 
@@ -23,6 +24,7 @@ from orchestrator.scratch import scratch_folder
 LONGEST_TEMP_ROOT = 16
 # Ray gives its node a fixed 30 s to come up, which a very busy machine can miss.
 START_ATTEMPTS = 3
+ROOM_FOR_TWO_WORKERS = 6 * 2**30
 
 
 @contextmanager
@@ -91,11 +93,21 @@ def _start(folder: Path, launcher: "_Launcher") -> None:
                 num_cpus=usable_cpus(),
                 dashboard_port=0,
                 _temp_dir=str(folder / "ray"),  # Ray opens its own folder to every user.
-                _system_config={"enable_metrics_collection": False, "prestart_worker_first_driver": False},
+                _system_config={
+                    "enable_metrics_collection": False,
+                    "prestart_worker_first_driver": False,
+                    **_warm_workers(),
+                },
             )
         # Told that the GCS is passive, Ray does not wait for the dashboard, which only Train needs, later.
         node: Any = ray._private.worker.global_worker.node
         node.start_api_server(include_dashboard=True, raise_on_failure=True, gcs_is_passive=True)
+
+
+def _warm_workers() -> dict[str, int]:
+    """Ray ends idle workers once trials hold the CPUs, and the comparison would import torch all over again."""
+    cpus = usable_cpus()
+    return {"num_workers_soft_limit": cpus} if get_system_memory() >= cpus * ROOM_FOR_TWO_WORKERS else {}
 
 
 def _skip(node: Node, **options: object) -> None:

@@ -129,10 +129,7 @@ def _any_death_handled() -> Iterator[None]:
 
 @contextmanager
 def _plain_actors() -> Iterator[None]:
-    """Tune would copy the driver's AWS keys into a runtime_env, which Ray logs and its dashboard shows.
-
-    With none, an actor also takes over an idle worker, which has done its imports already.
-    """
+    """Tune would copy the driver's AWS keys into a runtime_env, which Ray logs and its dashboard shows."""
     with attribute(class_cache, "DEFAULT_ENV_VARS", {}), attribute(class_cache, "ENV_VARS_TO_PROPAGATE", ()):
         yield
 

@@ -3,18 +3,23 @@
 import csv
 import io
 import json
+import os
 import shutil
+import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
+import ray
 import torch
 from safetensors.torch import load_file
 
 from orchestrator.records import SweepFolder
+from orchestrator.runtime.embedded import ROOM_FOR_TWO_WORKERS, usable_cpus
 from orchestrator.storage import Place
 from orchestrator.tracking.connection import connect, default_uri
 from tests.support.datasets import make_folders, picture
@@ -249,3 +254,16 @@ def test_cleaning_keeps_all_that_a_sweep_needs(command, sweep, storage):
     assert set(cleaned) < set(with_spare)
     sweep(storage)
     assert manifests(storage) == cleaned
+
+
+def test_a_worker_stays_warm_while_trials_hold_every_cpu(command):
+    if psutil.virtual_memory().total < usable_cpus() * ROOM_FOR_TWO_WORKERS:
+        pytest.skip("with this little memory, Ray is left to end idle workers")
+    worker = psutil.Process(ray.get(ray.remote(lambda: os.getpid()).remote()))
+    held = ray.util.placement_group([{"CPU": usable_cpus()}])
+    try:
+        assert held.wait(600)
+        time.sleep(3)  # Ray would end it after one second.
+        assert worker.is_running()
+    finally:
+        ray.util.remove_placement_group(held)
