@@ -16,7 +16,7 @@ quickstart: install
 	$(BIN)/widin-orch sweep quickstart
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 unit: install
 	$(BIN)/pytest -m 'not slow'

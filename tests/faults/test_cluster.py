@@ -51,6 +51,7 @@ def cluster(tmp_path_factory):
         "MLFLOW_TRACKING_PASSWORD": secrets.token_hex(16),
         "RAY_JOB_STOP_WAIT_TIME_S": "120",  # Ray's own 3 s would make this a test of the machine's speed.
         "RAY_health_check_period_ms": "1000",
+        "RAY_num_workers_soft_limit": "1",  # Keeps each node's idle worker, with its imports.
         "XDG_CACHE_HOME": str(home),
         "XDG_STATE_HOME": str(home),
     }

@@ -38,7 +38,10 @@ def test_a_storage_without_sweeps_is_bad_input(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("stop", "status"),
+    [(signal.SIGINT, 130), pytest.param(signal.SIGTERM, -signal.SIGTERM, marks=pytest.mark.on_demand)],
+)
 def test_the_ui_opens_on_the_latest_sweep_and_stops_cleanly(storage, stop, status):
     finished_sweep(storage, "latest")
     finished_sweep(storage, "older", [make_trial(0)])
