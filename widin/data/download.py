@@ -42,6 +42,11 @@ def download(name: str, data_folder: Path | None = None, progress: Progress | No
         raise InputError(
             f"{root} holds part of {dataset.title}, and lacks {some(missing)}. Move it away and run this again."
         )
+    if missing and not hasattr(tarfile, "data_filter") and (tars := [*filter(_is_tar, dataset.parts)]):
+        raise InputError(
+            "Unpacking a tar file safely needs Python 3.11.4 or later. Use one, or fetch "
+            f"{some([part.url for part in tars])} by hand and unpack it as {root}."
+        )
     downloads = root.parent / ".downloads"
     for part in dataset.parts:
         if "." in missing or part.to in missing:
@@ -51,6 +56,10 @@ def download(name: str, data_folder: Path | None = None, progress: Progress | No
             except (OSError, ValueError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
                 raise DownloadError(f"Could not get {part.url}: {error}") from error
     return root
+
+
+def _is_tar(part: Part) -> bool:
+    return part.inside is not None and not part.url.endswith((".zip", ".parquet"))
 
 
 def without_checksum(name: str) -> list[str]:

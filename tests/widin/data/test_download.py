@@ -133,3 +133,11 @@ def test_sets_with_no_address_say_what_to_do(tmp_path):
     with pytest.raises(InputError, match="Did you mean 'cub'"):
         download("CUB", tmp_path)
     assert (without_checksum("cub"), len(without_checksum("waterbirds"))) == ([], 1)
+
+
+def test_a_python_that_cannot_unpack_safely_fetches_nothing(mirror, monkeypatch, tmp_path):
+    mirror("cub")
+    monkeypatch.delattr(tarfile, "data_filter")
+    with pytest.raises(InputError, match=r"Python 3\.11\.4 or later"):
+        download("cub")
+    assert not (tmp_path / "data").exists()
