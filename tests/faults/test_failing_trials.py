@@ -1,6 +1,7 @@
 """Trials and stages that fail for real: by their settings, or because their process is killed."""
 
 import os
+import shutil
 from contextlib import suppress
 
 import psutil
@@ -101,9 +102,10 @@ def test_a_failed_row_of_the_comparison_is_named_and_gives_no_results(troubled):
     assert_mirrored(troubled, troubled.mlflow(), "FAILED")
 
 
-def test_a_sweep_whose_first_trials_all_fail_stops_and_shows_why(new_bench):
+def test_a_sweep_whose_first_trials_all_fail_stops_and_shows_why(new_bench, troubled):
     space = {"head.lr": {"loguniform": [1e29, 1e30]}}
     bench = new_bench({"head.lr": 1e30, "search": {"trials": 50, "concurrency": 1, "space": space}})
+    shutil.copytree(troubled.storage.local / "stages", bench.storage.local / "stages")  # Spares embedding.
     output = bench.start_sweep().ends_with(1)
     assert "Failed: No trial succeeded, of 5 tried:\n  Diverged: The loss is nan" in output
     assert [trial.state for trial in bench.sweep.trials()] == ["failed"] * 5

@@ -192,6 +192,7 @@ def test_test_labels_reach_the_search_only_under_the_oracle(sweep, tmp_path, mon
     assert (shuffled_search == true_search) == (rule != "oracle")
 
 
+@pytest.mark.on_demand
 def test_two_train_workers_give_the_sweep_of_one(sweep, tmp_path):
     settings = ("search.trials=1", "search.space={head.lr: {choice: [0.01]}}", "head.lr=0.01")
     sweep(tmp_path / "one", *settings)
