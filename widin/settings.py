@@ -57,11 +57,16 @@ ModelName = Annotated[str, IsModel]
 def assign(tree: dict[str, Any], key: str, value: Any) -> None:
     """Sets a dotted key in nested dictionaries, making the levels that are missing."""
     *parents, last = key.split(".")
-    for parent in parents:
-        if not isinstance(tree.get(parent), dict):
-            tree[parent] = {}
-        tree = tree[parent]
-    tree[last] = value
+    section_at(tree, parents)[last] = value
+
+
+def section_at(tree: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """The dictionary at the end of these names. A level that is missing, or holds a value, is made anew."""
+    for name in names:
+        if not isinstance(tree.get(name), dict):
+            tree[name] = {}
+        tree = tree[name]
+    return tree
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

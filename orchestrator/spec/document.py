@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from pathlib import Path
 from types import NoneType
 from typing import Any, get_origin
@@ -18,7 +17,7 @@ from orchestrator.search.space import Dimension
 from orchestrator.spec.bundled import locate
 from orchestrator.spec.schema import Spec
 from widin.errors import InputError
-from widin.settings import IsModel, IsPath, is_within, parts_of
+from widin.settings import IsModel, IsPath, is_within, parts_of, section_at
 
 MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_VALUES = 256 * 1024, 16, 100, 50_000
 MAX_FILES = 32
@@ -81,7 +80,7 @@ class Document:
         literal = key in _MARKED and text not in ("", "null") and not text.startswith(("{", '"', "'"))
         value = _anchored(text if literal else _parse(text, f"--set {key}", key), key, Path.cwd())
         *parents, last = _segments(key)
-        reduce(_section, parents, self.tree)[last] = value
+        section_at(self.tree, parents)[last] = value
         self.origins = {one: where for one, where in self.origins.items() if not one.startswith(f"{key}.")}
         self.origins[key] = "--set"
         for depth in range(len(parents)):
@@ -180,16 +179,9 @@ def _merge(base: Tree, changes: Tree, prefix: str = "") -> None:
         whole = prefix in ("search.space.", "compare.rows.") or key == "published"
         is_section = key in _MAPPINGS or not (prefix or whole)
         if isinstance(value, dict) and not whole:
-            _merge(_section(base, name), value, f"{key}.")
+            _merge(section_at(base, [name]), value, f"{key}.")
         elif value is not None or not is_section:  # a section left empty changes nothing
             base[name] = value
-
-
-def _section(tree: Tree, name: str) -> Tree:
-    if not isinstance(tree.get(name), dict):
-        tree[name] = {}
-    section: Tree = tree[name]
-    return section
 
 
 def _settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
