@@ -55,7 +55,7 @@ class Plan:
     def exams(self) -> dict[str, Exam]:
         return self.rule.exams(self.index, self.spec.restyle)
 
-    @property
+    @cached_property
     def recipes(self) -> list[Recipe]:
         """Each variant and row, with the heads that it is averaged with."""
         rows = [self.spec.recipe.with_values(row) for row in self.rows.values()]
