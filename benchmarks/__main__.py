@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 
 def _names() -> list[str]:

@@ -12,10 +12,11 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from widin.core.devices import native_bf16
+from widin.core.errors import InputError
+from widin.core.hashing import digest_of
 from widin.data import find_images, open_image
-from widin.encoders import EncodersConfig, ImageEncoder, embed_pictures, load_image, native_bf16, resolve
-from widin.errors import InputError
-from widin.pictures import digest_of
+from widin.encoders import EncodersConfig, ImageEncoder, embed_pictures, load_image, resolve
 
 MODEL = "hf:facebook/dinov2-small"
 

@@ -9,11 +9,11 @@ from statistics import fmean
 from typing import Any
 
 from benchmarks.support.workload import kit_of, prepared
-from orchestrator.records import TrialRecord, ranked
 from orchestrator.runtime.placement import Share
-from orchestrator.scratch import scratch_folder
 from orchestrator.search.ledger import Ledger
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import TrialRecord, ranked
+from orchestrator.storage.scratch import scratch_folder
 
 SOURCES, SEEDS, HEADS, CPU_SECONDS = ("photo", "sketch"), (0, 1), (1, 4), 30
 SPEC = {

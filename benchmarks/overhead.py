@@ -4,7 +4,7 @@ from typing import Any
 
 from benchmarks.support.documented import documented_seconds
 from benchmarks.support.ours import idle_search
-from orchestrator.scratch import scratch_folder
+from orchestrator.storage.scratch import scratch_folder
 
 TRIALS, BASELINE_TRIALS = 200, 2
 

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 
 import torch
 
-from orchestrator.pipeline import InProcess, Pipeline
-from orchestrator.scratch import scratch_folder
-from orchestrator.storage import Place
-from orchestrator.store import Store
+from orchestrator.stages.pipeline import InProcess, Pipeline
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.place import Place
+from orchestrator.storage.scratch import scratch_folder
 from widin.data import DataConfig, build_index
-from widin.layers import unit
+from widin.model.layers import unit
 from widin.training.heads import HEAD, HeadLoss, HeadSettings
 
 IMAGES, WIDTH, CLASSES = 437_513, 512, 8_142
@@ -65,7 +65,7 @@ def _write(folder: Path, images: int) -> None:
             "annotations": [{"image_id": number, "category_id": number % CLASSES} for number in numbers],
         }
         (folder / f"data/{split}2018.json").write_text(json.dumps(listing))
-    store = Store(Place.parse(folder / "runs"))
+    store = StageStore(Place.parse(folder / "runs"))
     store.put("features", {"x": unit(torch.randn(images, WIDTH))}, 0)
     store.put("words", {"worded": unit(torch.randn(1, images, WIDTH))}, 0)
 
@@ -75,7 +75,7 @@ def _index_and_train(folder: Path, images: int) -> dict[str, float]:
     began = time.perf_counter()
     index = build_index(DataConfig(layout="lists", root=folder / "data"), None, folder / "cache")
     indexed = time.perf_counter()
-    store = Store(Place.parse(folder / "runs"))
+    store = StageStore(Place.parse(folder / "runs"))
     Pipeline(store, InProcess(torch.device("cpu")), float("inf")).run(
         HEAD,
         features=store.get("features"),

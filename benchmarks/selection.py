@@ -10,12 +10,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from orchestrator.display import Display
-from orchestrator.plan import make_plan, read_spec
-from orchestrator.records import SweepFolder, TrialRecord, ranked
-from orchestrator.results import Audit, AuditedTrial, Results
+from orchestrator.console.display import Display
 from orchestrator.runtime.start import connected
-from orchestrator.storage import Place
+from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder, TrialRecord, ranked
+from orchestrator.storage.results import Audit, AuditedTrial, Results
 from orchestrator.tracking import default_uri
 
 SOURCES, SEEDS = ("photo", "sketch", "art_painting", "cartoon"), (0, 1, 2)
@@ -62,8 +62,8 @@ def _study(storage: Place, spec: str, name: str, settings: list[str], seeds: Seq
 
 
 def _audited(storage: Place, spec: str, settings: list[str]) -> SweepFolder:
-    from orchestrator.audit import run_audit
-    from orchestrator.sweep import run_sweep
+    from orchestrator.sweep.audit import run_audit
+    from orchestrator.sweep.lifecycle import run_sweep
 
     plan = make_plan(*read_spec(spec, [*settings, "compare.seeds=1"]))
     sweep = SweepFolder(storage / "sweeps" / plan.spec.name)
@@ -81,7 +81,7 @@ def _results(sweep: SweepFolder) -> Results:
 
 
 def _figures(sweep: SweepFolder) -> dict[str, Any]:
-    from orchestrator.audit import summarise
+    from orchestrator.sweep.audit import summarise
 
     audit = Audit.read(sweep / "audit.json")
     assert audit is not None

@@ -5,9 +5,9 @@ from typing import Any
 from benchmarks.support.documented import documented_seconds
 from benchmarks.support.ours import timed_search
 from benchmarks.support.workload import VIT_B_TEXT, kit_of, prepared, random_workload
-from orchestrator.records import TrialRecord
 from orchestrator.runtime.placement import Share
-from orchestrator.scratch import scratch_folder
+from orchestrator.storage.records import TrialRecord
+from orchestrator.storage.scratch import scratch_folder
 
 TRIALS, BASELINE_TRIALS, AT_ONCE, IMAGES = 20, 2, 2, 640
 SPACE = {"projector.lr": [2e-4, 2e-2], "head.lr": [3e-5, 3e-3], "loss.class_alignment": [0.25, 2]}

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 IN_STAGE = "In the stage"
 """Begins the note that an error gets on its way out of a stage."""

@@ -11,18 +11,18 @@ import pytest
 from rich.console import Console
 
 import widin
-from orchestrator.cli.tools import init
-from orchestrator.display import Display
-from orchestrator.identity import new_record
-from orchestrator.plan import read_spec
-from orchestrator.records import SweepFolder
+from orchestrator.cli.init import init
+from orchestrator.console.display import Display
 from orchestrator.report import comparison_tables, write_report
-from orchestrator.results import BEST, Results
 from orchestrator.runtime.start import connected
 from orchestrator.spec.bundled import FOLDER, bundled_names
-from orchestrator.storage import Place
+from orchestrator.spec.plan import read_spec
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder
+from orchestrator.storage.results import BEST, Results
+from orchestrator.sweep.identity import new_record
 from tests.support.stand_ins import StandIns, data_of
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 NAMES = bundled_names()
 QUOTED_ONLY = re.compile(r"VQGAN\+CLIP|VL-LTR|Single-Pass, .+|.+, from (scratch|CLIP)")
@@ -53,20 +53,20 @@ def sweep(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     storage = Place.parse(folder)
     with connected(None, folder / "ray.log"):
-        from orchestrator.outputs import conclude
         from orchestrator.runtime.capacity import Capacity
         from orchestrator.runtime.placement import Placement
+        from orchestrator.runtime.session import Session
+        from orchestrator.search.driver import run_search, run_shared_stages
         from orchestrator.search.ledger import Ledger
-        from orchestrator.search.searching import run_search, run_shared_stages
-        from orchestrator.session import Session
-        from orchestrator.store import Store
+        from orchestrator.stages.store import StageStore
+        from orchestrator.sweep.outputs import conclude
 
         def run(plan):
             home = SweepFolder(storage / "sweeps" / plan.spec.name)
             home.write_record(new_record(plan))
             placement = Placement(Capacity.measure(), plan.spec.resources)
             session = Session(
-                plan, plan.task, Store(storage), placement, Display(Console(file=io.StringIO()))
+                plan, plan.task, StageStore(storage), placement, Display(Console(file=io.StringIO()))
             )
             ledger = Ledger(plan.spec, plan.trials, [], home.write_trial, math.inf)
             run_shared_stages(session)

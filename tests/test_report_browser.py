@@ -11,8 +11,8 @@ from PIL import Image
 from orchestrator.report import compare_sweeps, read_verdict, write_report
 from orchestrator.report.exhibits import Exhibits, crop_example, embedding_plot, view_strip, worst_classes
 from orchestrator.report.verdicts import read_predictions
-from orchestrator.results import Audit, AuditedTrial, Results, Spread
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
+from orchestrator.storage.results import Audit, AuditedTrial, Results, Spread
 from tests.support.browser import browser_page
 from tests.support.sweeps import AWKWARD, finished_sweep, make_trial
 

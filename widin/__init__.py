@@ -6,10 +6,10 @@ The public interface is `load`, and the `predict` method and `classes` of what i
 import os
 from typing import TYPE_CHECKING
 
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 if TYPE_CHECKING:
-    from widin.classifier import Classifier
+    from widin.model.classifier import Classifier
 
 __all__ = ["InputError", "load"]
 
@@ -21,6 +21,6 @@ def load(
 
     By default it runs on a GPU where there is one. `trust_code` lets an image tower run its own Python code.
     """
-    from widin.classifier import Classifier  # torch takes seconds to import
+    from widin.model.classifier import Classifier
 
     return Classifier(folder, device, trust_code)

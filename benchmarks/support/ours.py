@@ -8,11 +8,11 @@ from typing import Any
 from rich.console import Console
 
 from benchmarks.support.workload import TINY_TEXT, prepared, random_workload
-from orchestrator.display import Display
-from orchestrator.plan import Plan
-from orchestrator.records import TrialRecord
+from orchestrator.console.display import Display
 from orchestrator.runtime.start import quiet_environment
-from orchestrator.storage import Place
+from orchestrator.spec.plan import Plan
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import TrialRecord
 from orchestrator.tracking.connection import connect, default_uri
 
 
@@ -49,7 +49,7 @@ class Stopwatch(Display):
 
 def timed_search(plan: Plan, storage: Place) -> Stopwatch:
     quiet_environment()
-    from orchestrator.sweep import run_sweep
+    from orchestrator.sweep.lifecycle import run_sweep
 
     stopwatch = Stopwatch(plan, storage)
     run_sweep(plan, storage, "local", default_uri(storage), stopwatch, time.time())

@@ -9,14 +9,14 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from orchestrator.pipeline import InProcess, Pipeline
-from orchestrator.plan import Plan, make_plan, read_spec
 from orchestrator.runtime.placement import Share
 from orchestrator.search.trial import TrialKit
 from orchestrator.spec.document import to_yaml
-from orchestrator.storage import Place
-from orchestrator.store import Store
-from widin.embedding import embed
+from orchestrator.spec.plan import Plan, make_plan, read_spec
+from orchestrator.stages.pipeline import InProcess, Pipeline
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.place import Place
+from widin.model.towers import embed
 
 CLASSES = ("cat", "dog", "owl", "fox", "bee", "ant", "elk", "hen", "pig", "yak")
 TINY_TEXT = {"width": 32, "heads": 4, "layers": 1}
@@ -47,9 +47,9 @@ def prepared(folder: Path, spec: dict[str, Any]) -> tuple[Plan, Place]:
     brief = {"compare": {"baselines": [], "seeds": 1}}
     (folder / "benchmark.yaml").write_text(to_yaml(brief | spec))
     plan, storage = make_plan(*read_spec(str(folder / "benchmark.yaml"))), Place.parse(folder / "runs")
-    pipeline = Pipeline(Store(storage), InProcess(torch.device("cpu")), float("inf"))
+    pipeline = Pipeline(StageStore(storage), InProcess(torch.device("cpu")), float("inf"))
     lab = plan.spec.recipe.lab(plan.task, pipeline)
-    embed(pipeline, lab.tower, *([exam.pictures] for exam in plan.exams.values()))
+    embed(pipeline, lab.tower, *([eval_set.pictures] for eval_set in plan.eval_sets.values()))
     lab.anchors()
     len(lab.features)
     return plan, storage
@@ -57,4 +57,4 @@ def prepared(folder: Path, spec: dict[str, Any]) -> tuple[Plan, Place]:
 
 def kit_of(plan: Plan, storage: Place, share: Share) -> TrialKit:
     """What one trial needs, to run it without our Tuner."""
-    return TrialKit.of(plan, plan.task, Store(storage), share)
+    return TrialKit.of(plan, plan.task, StageStore(storage), share)

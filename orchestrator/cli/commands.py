@@ -1,4 +1,4 @@
-"""Each command's arguments and help. The work is in `sweeping` and `tools`."""
+"""Each command's arguments and help. The work is in the files beside this one. Click drops `_command` from a name."""
 
 import time
 from collections.abc import Callable
@@ -54,75 +54,75 @@ def cli() -> None:
 
 @cli.command()
 @sweep_options
-def sweep(**options: Any) -> None:
+def sweep_command(**options: Any) -> None:
     """Search, then compare the winner with its baselines.
 
     SPEC is a YAML file or the name of a bundled spec. The same command resumes a sweep, and a higher --trials
     extends it.
     """
     began = time.time()
-    from orchestrator.cli import sweeping
+    from orchestrator.cli.sweep import sweep
 
-    sweeping.sweep(search=True, began=began, **options)
+    sweep(search=True, began=began, **options)
 
 
 @cli.command()
 @sweep_options
-def run(**options: Any) -> None:
+def run_command(**options: Any) -> None:
     """Train the spec's own values, with no search.
 
     It is stored as <name>-run.
     """
     began = time.time()
-    from orchestrator.cli import sweeping
+    from orchestrator.cli.sweep import sweep
 
-    sweeping.sweep(search=False, began=began, **options)
+    sweep(search=False, began=began, **options)
 
 
 @cli.command()
 @click.argument("spec")
 @set_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def check(spec: str, assignments: tuple[str, ...], as_json: bool) -> None:
+def check_command(spec: str, assignments: tuple[str, ...], as_json: bool) -> None:
     """Validate a spec, and show its data and its plan."""
-    from orchestrator.cli import checking
+    from orchestrator.cli.check import check
 
-    checking.check(spec, assignments, as_json)
+    check(spec, assignments, as_json)
 
 
 @cli.command()
 @click.argument("sweep")
-def status(sweep: str) -> None:
+def status_command(sweep: str) -> None:
     """Show a sweep's trials and results.
 
     SWEEP is <storage>/sweeps/<name>.
     """
-    from orchestrator.cli import results
+    from orchestrator.cli.status import status
 
-    results.status(sweep)
+    status(sweep)
 
 
 @cli.command()
 @click.argument("sweeps", metavar="SWEEP...", nargs=-1, required=True)
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Where the HTML file goes.")
-def report(sweeps: tuple[str, ...], output: Path | None) -> None:
+def report_command(sweeps: tuple[str, ...], output: Path | None) -> None:
     """Write a sweep's report and tables, or compare several."""
-    from orchestrator.cli import results
+    from orchestrator.cli.status import report
 
-    results.report(sweeps, output)
+    report(sweeps, output)
 
 
 @cli.command()
 @click.argument("sweep")
 @address_option
-def audit(sweep: str, address: str | None) -> None:
+def audit_command(sweep: str, address: str | None) -> None:
     """Score every complete trial on the targets.
 
     It shows how well the selection rule chose, and never changes the choice.
     """
-    from orchestrator.cli import sweeping
+    from orchestrator.cli.sweep import audit
 
-    sweeping.audit(sweep, address)
+    audit(sweep, address)
 
 
 @cli.command()
@@ -133,22 +133,22 @@ def audit(sweep: str, address: str | None) -> None:
 @click.option(
     "--output", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE.csv", help="Write to a file."
 )
-def predict(model: str, images: tuple[Path, ...], output: Path | None) -> None:
+def predict_command(model: str, images: tuple[Path, ...], output: Path | None) -> None:
     """Classify images with a saved model.
 
     MODEL is <storage>/sweeps/<name>/model. The output is CSV: path, label, score.
     """
-    from orchestrator.cli import predicting
+    from orchestrator.cli.predict import predict
 
-    predicting.predict(model, images, output)
+    predict(model, images, output)
 
 
 @cli.command()
 @storage_option
 @click.option("--port", default=5000, show_default=True, type=click.IntRange(1, 65535))
-def ui(storage: str, port: int) -> None:
+def ui_command(storage: str, port: int) -> None:
     """Serve the MLflow UI on this machine."""
-    from orchestrator.storage import Place
+    from orchestrator.storage.place import Place
     from orchestrator.tracking import serve
 
     serve(Place.parse(storage), port, lambda url: click.echo(f"MLflow is at {url}\nPress Ctrl-C to stop."))
@@ -156,27 +156,27 @@ def ui(storage: str, port: int) -> None:
 
 @cli.command()
 @click.argument("name")
-def init(name: str) -> None:
+def init_command(name: str) -> None:
     """Copy a bundled spec here, to edit."""
-    from orchestrator.cli import tools
+    from orchestrator.cli.init import init
 
-    tools.init(name)
+    init(name)
 
 
 @cli.command()
 @click.argument("dataset")
-def download(dataset: str) -> None:
+def download_command(dataset: str) -> None:
     """Fetch a public data set into $WIDIN_DATA."""
-    from orchestrator.cli import tools
+    from orchestrator.cli.download import download_set
 
-    tools.download_set(dataset)
+    download_set(dataset)
 
 
 @cli.command()
 @storage_option
 @click.option("--delete", is_flag=True, help="Remove the stages that no sweep in the storage needs.")
-def clean(storage: str, delete: bool) -> None:
+def clean_command(storage: str, delete: bool) -> None:
     """Show the space that stages take, and free it."""
-    from orchestrator.cli import tools
+    from orchestrator.cli.clean import clean
 
-    tools.clean(storage, delete)
+    clean(storage, delete)

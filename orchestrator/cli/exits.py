@@ -12,7 +12,7 @@ import click
 
 from orchestrator.errors import Interrupted, StorageError, SweepFailed
 from orchestrator.runtime.start import quiet_environment
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 STOP_SECONDS = 20

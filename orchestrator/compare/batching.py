@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.pipeline import Job, Pipeline
 from orchestrator.runtime.dispatch import Dispatcher
+from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread, side_by_side
-from orchestrator.session import Session
-from widin.recipe import Recipe
+from orchestrator.stages.pipeline import Job, Pipeline
+from widin.methods.recipe import Recipe
 
 
 class _NeedsWorkers(Exception):

@@ -8,19 +8,19 @@ from typing import Any
 
 from orchestrator.compare.batching import train_together
 from orchestrator.errors import needed
-from orchestrator.plan import PLAIN
-from orchestrator.records import Curves, TrialRecord, ranked
-from orchestrator.results import BEST
+from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import side_by_side
-from orchestrator.session import Session
+from orchestrator.spec.plan import PLAIN
+from orchestrator.storage.records import Curves, TrialRecord, ranked
+from orchestrator.storage.results import BEST
+from widin.core.errors import InputError
+from widin.core.settings import is_within
+from widin.core.stage import Runner
 from widin.data import ImageSet, Index
-from widin.errors import InputError
+from widin.evaluation.selection import eval_set_of
 from widin.methods import METHODS
-from widin.recipe import Recipe
-from widin.scoring import Model, Scores, score
-from widin.selection import exam_of
-from widin.settings import is_within
-from widin.stages import Runner
+from widin.methods.recipe import Recipe
+from widin.model.scoring import Model, Scores, score
 
 AFTER_A_FAILED_ROW = (
     "The trials are kept. Run again, with other `compare` or `resources` settings if need be."
@@ -91,9 +91,13 @@ def train_rows(session: Session, winner: Mapping[str, Any], trials: Sequence[Tri
 def _score_tests(runner: Runner, model: Model, tests: Mapping[str, ImageSet]) -> dict[str, Scores]:
     if model.by_domain:
         told = {domain: replace(model, head=model.by_domain[domain]) for domain in tests}
-        return {domain: score(runner, told[domain], [exam_of(images)])[0] for domain, images in tests.items()}
+        return {
+            domain: score(runner, told[domain], [eval_set_of(images)])[0] for domain, images in tests.items()
+        }
     return (
-        dict(zip(tests, score(runner, model, [*map(exam_of, tests.values())]), strict=True)) if tests else {}
+        dict(zip(tests, score(runner, model, [*map(eval_set_of, tests.values())]), strict=True))
+        if tests
+        else {}
     )
 
 
@@ -118,7 +122,7 @@ def _settled(
                 one.params.get("prompts.use", spec.prompts.use) for one in trials if one.state != "failed"
             )
             grid["prompts.use"] = list(dict.fromkeys(used))
-    if not grid or not session.plan.exams:
+    if not grid or not session.plan.eval_sets:
         return row
     return row | _best_cell(session, spec.recipe.with_values({**row, "cropping": PLAIN["cropping"]}), grid)
 
@@ -139,8 +143,10 @@ def _best_cell(session: Session, recipe: Recipe, grid: Mapping[str, Sequence[Any
 
     def merit(cell: Mapping[str, Any]) -> tuple[float, float]:
         pipeline = session.pipeline(callers=len(cells))
-        judgement = plan.rule.judge(pipeline, session.fit(recipe.with_values(cell), pipeline), plan.exams)
-        return judgement.objective, -judgement.loss
+        validation = plan.rule.validate(
+            pipeline, session.fit(recipe.with_values(cell), pipeline), plan.eval_sets
+        )
+        return validation.objective, -validation.loss
 
     merits = side_by_side(merit, cells)
     return cells[merits.index(max(merits))]

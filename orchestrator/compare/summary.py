@@ -8,16 +8,24 @@ import pyarrow as pa
 import torch
 
 from orchestrator.compare.rows import Repeat, Row, held_out_sets
-from orchestrator.plan import PLAIN
-from orchestrator.records import TrialRecord, ranked
-from orchestrator.results import BEST, PREDICTIONS, MethodResult, Results, SavedModel, Spread, TrialSummary
-from orchestrator.session import Session
-from widin import metrics
-from widin.embedding import embed
+from orchestrator.runtime.session import Session
+from orchestrator.spec.plan import PLAIN
+from orchestrator.storage.records import TrialRecord, ranked
+from orchestrator.storage.results import (
+    BEST,
+    PREDICTIONS,
+    MethodResult,
+    Results,
+    SavedModel,
+    Spread,
+    TrialSummary,
+)
+from widin.evaluation import metrics
+from widin.evaluation.probing import probe_figures
+from widin.evaluation.selection import eval_set_of
 from widin.methods import METHODS
-from widin.probing import probe_figures
-from widin.scoring import Scores, percent, score
-from widin.selection import exam_of
+from widin.model.scoring import Scores, percent, score
+from widin.model.towers import embed
 
 
 class Summary:
@@ -83,7 +91,7 @@ class Summary:
         tuning = self._session.plan.rule.note.replace(
             "rials were chosen", "he baselines' settings were chosen"
         )
-        return "There was no search." + (f" {tuning}" if tuned and self._session.plan.exams else "")
+        return "There was no search." + (f" {tuning}" if tuned and self._session.plan.eval_sets else "")
 
     def _accuracies(self, scores: Mapping[str, Scores]) -> SavedModel:
         accuracy = {domain: percent(one.correct(self._labels[domain])) for domain, one in scores.items()}
@@ -96,7 +104,7 @@ class Summary:
         first = self._rows[BEST].repeats[0]
         if not first.model.by_domain or not self._tests:
             return self._accuracies(first.scores)
-        untold = score(self._session.pipeline(), first.model, [*map(exam_of, self._tests.values())])
+        untold = score(self._session.pipeline(), first.model, [*map(eval_set_of, self._tests.values())])
         return self._accuracies(dict(zip(self._tests, untold, strict=True)))
 
     def _method(self, name: str, row: Row) -> MethodResult:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.records import SweepFolder, SweepRecord
 from orchestrator.report import result_plots
 from orchestrator.report.rendering import render, setting
 from orchestrator.report.tables import MISSING, Table, comparison_tables, figure, row_label
 from orchestrator.report.verdicts import read_predictions, read_results, verdict
-from orchestrator.results import BEST, PREDICTIONS, Results
-from orchestrator.tracking.connection import without_credentials
-from widin.errors import InputError
+from orchestrator.storage.credentials import without_credentials
+from orchestrator.storage.records import SweepFolder, SweepRecord
+from orchestrator.storage.results import BEST, PREDICTIONS, Results
+from widin.core.errors import InputError
 
 _ORACLE_WARNING = "In sweeps marked (oracle) the targets guided the choice, so their figures are optimistic."
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 from pydantic import BaseModel, Field, StringConstraints
 
-from orchestrator.records import Stored
-from orchestrator.results import BEST
-from widin.pictures import Pictures
+from orchestrator.storage.records import Stored
+from orchestrator.storage.results import BEST
+from widin.core.pictures import Pictures
 
 Thumbnail = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9+/=]+$")]
 """A JPEG in base64."""

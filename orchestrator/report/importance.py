@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.results import TrialSummary
+from orchestrator.storage.results import TrialSummary
 
 FEWEST_TRIALS = 6
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.records import SweepFolder
 from orchestrator.report.formats import FORMATS
 from orchestrator.report.tables import Table, comparison_tables
 from orchestrator.report.verdicts import read_results
-from orchestrator.storage import Place
-from widin.errors import InputError
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder
+from widin.core.errors import InputError
 
 
 def write_report(sweep: SweepFolder) -> None:

@@ -10,7 +10,7 @@ from orchestrator.report.canvas import BLUE, GREY, colour, marker, panels, plot,
 from orchestrator.report.exhibits import EmbeddingPlot
 from orchestrator.report.tables import row_label
 from orchestrator.report.verdicts import score, scored_on
-from orchestrator.results import MethodResult, Results
+from orchestrator.storage.results import MethodResult, Results
 
 _KINDS = {"image": "Image", "worded": "Worded image", "invariant": "Domain-invariant"}
 

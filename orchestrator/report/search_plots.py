@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from orchestrator.records import Curves
 from orchestrator.report.canvas import BLUE, GREY, ORANGE, RED, panels, plot, short
 from orchestrator.report.importance import is_numeric, scored
-from orchestrator.results import Audit, Results
+from orchestrator.storage.records import Curves
+from orchestrator.storage.results import Audit, Results
 
 _CHOSEN: dict[str, Any] = {"marker": "*", "s": 190, "color": ORANGE, "edgecolors": "white", "zorder": 5}
 MOST_PANELS = 8

@@ -3,15 +3,15 @@
 from collections import Counter
 from datetime import UTC, datetime
 
-from orchestrator.records import SweepFolder, SweepRecord, TrialRecord, ranked
 from orchestrator.report import result_plots, search_plots
 from orchestrator.report.exhibits import Exhibits
 from orchestrator.report.importance import importances, scored
 from orchestrator.report.rendering import render, setting
 from orchestrator.report.tables import MISSING, ORACLE_NOTE, Table, comparison_tables, figure
 from orchestrator.report.verdicts import read_predictions, verdict
-from orchestrator.results import Audit, Results
-from orchestrator.tracking.connection import without_credentials
+from orchestrator.storage.credentials import without_credentials
+from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord, ranked
+from orchestrator.storage.results import Audit, Results
 
 _LEADING_TRIALS = 10
 

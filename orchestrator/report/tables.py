@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from orchestrator.results import MethodResult, Results, Spread
+from orchestrator.storage.results import MethodResult, Results, Spread
 
 MISSING = "\N{EN DASH}"
 PLUS_MINUS = " ± "

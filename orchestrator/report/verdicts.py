@@ -2,10 +2,10 @@
 
 import pyarrow as pa
 
-from orchestrator.records import SweepFolder
 from orchestrator.report.bootstrap import difference_interval
-from orchestrator.results import BEST, PREDICTIONS, MethodResult, Results
-from widin.errors import InputError
+from orchestrator.storage.records import SweepFolder
+from orchestrator.storage.results import BEST, PREDICTIONS, MethodResult, Results
+from widin.core.errors import InputError
 
 
 def verdict(results: Results, predictions: pa.Table) -> str:

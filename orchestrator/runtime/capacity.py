@@ -11,7 +11,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 UNIT = 10_000
 """Ray counts a resource in ten-thousandths."""

@@ -8,10 +8,10 @@ from typing import Any
 import ray
 from ray.exceptions import RayTaskError
 
-from orchestrator.pipeline import Job
 from orchestrator.runtime.placement import Placement, Share
 from orchestrator.runtime.threads import WAIT_SECONDS, side_by_side
-from widin.encoders import native_bf16
+from orchestrator.stages.pipeline import Job
+from widin.core.devices import native_bf16
 
 RETRIES = 3
 

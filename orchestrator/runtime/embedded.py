@@ -18,7 +18,7 @@ from ray._private.node import Node
 
 from orchestrator.runtime.join import reread_token
 from orchestrator.runtime.overrides import attribute, environment
-from orchestrator.scratch import scratch_folder
+from orchestrator.storage.scratch import scratch_folder
 
 # Ray's sockets lie up to 90 characters below this root, and a socket's path may have 107.
 LONGEST_TEMP_ROOT = 16

@@ -12,7 +12,7 @@ from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-d
 from ray.exceptions import AuthenticationError
 
 from orchestrator.runtime.overrides import attribute
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 CONNECT_SECONDS = 5
 ADDRESS_ADVICE = "Give the head's HOST:PORT, whose port is usually 6379, on a machine of the cluster."

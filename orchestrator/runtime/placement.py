@@ -3,22 +3,12 @@
 from dataclasses import dataclass
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
 
 from orchestrator.runtime.capacity import Capacity
-from widin.settings import Settings
+from orchestrator.spec.resources import ResourceSettings
 
 GPU_SHARE = 0.25
 MOST_THREADS = 8
-
-
-class ResourceSettings(Settings):
-    cpus_per_worker: PositiveInt | None = None
-    """By default, the cluster's CPUs shared out among whatever runs at once."""
-    gpus_per_worker: NonNegativeFloat | None = None
-    """0 keeps off the GPUs. By default at least a quarter for a trial, and one for a rank or an image model."""
-    checkpoint_seconds: NonNegativeFloat = 60
-    """The least time between a stage's checkpoints."""
 
 
 @dataclass(frozen=True)

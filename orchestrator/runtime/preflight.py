@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import StorageError
-from orchestrator.storage import Place
-from widin.errors import InputError
+from orchestrator.storage.place import Place
+from widin.core.errors import InputError
 
 ANSWER_SECONDS = 120
 SHARE_STORAGE = (

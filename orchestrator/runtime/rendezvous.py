@@ -19,7 +19,7 @@ from ray.train.torch.config import (
     _TorchBackend,
 )
 
-from orchestrator.scratch import scratch_folder
+from orchestrator.storage.scratch import scratch_folder
 
 
 @contextmanager

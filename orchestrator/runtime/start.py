@@ -41,9 +41,9 @@ def connected(address: str | None, log_file: Path) -> Iterator[None]:
     import ray
     from ray._private import auto_init_hook
 
-    from orchestrator.runtime.chatter import chatter_to, native_errors_to
     from orchestrator.runtime.embedded import embedded
     from orchestrator.runtime.join import joined
+    from orchestrator.runtime.logs import logs_to, native_errors_to
     from orchestrator.runtime.signals import handlers_kept, waits_interruptible
     from orchestrator.runtime.threads import threads_recalled
 
@@ -55,7 +55,7 @@ def connected(address: str | None, log_file: Path) -> Iterator[None]:
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     settings = {name: os.environ[name] for name in WORKER_SETTINGS}
     session = embedded() if address == "local" else joined(address, settings)
-    with chatter_to(log_file) as log, ExitStack() as stack:
+    with logs_to(log_file) as log, ExitStack() as stack:
         try:
             with handlers_kept(), native_errors_to(log):
                 stack.enter_context(session)

@@ -12,12 +12,11 @@ from ray.train import RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchTrainer
 
 from orchestrator.errors import StorageError
-from orchestrator.pipeline import Job
 from orchestrator.runtime.placement import Share
 from orchestrator.runtime.rendezvous import torch_config
-from orchestrator.storage import Place
-from widin.errors import InputError
-from widin.training.loop import Diverged
+from orchestrator.stages.pipeline import Job
+from orchestrator.storage.place import Place
+from widin.core.errors import Diverged, InputError
 
 ATTEMPTS = 4
 LASTING = (Diverged, InputError, StorageError, MemoryError, torch.OutOfMemoryError)

@@ -4,9 +4,9 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 
-from orchestrator.records import TrialRecord
 from orchestrator.search.study import Study
 from orchestrator.spec.schema import Spec
+from orchestrator.storage.records import TrialRecord
 
 FAILURES_TO_GIVE_UP = 5
 DEATHS_TO_FAIL = 3

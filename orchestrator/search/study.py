@@ -11,10 +11,10 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from orchestrator.records import Scalar, TrialRecord
-from orchestrator.search.space import Dimension, Params
 from orchestrator.spec.schema import Spec
-from widin.settings import is_within
+from orchestrator.spec.space import Dimension, Params
+from orchestrator.storage.records import Scalar, TrialRecord
+from widin.core.settings import is_within
 
 RANDOM_TRIALS = 8
 """TPE starts after this many."""
@@ -37,7 +37,7 @@ class Study:
         self._distributions = {key: _distribution(one) for key, one in self._space.dimensions.items()}
         self._study = optuna.create_study(direction="maximize")
         self._records: dict[int, TrialRecord] = {}
-        self._dear: dict[int, Identity] = {}
+        self._costly: dict[int, Identity] = {}
         for record in records:
             self.note(record)
 
@@ -45,7 +45,7 @@ class Study:
         """Called as a trial starts, and once as it ends."""
         self._records[record.number] = record
         if self._spec.search.heads_per_projector > 1:
-            self._dear[record.number] = frozenset(self._dear_part(record.params).items())
+            self._costly[record.number] = frozenset(self._costly_part(record.params).items())
         if record.state in ("complete", "pruned") and record.objective is not None:
             self._study.add_trial(self._frozen(record))
 
@@ -108,27 +108,27 @@ class Study:
         return params
 
     def _shared_projector(self) -> Params:
-        """The dear keys of a finished trial that has had too few heads, or nothing."""
-        uses = Counter(self._dear.values())
+        """The costly keys of a finished trial that has had too few heads, or nothing."""
+        uses = Counter(self._costly.values())
         # Newest first, so that one whose cheap values have run out does not hold up the rest.
-        for number, dear in sorted(self._dear.items(), reverse=True):
+        for number, costly in sorted(self._costly.items(), reverse=True):
             record = self._records[number]
-            has_cheap_keys = 0 < len(dear) < len(record.params)
+            has_cheap_keys = 0 < len(costly) < len(record.params)
             if (
                 record.state == "complete"
                 and has_cheap_keys
-                and all(_holds(self._space.dimensions[key], value) for key, value in dear)
-                and uses[dear] < self._spec.search.heads_per_projector
+                and all(_holds(self._space.dimensions[key], value) for key, value in costly)
+                and uses[costly] < self._spec.search.heads_per_projector
             ):
-                return dict(dear)
+                return dict(costly)
         return {}
 
-    def _dear_part(self, params: Params) -> Params:
+    def _costly_part(self, params: Params) -> Params:
         try:
             steps = self._spec.recipe.with_values(params).steps()
         except ValueError:
             return {}
-        last = max((at for at, step in enumerate(steps) if step.dear), default=-1)
+        last = max((at for at, step in enumerate(steps) if step.costly), default=-1)
         keys = [key for step in steps[: last + 1] for key in step.keys]
         return {key: value for key, value in params.items() if is_within(key, keys)}
 

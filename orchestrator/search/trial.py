@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Self
 import torch
 
 from orchestrator.errors import StorageError, reason
-from orchestrator.pipeline import InProcess, Launcher, Pipeline
-from orchestrator.records import TrialRecord
 from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.placement import Share
-from orchestrator.store import Store
-from widin.head import Head
-from widin.lab import Rungs, Task
-from widin.recipe import Recipe
-from widin.scoring import Exam, Model
-from widin.selection import RULES
+from orchestrator.stages.pipeline import InProcess, Launcher, Pipeline
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.records import TrialRecord
+from widin.evaluation.selection import RULES
+from widin.fitting.lab import Rungs, Task
+from widin.methods.recipe import Recipe
+from widin.model.head import Head
+from widin.model.scoring import EvalSet, Model
 
 if TYPE_CHECKING:
-    from orchestrator.plan import Plan
+    from orchestrator.spec.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -32,19 +32,19 @@ class TrialKit:
     recipe: Recipe
     task: Task
     select: str
-    exams: Mapping[str, Exam]
+    eval_sets: Mapping[str, EvalSet]
     prune: bool
-    store: Store
+    store: StageStore
     checkpoint_seconds: float
     place: Share | Dispatcher
     """What the trial holds, or, where it holds nothing, how it reaches the cluster."""
 
     @classmethod
-    def of(cls, plan: "Plan", task: Task, store: Store, place: Share | Dispatcher) -> Self:
+    def of(cls, plan: "Plan", task: Task, store: StageStore, place: Share | Dispatcher) -> Self:
         spec = plan.spec
         seconds = spec.resources.checkpoint_seconds
         return cls(
-            spec.recipe, task, spec.search.select, plan.exams, spec.search.prune, store, seconds, place
+            spec.recipe, task, spec.search.select, plan.eval_sets, spec.search.prune, store, seconds, place
         )
 
     def run(self, record: TrialRecord, at_rung: Callable[[TrialRecord], None]) -> TrialRecord:
@@ -52,25 +52,25 @@ class TrialKit:
         launcher: Launcher = InProcess(self.place.occupy()) if isinstance(self.place, Share) else self.place
         pipeline = Pipeline(self.store, launcher, self.checkpoint_seconds)
 
-        def judge(model: Model) -> None:
-            if self.exams:
-                judgement = RULES[self.select].judge(pipeline, model, self.exams)
+        def validate(model: Model) -> None:
+            if self.eval_sets:
+                validation = RULES[self.select].validate(pipeline, model, self.eval_sets)
                 record.objective, record.loss, record.metrics = (
-                    judgement.objective,
-                    judgement.loss,
-                    judgement.metrics,
+                    validation.objective,
+                    validation.loss,
+                    validation.metrics,
                 )
             record.curves, record.stages = pipeline.curves(), list(pipeline.used)
 
-        def judge_rung(epoch: int, head: Head) -> None:
-            judge(recipe.model(recipe.lab(self.task, pipeline), head))
+        def validate_rung(epoch: int, head: Head) -> None:
+            validate(recipe.model(recipe.lab(self.task, pipeline), head))
             record.rungs[epoch] = record.objective or 0
             at_rung(record)
 
         try:
             recipe = self.recipe.with_values(record.params)
             recipe.check(self.task)
-            judge(recipe.fit(self.task, pipeline, Rungs(judge_rung) if self.prune else None))
+            validate(recipe.fit(self.task, pipeline, Rungs(validate_rung) if self.prune else None))
         except StorageError:
             raise
         except Exception as error:

@@ -8,19 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from ray import tune
-from ray.air.execution._internal.actor_manager import RayActorManager
-from ray.exceptions import RayActorError, RayTaskError
-from ray.tune.execution import class_cache
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from orchestrator.errors import StorageError, one_line, reason
-from orchestrator.records import TrialRecord
-from orchestrator.runtime.overrides import attribute
+from orchestrator.errors import StorageError, one_line
 from orchestrator.runtime.placement import Share
-from orchestrator.scratch import scratch_folder
+from orchestrator.runtime.ray_internals import adjusted_tune
 from orchestrator.search.ledger import Ledger
 from orchestrator.search.trial import TrialKit
+from orchestrator.storage.records import TrialRecord
+from orchestrator.storage.scratch import scratch_folder
 
 SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints whatever the verbosity
@@ -112,28 +109,6 @@ class _Watch(_OnLedger, tune.Callback):
             raise StorageError(self._ledger.fault)
 
 
-@contextmanager
-def _any_death_handled() -> Iterator[None]:
-    """When Ray's memory monitor kills an actor, Tune does not know the error, and ends the whole search."""
-    handle = RayActorManager._actor_task_failed
-
-    def as_death(manager: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
-        known = isinstance(exception, RayActorError | RayTaskError)
-        handle(
-            manager, tracked_actor_task, exception if known else RayActorError(error_msg=reason(exception))
-        )
-
-    with attribute(RayActorManager, "_actor_task_failed", as_death):
-        yield
-
-
-@contextmanager
-def _plain_actors() -> Iterator[None]:
-    """Tune would copy the driver's AWS keys into a runtime_env, which Ray logs and its dashboard shows."""
-    with attribute(class_cache, "DEFAULT_ENV_VARS", {}), attribute(class_cache, "ENV_VARS_TO_PROPAGATE", ()):
-        yield
-
-
 def run_trials(ledger: Ledger, kit: TrialKit, concurrency: int) -> None:
     os.environ.update(SETTINGS)
     # A trial that waits for other workers must hold nothing that they could need.
@@ -142,7 +117,7 @@ def run_trials(ledger: Ledger, kit: TrialKit, concurrency: int) -> None:
         tune.with_parameters(_run_trial, kit=kit), tune.PlacementGroupFactory([held])
     )
     # Only the driver uses this folder, because trials give Tune no checkpoint.
-    with scratch_folder() as scratch, _any_death_handled(), _plain_actors():
+    with scratch_folder() as scratch, adjusted_tune():
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(

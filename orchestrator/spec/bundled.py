@@ -5,7 +5,7 @@ from collections.abc import Collection
 from importlib import resources
 from pathlib import Path
 
-from widin.errors import InputError, suggest
+from widin.core.errors import InputError, suggest
 
 FOLDER = Path(str(resources.files("search_spaces")))
 

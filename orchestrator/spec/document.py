@@ -13,11 +13,11 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
-from orchestrator.search.space import Dimension
 from orchestrator.spec.bundled import locate
 from orchestrator.spec.schema import Spec
-from widin.errors import InputError
-from widin.settings import IsModel, IsPath, is_within, parts_of, section_at
+from orchestrator.spec.space import Dimension
+from widin.core.errors import InputError
+from widin.core.settings import IsModel, IsPath, is_within, parts_of, section_at
 
 MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_VALUES = 256 * 1024, 16, 100, 50_000
 MAX_FILES = 32

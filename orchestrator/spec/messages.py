@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from orchestrator.spec.document import Document
 from orchestrator.spec.schema import Spec
-from widin.errors import InputError, suggest
+from widin.core.errors import InputError, suggest
 
 
 @contextmanager

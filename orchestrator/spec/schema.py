@@ -5,57 +5,22 @@ import unicodedata
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import ConfigDict, Field, field_validator
 
-from orchestrator.results import BEST
-from orchestrator.runtime.placement import ResourceSettings
-from orchestrator.search.space import Dimension, Space
+from orchestrator.spec.resources import ResourceSettings
+from orchestrator.spec.search_settings import SearchSettings
+from orchestrator.spec.space import Space
+from orchestrator.storage.results import BEST
+from widin.core.settings import Settings, flatten, one_of
 from widin.data import DataConfig
-from widin.errors import suggest
 from widin.methods import METHODS
-from widin.recipe import Recipe
-from widin.selection import RULES
-from widin.settings import Settings, flatten
-
-
-def _one_of(known: dict[str, Any], what: str) -> AfterValidator:
-    def check(name: str) -> str:
-        if name not in known:
-            raise ValueError(f"there is no {what} '{name}'. {suggest(name, known)}")
-        return name
-
-    return AfterValidator(check)
-
-
-class SearchSettings(Settings):
-    trials: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    """A total, failed trials included. By default every cell of a grid, or else 20."""
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
-    select: Annotated[str, _one_of(RULES, "selection rule")] = "source_val"
-    prune: bool = False
-    """Stop a trial that is below the median at projector epoch 1, 3, 9, 27, ..."""
-    heads_per_projector: PositiveInt = 4
-    """How many trials share each projector, or each fine-tuned tower, and differ in cheaper keys."""
-    average: PositiveInt = 1
-    """The winner is the average of this many best trials' heads."""
-    concurrency: PositiveInt | None = None
-    """By default, what the cluster can hold."""
-    time_budget_minutes: PositiveFloat | None = None
-    """No trial starts later than this after the command did, except the first."""
-    space: dict[str, Dimension] = {}
-
-    @field_validator("space", mode="before")
-    @classmethod
-    def _null_takes_a_key_out(cls, space: Any) -> Any:
-        return (
-            {key: one for key, one in space.items() if one is not None} if isinstance(space, dict) else space
-        )
+from widin.methods.recipe import Recipe
 
 
 class CompareSettings(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    baselines: list[Annotated[str, _one_of(METHODS, "method")]] | None = None
+    baselines: list[Annotated[str, one_of(METHODS, "method")]] | None = None
     """By default zero_shot and linear_probe, where the encoders and the data allow."""
     rows: dict[str, dict[str, Any]] = {}
     """Further rows: a name, and the keys in which it differs from the spec."""

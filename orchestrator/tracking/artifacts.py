@@ -9,10 +9,10 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 import widin
-from orchestrator.records import SweepFolder
-from orchestrator.scratch import scratch_folder
-from orchestrator.storage import Place
-from widin.pictures import digest_of
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder
+from orchestrator.storage.scratch import scratch_folder
+from widin.core.hashing import digest_of
 
 _FILES = ("spec.yaml", "results.json", "best.yaml", "audit.json", "report.html")
 _FOLDERS = ("tables", "model")

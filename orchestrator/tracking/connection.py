@@ -2,15 +2,15 @@
 
 import logging
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from orchestrator.scratch import scratch_folder
-from orchestrator.storage import Place
-from widin.pictures import digest_of
+from orchestrator.storage.credentials import without_credentials
+from orchestrator.storage.place import Place
+from orchestrator.storage.scratch import scratch_folder
+from widin.core.hashing import digest_of
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 _SILENCE = logging.NullHandler()
 _SQLITE = "sqlite:///"
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
-_USER = re.compile(r"(?<=://)[^/\s]*@")
-_SECRET_OPTION = re.compile(
-    r"([?&;][\w.-]*(?:pass|pwd|secret|token|key|sig|credential)[\w.-]*=)[^&;\s]*", re.I
-)
 
 
 def default_uri(storage: Place) -> str:
@@ -35,11 +31,6 @@ def display_uri(uri: str) -> str:
         return uri
     # Up to the last @, because people leave / and @ unquoted in passwords.
     return without_credentials(scheme + mark + rest.rpartition("@")[2])
-
-
-def without_credentials(text: str) -> str:
-    """Any text, less the users, passwords and tokens of the URIs in it."""
-    return _SECRET_OPTION.sub(r"\1***", _USER.sub("", text))
 
 
 def artifact_root(storage: Place, uri: str) -> str | None:

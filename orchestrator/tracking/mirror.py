@@ -6,16 +6,11 @@ import time
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import SweepFailed
-from orchestrator.lease import holder
-from orchestrator.records import SweepFolder, SweepRecord, TrialRecord
-from orchestrator.storage import Place
-from orchestrator.tracking.connection import (
-    artifact_root,
-    configure_mlflow,
-    connect,
-    display_uri,
-    without_credentials,
-)
+from orchestrator.storage.credentials import without_credentials
+from orchestrator.storage.lease import holder
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
+from orchestrator.tracking.connection import artifact_root, configure_mlflow, connect, display_uri
 
 if TYPE_CHECKING:
     from orchestrator.tracking.writer import Writer

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
-from orchestrator.records import Curves, SweepRecord, TrialRecord
-from orchestrator.results import Results
-from orchestrator.tracking.connection import without_credentials
-from widin.pictures import digest_of
+from orchestrator.storage.credentials import without_credentials
+from orchestrator.storage.records import Curves, SweepRecord, TrialRecord
+from orchestrator.storage.results import Results
+from widin.core.hashing import digest_of
 
 SWEEP_ID = "widin.sweep_id"
 TRIAL = "widin.trial"

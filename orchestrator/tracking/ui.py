@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from orchestrator.records import SweepFolder
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder
 from orchestrator.tracking.connection import artifact_root, configure_mlflow, connect, default_uri
 from orchestrator.tracking.mirror import rebuild
 from orchestrator.tracking.runs import LEADERBOARD
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send

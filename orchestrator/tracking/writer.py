@@ -8,8 +8,8 @@ from itertools import islice
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
-from orchestrator.records import SweepFolder, SweepRecord, TrialRecord
-from orchestrator.results import Results
+from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
+from orchestrator.storage.results import Results
 from orchestrator.tracking import artifacts
 from orchestrator.tracking.runs import (
     DESCRIPTION,
@@ -26,7 +26,7 @@ from orchestrator.tracking.runs import (
     sweep_content,
     trial_content,
 )
-from widin.pictures import digest_of
+from widin.core.hashing import digest_of
 
 PARENT = "mlflow.parentRunId"
 ATTEMPT = "widin.attempt_started"

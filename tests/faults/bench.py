@@ -11,20 +11,20 @@ from pathlib import Path
 import torch
 from safetensors.torch import load
 
-from orchestrator.plan import make_plan, read_spec
-from orchestrator.records import SweepFolder, TrialRecord
 from orchestrator.runtime.placement import Share
 from orchestrator.search.trial import TrialKit
-from orchestrator.storage import Place
-from orchestrator.store import CHECKPOINT, MANIFEST, Store
+from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.stages.store import CHECKPOINT, MANIFEST, StageStore
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.tracking import default_uri
 from orchestrator.tracking.connection import configure_mlflow, connect
 from tests.faults.processes import Command
 from tests.support.datasets import make_folders
 from tests.support.mlflow_runs import runs_of
 from tests.support.models import tiny_clip
+from widin.core.settings import assign
 from widin.data import DataConfig, build_index
-from widin.settings import assign
 
 NAME = "tiny"
 SPEC = {
@@ -147,7 +147,7 @@ def assert_same_weights(store, key, other_store, other_key):
 
 def assert_as_if_undisturbed(bench, trials):
     """Runs the trials again in this process, from an empty storage. A key holds its inputs' digests."""
-    plan, fresh = bench.plan(), Store(Place.parse(bench.folder / "undisturbed"))
+    plan, fresh = bench.plan(), StageStore(Place.parse(bench.folder / "undisturbed"))
     kit = TrialKit.of(plan, plan.task, fresh, Share(cpus=1, gpus=0))
     threads = torch.get_num_threads()
     try:
@@ -160,7 +160,7 @@ def assert_as_if_undisturbed(bench, trials):
     for trial, twin in zip(trials, again, strict=True):
         clocks = {"started", "ended"}
         assert trial.model_dump(exclude=clocks) == twin.model_dump(exclude=clocks)
-        assert_same_weights(Store(bench.storage), stage_of(trial, "head"), fresh, stage_of(twin, "head"))
+        assert_same_weights(StageStore(bench.storage), stage_of(trial, "head"), fresh, stage_of(twin, "head"))
 
 
 def assert_mirrored(bench, client, status="FINISHED"):

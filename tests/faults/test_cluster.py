@@ -14,13 +14,13 @@ import pytest
 import ray
 import torch
 
-from orchestrator.display import Display
+from orchestrator.console.display import Display
 from orchestrator.runtime.placement import Placement, Share
+from orchestrator.runtime.session import session_for
+from orchestrator.search.driver import run_search
 from orchestrator.search.ledger import Ledger
-from orchestrator.search.searching import run_search
-from orchestrator.session import session_for
-from orchestrator.storage import Place
-from orchestrator.store import Store
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.place import Place
 from tests.faults.bench import (
     FAIR_SHARE,
     NAME,
@@ -136,7 +136,7 @@ def test_a_trial_outlives_a_train_worker_and_ends_with_undisturbed_weights(job, 
     assert undisturbed != hurt
     assert undisturbed not in log
     job.checkpoints.assert_never_set_back()
-    assert_same_weights(Store(job.bench.storage), hurt, Store(job.bench.storage), undisturbed)
+    assert_same_weights(StageStore(job.bench.storage), hurt, StageStore(job.bench.storage), undisturbed)
 
 
 def test_mlflow_catches_up_with_a_trial_that_finished_while_it_hung(job):

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.storage import Place
-from orchestrator.store import CHECKPOINT, MANIFEST, Journal, Store
+from orchestrator.stages.store import CHECKPOINT, MANIFEST, Journal, StageStore
+from orchestrator.storage.place import Place
 from tests.faults.bench import RATES, assert_as_if_undisturbed, assert_mirrored, stage_of
 from tests.faults.processes import Gate
 from tests.support.datasets import picture
@@ -184,7 +184,7 @@ def truncate(place):
 
 def test_truncated_files_are_made_again_as_the_sweep_is_extended_on_other_resources(life, tmp_path):
     bench = copy_of(life.bench, tmp_path)
-    before, store = bench.finished(), Store(bench.storage)
+    before, store = bench.finished(), StageStore(bench.storage)
     shard, word, head = (stage_of(before[0], name) for name in ("embed", "word", "head"))
     Journal(store.folder(word), 0).offer(lambda: store.get(word))
     (store.folder(word) / MANIFEST).remove()

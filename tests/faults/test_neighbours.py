@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.records import SweepFolder
-from orchestrator.store import Store
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.records import SweepFolder
 from tests.faults.bench import RATES, assert_as_if_undisturbed, assert_mirrored
 from tests.faults.processes import Gate
 from tests.support.mlflow_server import MlflowServer
@@ -62,7 +62,7 @@ def test_a_second_driver_is_refused_and_the_first_goes_on(pair):
 def test_two_sweeps_that_compute_one_stage_at_once_both_get_it_whole(pair):
     assert_as_if_undisturbed(pair.bench, [*pair.bench.sweep.trials(), *pair.hurried.trials()])
     for stage in (pair.bench.storage / "stages").children():
-        output = Store(pair.bench.storage).get(stage.name).file
+        output = StageStore(pair.bench.storage).get(stage.name).file
         assert sorted(stage.files()) == sorted(["manifest.json", "/".join(output.parts[-2:])])
 
 

@@ -2,11 +2,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from orchestrator.scratch import scratch_folder
+from orchestrator.storage.scratch import scratch_folder
 
 HOLDER = """
 import sys
-from orchestrator.scratch import scratch_folder
+from orchestrator.storage.scratch import scratch_folder
 with scratch_folder(sys.argv[1]) as folder:
     (folder / "work").mkdir()
     print(folder, flush=True)

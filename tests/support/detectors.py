@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from widin.pictures import digest_of
+from widin.core.hashing import digest_of
 
 
 def tiny_owlvit(folder, seed=0, query_length=32):

@@ -8,7 +8,7 @@ import torch
 from torch import distributed
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from widin.stages import Context
+from widin.core.stage import Context
 
 
 def observed(stage, inputs, rank=0, world_size=1):

@@ -15,7 +15,7 @@ import pytest
 from pyarrow import fs
 
 from orchestrator.runtime.overrides import environment
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
 
 BUCKET = "widin"
 PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]

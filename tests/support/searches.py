@@ -2,9 +2,9 @@
 
 import math
 
-from orchestrator.records import TrialRecord
 from orchestrator.search.ledger import Ledger
 from orchestrator.spec.schema import Spec
+from orchestrator.storage.records import TrialRecord
 
 HEAD_LR = {"head.lr": {"loguniform": [1e-5, 1e-1]}}
 

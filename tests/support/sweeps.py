@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orchestrator.records import SweepFolder, SweepRecord, TrialRecord, ranked
-from orchestrator.results import PREDICTIONS, MethodResult, Results, SavedModel, Spread, TrialSummary
+from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord, ranked
+from orchestrator.storage.results import PREDICTIONS, MethodResult, Results, SavedModel, Spread, TrialSummary
 
 STARTED = 1_750_000_000.0
 CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")

@@ -12,22 +12,22 @@ import pytest
 import torch
 from PIL import Image
 
-from orchestrator.pipeline import InProcess, Pipeline
-from orchestrator.plan import make_plan, read_spec
-from orchestrator.storage import Place
-from orchestrator.store import Store
+from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.stages.pipeline import InProcess, Pipeline
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.place import Place
 from tests.support.datasets import picture, save
 from tests.support.detectors import tiny_owlvit
 from tests.support.models import tiny_bert, tiny_clip, tiny_resnet, tiny_vit
+from widin.core.settings import assign
+from widin.core.stage import Context, MemoryRunner
 from widin.cropping import resolve_detector
 from widin.data import DataConfig, ImageSet, build_index
-from widin.embedding import embed
 from widin.encoders import resolve
-from widin.lab import Task
-from widin.recipe import Recipe
-from widin.selection import exam_of
-from widin.settings import assign
-from widin.stages import Context, MemoryRunner
+from widin.evaluation.selection import eval_set_of
+from widin.fitting.lab import Task
+from widin.methods.recipe import Recipe
+from widin.model.towers import embed
 
 CPU = torch.device("cpu")
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -54,7 +54,7 @@ def nested(values):
 
 
 def pipeline_in(folder, checkpoint_seconds=60):
-    return Pipeline(Store(Place.parse(folder)), InProcess(CPU), checkpoint_seconds)
+    return Pipeline(StageStore(Place.parse(folder)), InProcess(CPU), checkpoint_seconds)
 
 
 @dataclass
@@ -123,10 +123,10 @@ class Workshop:
         return pipeline_in(self.folder / "storage")
 
     @cached_property
-    def exam(self):
+    def eval_set(self):
         """The source's images that no training sees."""
         held_out = (pc.field("domain") == "photo") & (pc.field("split") != "train")
-        return exam_of(ImageSet(self.index.table.filter(held_out), self.index.root))
+        return eval_set_of(ImageSet(self.index.table.filter(held_out), self.index.root))
 
     def spec(self, folder, changes=None, **options):
         """Writes a spec of these data and models, and reads it."""
@@ -176,9 +176,9 @@ class Workshop:
         return recipe.lab(self.task(recipe), self.stored)
 
     def logits(self, model):
-        """[N, C] on the exam's whole images."""
-        (found,) = embed(self.stored, model.tower, [self.exam.pictures])
+        """[N, C] on the evaluation set's whole images."""
+        (found,) = embed(self.stored, model.tower, [self.eval_set.pictures])
         return model.head(found["x"] * found["length"])
 
     def accuracy(self, model):
-        return 100 * (self.logits(model).argmax(1) == self.exam.labels).double().mean().item()
+        return 100 * (self.logits(model).argmax(1) == self.eval_set.labels).double().mean().item()

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import widin
-from orchestrator.records import SweepFolder
-from orchestrator.results import Audit, Results
-from orchestrator.storage import Place
-from orchestrator.store import Store
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder
+from orchestrator.storage.results import Audit, Results
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -25,7 +25,7 @@ def sweep_in(project):
 
 
 def test_every_record_and_stage_opens(project):
-    sweep, store = sweep_in(project), Store(Place.parse(project / "runs"))
+    sweep, store = sweep_in(project), StageStore(Place.parse(project / "runs"))
     trials = sweep.trials()
     assert [trial.state for trial in trials] == ["complete"] * 3
     assert Results.read(sweep / "results.json").best_trial == Audit.read(sweep / "audit.json").chosen

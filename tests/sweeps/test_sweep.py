@@ -18,9 +18,9 @@ import ray
 import torch
 from safetensors.torch import load_file
 
-from orchestrator.records import SweepFolder
 from orchestrator.runtime.embedded import ROOM_FOR_TWO_WORKERS, usable_cpus
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder
 from orchestrator.tracking.connection import connect, default_uri
 from tests.support.datasets import make_folders, picture
 from tests.support.mlflow_runs import history, runs_of
@@ -186,7 +186,7 @@ def test_test_labels_reach_the_search_only_under_the_oracle(sweep, tmp_path, mon
         return (trials, results["best_trial"]), results["saved_model"]["target"]
 
     true_search, true_accuracy = search(tmp_path / "true")
-    monkeypatch.setattr("orchestrator.plan.build_index", with_shuffled_test_labels)
+    monkeypatch.setattr("orchestrator.spec.plan.build_index", with_shuffled_test_labels)
     shuffled_search, shuffled_accuracy = search(tmp_path / "shuffled")
     assert shuffled_accuracy != true_accuracy
     assert (shuffled_search == true_search) == (rule != "oracle")

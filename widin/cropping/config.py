@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from widin.prompts import Template, fill
-from widin.settings import ModelName, Settings
+from widin.core.settings import ModelName, Settings
+from widin.encoders.prompts import Template, fill
 
 Share = Annotated[float, Field(ge=0, le=1)]
 PositiveShare = Annotated[float, Field(gt=0, le=1)]

@@ -11,9 +11,10 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
+from widin.core.hashing import digest_of
+from widin.core.pictures import Pictures
 from widin.cropping import geometry
 from widin.cropping.config import CroppingConfig
-from widin.pictures import Pictures, digest_of
 
 # Stands in for the minus infinity of a class that a classifier rules out.
 _LOWEST_LOGIT = -1e4

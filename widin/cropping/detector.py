@@ -17,13 +17,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
+from widin.core.errors import InputError
+from widin.core.pictures import Pictures
 from widin.cropping import geometry
 from widin.encoders.config import EncoderRef
 from widin.encoders.files import TOKENIZER_FILES, VOCABULARIES, find
 from widin.encoders.hf_model import load_pretrained, model_folder, reading
 from widin.encoders.hf_names import DETECTOR_TYPES
-from widin.errors import InputError
-from widin.pictures import Pictures
 
 log = logging.getLogger(__name__)
 

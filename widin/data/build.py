@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from widin.core.errors import InputError
 from widin.data.config import DataConfig
 from widin.data.index import SCHEMA, Index
 from widin.data.inspection import Facts, inspect
@@ -14,9 +15,8 @@ from widin.data.layouts import LAYOUTS
 from widin.data.listing import Box, Entry
 from widin.data.names import prompt_names, some
 from widin.data.remarks import remarks
-from widin.data.selection import choose_domains, class_table, for_testing, label_numbers
 from widin.data.splits import assign_splits, cut_long_tail
-from widin.errors import InputError
+from widin.data.subset import choose_domains, class_table, for_testing, label_numbers
 
 _UNREADABLE_SHOWN = 1000
 

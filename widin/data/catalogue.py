@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from widin.core.errors import InputError
 from widin.data.files import is_clutter, walk
-from widin.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from widin.core.errors import InputError, suggest
+from widin.core.settings import Settings, SpecPath
 from widin.data.catalogue import CATALOGUE, locate
-from widin.errors import InputError, suggest
-from widin.settings import Settings, SpecPath
 
 
 class DataConfig(Settings):

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import pooch
 
+from widin.core.errors import InputError, suggest
 from widin.data.catalogue import CATALOGUE, Part, folder_of, how_to_get
-from widin.data.embedded import read_embedded
 from widin.data.files import is_clutter
 from widin.data.images import opened
 from widin.data.layouts.parquet import entries_in
 from widin.data.listing import ONLY_DOMAIN
 from widin.data.names import some
-from widin.errors import InputError, suggest
+from widin.data.parquet_images import read_embedded
 
 __all__ = ["CATALOGUE", "DownloadError", "download", "without_checksum"]
 

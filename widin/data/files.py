@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 # HEIC is here so that such photographs are named as unreadable, and not passed over as clutter.
 IMAGE_SUFFIXES = (

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from widin.core.errors import InputError
 from widin.data.listing import SPLIT_NAMES, splits_in
 from widin.data.names import class_key, some
-from widin.errors import InputError
 
 # More folders than this, side by side, are classes, even if one is called "train".
 _MOST_SPLITS = 4

@@ -11,9 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from widin.data.embedded import read_embedded
 from widin.data.files import joined
 from widin.data.images import UnreadableImageError, open_image
+from widin.data.parquet_images import read_embedded
 
 _PICTURE_COLUMNS = ["path", "digest", "row", "content"]
 

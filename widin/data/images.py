@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 MAX_PIXELS = 80_000_000
 # Pillow knows more, and hands some of them to other programs.

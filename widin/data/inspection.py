@@ -15,10 +15,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from widin.data.embedded import read_embedded
 from widin.data.files import joined
 from widin.data.images import UnreadableImageError, checked_size, opened
 from widin.data.listing import Box, Entry
+from widin.data.parquet_images import read_embedded
 
 MAX_FILE_BYTES = 1 << 30
 _CACHE_VERSION = 1

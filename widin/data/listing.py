@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from widin.errors import InputError, suggest
+from widin.core.errors import InputError, suggest
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from widin.core.errors import InputError, suggest
 from widin.data.tables import read_csv, read_json, read_lines
-from widin.errors import InputError, suggest
 
 _KEY = "data.class_names"
 _NAME_FILES = ("classnames.txt", "categories.json")

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 
+from widin.core.errors import InputError
 from widin.data.config import DataConfig
 from widin.data.listing import Entry, Listing
 from widin.data.names import class_key, some
-from widin.errors import InputError
 
 # The share of lines that must bear their folder's usual number. The rest count as relabelled.
 _AGREEING = 0.8

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 _HEADER_WITHIN = 20
 

@@ -1,7 +1,7 @@
 """Image and text towers. `resolve` names them by content; `load_image` and `load_text` build them."""
 
 from widin.encoders.config import EncoderRef, EncodersConfig, Towers
-from widin.encoders.embedding import embed_pictures, native_bf16
+from widin.encoders.embedding import embed_pictures
 from widin.encoders.families import load_classifier, load_image, load_text, resolve
 from widin.encoders.image import ImageEncoder
 from widin.encoders.saved import load_image_tower, save_image_tower
@@ -18,7 +18,6 @@ __all__ = [
     "load_image",
     "load_image_tower",
     "load_text",
-    "native_bf16",
     "resolve",
     "save_image_tower",
 ]

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
+from widin.core.hashing import digest_of
+from widin.core.settings import ModelName, Settings, SpecPath
 from widin.encoders.files import Files
-from widin.pictures import digest_of
-from widin.settings import ModelName, Settings, SpecPath
 
 
 class EncodersConfig(Settings):

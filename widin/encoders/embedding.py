@@ -8,23 +8,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from widin.core.pictures import Pictures
 from widin.encoders.image import ImageEncoder
-from widin.pictures import Pictures
 
 # On a processor, small batches keep the activations in cache; a GPU wants many pictures at once.
 _CPU_BATCH_PIXELS = 8 * 224 * 224
 _GPU_BATCH_PIXELS = 64 * 224 * 224
 _BATCHES_AHEAD = 2
-
-
-def native_bf16(device: torch.device | str) -> bool:
-    """Whether bf16 is faster than fp32 there, not merely emulated."""
-    device = torch.device(device)
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    if device.type == "cpu":
-        return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
-    return False
 
 
 def embed_pictures(

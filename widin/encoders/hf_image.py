@@ -8,11 +8,11 @@ import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from widin.core.errors import InputError
 from widin.encoders.config import EncoderRef
 from widin.encoders.hf_model import load_pretrained, model_folder, reading
 from widin.encoders.hf_names import JOINT_TYPES
 from widin.encoders.image import ImageEncoder
-from widin.errors import InputError
 
 
 class HFImageEncoder(ImageEncoder):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from widin.core.errors import InputError
 from widin.encoders.config import EncoderRef, EncodersConfig
 from widin.encoders.files import TOKENIZER_FILES, VOCABULARIES, Files, find, find_weights
-from widin.errors import InputError
 
 JOINT_TYPES = ("clip", "siglip")
 DETECTOR_TYPES = ("owlvit", "owlv2")

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from widin.encoders.config import EncoderRef
 from widin.encoders.hf_model import load_pretrained, model_folder, reading
-from widin.encoders.layers import Layer, Stack
 from widin.encoders.text import TextTower
+from widin.encoders.transformer import Layer, Stack
 
 
 def load(ref: EncoderRef, device: torch.device) -> TextTower:

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 
 class ImageEncoder(nn.Module):

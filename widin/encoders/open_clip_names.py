@@ -5,9 +5,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from widin.core.errors import InputError, suggest
 from widin.encoders.config import EncoderRef, EncodersConfig
 from widin.encoders.files import TOKENIZER_FILES, VOCABULARIES, Files, find, find_weights, local_checkpoint
-from widin.errors import InputError, suggest
 
 _CONFIG = "open_clip_config.json"
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode", "fill_color")

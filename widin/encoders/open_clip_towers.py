@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from widin.encoders.config import EncoderRef
 from widin.encoders.files import load_strictly, read_weights, under
 from widin.encoders.image import ImageEncoder
-from widin.encoders.layers import Layer, Stack
 from widin.encoders.text import TextTower
+from widin.encoders.transformer import Layer, Stack
 
 
 class OpenClipImageEncoder(ImageEncoder):

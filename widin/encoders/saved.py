@@ -5,10 +5,10 @@ from pathlib import Path
 
 from safetensors.torch import save_file
 
+from widin.core.errors import InputError
 from widin.encoders.families import FAMILIES
 from widin.encoders.files import load_strictly, read_weights
 from widin.encoders.image import ImageEncoder, seeded_weights
-from widin.errors import InputError
 
 FORMAT = 1
 DESCRIPTION, WEIGHTS = "tower.json", "tower.safetensors"

@@ -9,10 +9,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from widin.core.errors import InputError
 from widin.encoders.attention import additive
-from widin.encoders.layers import Stack
+from widin.encoders.transformer import Stack
 from widin.encoders.wording import Prompt, passes
-from widin.errors import InputError
 
 _POSITIONS_A_BATCH = 4096
 # Two that are whole tokens stand in for the pseudo-word. Not every short word is: SigLIP splits "a" in two.

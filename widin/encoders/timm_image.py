@@ -7,6 +7,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
+from widin.core.errors import InputError, suggest
 from widin.encoders.config import EncoderRef, EncodersConfig
 from widin.encoders.files import (
     Files,
@@ -18,7 +19,6 @@ from widin.encoders.files import (
     under,
 )
 from widin.encoders.image import ImageEncoder
-from widin.errors import InputError, suggest
 
 _PREPROCESSING = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
 # MoCo v3 evaluates with ImageNet's statistics, where timm's ViTs default to 0.5.

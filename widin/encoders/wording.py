@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from widin.encoders.attention import additive
-from widin.encoders.layers import Stack
+from widin.encoders.transformer import Stack
 
 # Attention costs the square of a sequence's length, so many prompts take several passes.
 _MOST_POSITIONS = 96

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from widin.head import Head
-from widin.lab import Lab
-from widin.sections import Sections
-from widin.settings import Settings
+from widin.core.settings import Settings
+from widin.fitting.lab import Lab
+from widin.fitting.sections import Sections
+from widin.model.head import Head
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,11 @@ class Step:
     keys: tuple[str, ...]
     """The spec keys and sections that can change its output, other than through the steps before it."""
     workers: int = 1
-    dear: bool = False
+    section: str = ""
+    """The spec's section that sets `workers`."""
+    heavy: bool = False
+    """It runs an image model, so it takes a whole GPU."""
+    costly: bool = False
     """It costs far more than the steps after it, so a search should try several of those on it."""
 
 

@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from widin.head import Head
-from widin.lab import Lab
-from widin.layers import Layer
+from widin.core.stage import Context, Stage, Tensors
+from widin.fitting.lab import Lab
 from widin.methods.base import Method, Step
-from widin.stages import Context, Stage, Tensors
+from widin.model.head import Head
+from widin.model.layers import Layer
 
 TEMPERATURE = 0.07
 

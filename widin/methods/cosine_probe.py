@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from widin.head import Head
-from widin.lab import Lab
+from widin.core.stage import Tensors
+from widin.fitting.lab import Lab
+from widin.fitting.sections import Sections
 from widin.methods.base import PROMPT_KEYS, Method, Step
-from widin.sections import Sections
-from widin.stages import Tensors
+from widin.model.head import Head
 from widin.training.heads import CLASSIFIER, Part, classifier_layer
 
 TUNING = {"head.lr": (1e-4, 1e-3, 1e-2)}
@@ -28,7 +28,9 @@ def train_classifier(lab: Lab, features: Tensors, labels: Tensor, *also: Part) -
 
 def classifier_step(recipe: Sections, *keys: str) -> Step:
     head = (f"head.{name}" for name in type(recipe.head).model_fields if name not in ("scale", "hidden"))
-    return Step("classifier", (*head, *PROMPT_KEYS, "loss.logit_adjustment", *keys), recipe.head.workers)
+    return Step(
+        "classifier", (*head, *PROMPT_KEYS, "loss.logit_adjustment", *keys), recipe.head.workers, "head"
+    )
 
 
 def _fit(lab: Lab, _: None) -> Head:

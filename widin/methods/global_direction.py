@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from widin.head import Head
-from widin.lab import Lab
-from widin.layers import unit
+from widin.core.stage import Context, Stage, Tensors
+from widin.encoders.prompts import domain_templates
+from widin.fitting.lab import Lab
 from widin.methods.base import Method
 from widin.methods.cosine_probe import TUNING, classifier_step, train_classifier
-from widin.prompts import domain_templates
-from widin.stages import Context, Stage, Tensors
+from widin.model.head import Head
+from widin.model.layers import unit
 from widin.training.heads import classifier_layer
 
 

@@ -8,15 +8,15 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
-from widin import losses
-from widin.head import Head
-from widin.lab import Lab
-from widin.layers import mlp, new_mlp, unit
+from widin.core.stage import Context, Stage, Tensors, prefixed
+from widin.fitting.lab import Lab
+from widin.fitting.sections import Sections
 from widin.methods import linear_probe
 from widin.methods.base import PROMPT_KEYS, Method, Step
 from widin.methods.global_direction import domain_shifts
-from widin.sections import Sections
-from widin.stages import Context, Stage, Tensors, prefixed
+from widin.model.head import Head
+from widin.model.layers import mlp, new_mlp, unit
+from widin.training import losses
 from widin.training.loop import Batch, LoopSettings, descend, seeded, train, trainable
 
 
@@ -82,7 +82,7 @@ def _fit(lab: Lab, settings: LadsSettings) -> Head:
 
 
 def _steps(recipe: Sections, settings: LadsSettings) -> list[Step]:
-    moving = Step("lads", ("lads", "prompts.domains", *PROMPT_KEYS), settings.workers)
+    moving = Step("lads", ("lads", "prompts.domains", *PROMPT_KEYS), settings.workers, "lads")
     return [moving, *linear_probe.METHOD.steps(recipe, None)]
 
 

@@ -1,9 +1,9 @@
 """WIDIn's disentangler and classifier under cross-entropy alone (D.2)."""
 
-from widin.head import Head
-from widin.lab import Lab
+from widin.fitting.lab import Lab
 from widin.methods.base import Method
 from widin.methods.cosine_probe import TUNING, classifier_step, train_classifier
+from widin.model.head import Head
 from widin.training.heads import classifier_layer, disentangler_layer
 
 

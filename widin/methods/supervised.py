@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+from widin.core.errors import InputError
+from widin.core.stage import Context, Stage, Tensors
 from widin.data import class_key
 from widin.encoders import EncoderRef, load_classifier
-from widin.errors import InputError
-from widin.head import Head
-from widin.lab import Lab
-from widin.layers import Layer
+from widin.fitting.lab import Lab
 from widin.methods.base import Method, Step
-from widin.stages import Context, Stage, Tensors
+from widin.model.head import Head
+from widin.model.layers import Layer
 
 
 def imagenet_outputs(classes: Sequence[str], outputs: int) -> list[int]:

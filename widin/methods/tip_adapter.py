@@ -4,13 +4,13 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from widin.embedding import embed
-from widin.head import Head
-from widin.lab import Lab
-from widin.layers import Layer
+from widin.core.settings import Settings
+from widin.core.stage import Tensors
+from widin.fitting.lab import Lab
 from widin.methods.base import ZERO_SHOT_KEYS, Method, Step
-from widin.settings import Settings
-from widin.stages import Tensors
+from widin.model.head import Head
+from widin.model.layers import Layer
+from widin.model.towers import embed
 from widin.training.loop import seeded
 
 ALPHAS, BETAS = (0.3, 1.0, 3.0, 10.0), (1.0, 3.0, 5.5, 10.0)

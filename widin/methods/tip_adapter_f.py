@@ -6,11 +6,11 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
-from widin.head import Head
-from widin.lab import ZERO_SHOT_SCALE, Lab
+from widin.core.stage import Context, Stage, Tensors
+from widin.fitting.lab import ZERO_SHOT_SCALE, Lab
 from widin.methods.base import ZERO_SHOT_KEYS, Method, Step
 from widin.methods.tip_adapter import ALPHAS, BETAS, TipSettings, cache_layer, few_shots, with_cache
-from widin.stages import Context, Stage, Tensors
+from widin.model.head import Head
 from widin.training.loop import Batch, LoopSettings, descend, train, trainable
 
 
@@ -60,7 +60,9 @@ def _fit(lab: Lab, settings: TrainedTipSettings) -> Head:
 METHOD = Method(
     "Tip-Adapter-F",
     fit=_fit,
-    steps=lambda recipe, settings: [Step("cache", ("tip_adapter_f", *ZERO_SHOT_KEYS), settings.workers)],
+    steps=lambda recipe, settings: [
+        Step("cache", ("tip_adapter_f", *ZERO_SHOT_KEYS), settings.workers, "tip_adapter_f")
+    ],
     settings=TrainedTipSettings,
     tuning={"tip_adapter_f.alpha": ALPHAS, "tip_adapter_f.beta": BETAS},
     training_images="some",

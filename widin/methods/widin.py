@@ -6,15 +6,15 @@ from typing import Literal
 from pydantic import TypeAdapter
 from torch import Tensor
 
+from widin.core.settings import Settings
+from widin.core.stage import Tensors, under
 from widin.encoders import EncoderRef
-from widin.head import Head
-from widin.lab import Lab
-from widin.layers import Layer
+from widin.encoders.prompts import slot
+from widin.fitting.lab import Lab
+from widin.fitting.sections import Sections
 from widin.methods.base import PROMPT_KEYS, Method, Step
-from widin.prompts import slot
-from widin.sections import Sections
-from widin.settings import Settings
-from widin.stages import Tensors, under
+from widin.model.head import Head
+from widin.model.layers import Layer
 from widin.training.heads import HEAD, Part, classifier_layer, disentangler_layer
 from widin.training.projector import WORD, WordLoss
 
@@ -75,8 +75,8 @@ def train_words(lab: Lab, settings: WidinSettings) -> Tensors:
 
     for epoch in rung_epochs(recipe.projector.epochs) if lab.rungs else ():
         words = until(epoch)
-        if lab.rungs and lab.rungs.judge:
-            lab.rungs.judge(epoch, _head_on(words, lab, settings))
+        if lab.rungs and lab.rungs.validate:
+            lab.rungs.validate(epoch, _head_on(words, lab, settings))
     return until(recipe.projector.epochs)
 
 
@@ -148,10 +148,16 @@ def _steps(recipe: Sections, settings: WidinSettings) -> list[Step]:
     steps = []
     if settings.needs_words:
         steps.append(
-            Step("word", word + (head if settings.joint_part else ()), recipe.projector.workers, dear=True)
+            Step(
+                "word",
+                word + (head if settings.joint_part else ()),
+                recipe.projector.workers,
+                "projector",
+                costly=True,
+            )
         )
     if settings.classify_from == "invariant":
-        steps.append(Step("head", shared + head, recipe.head.workers))
+        steps.append(Step("head", shared + head, recipe.head.workers, "head"))
     return steps
 
 

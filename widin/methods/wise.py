@@ -5,13 +5,13 @@ from typing import Annotated
 import torch
 from pydantic import Field
 
-from widin.head import Head
-from widin.lab import Lab
-from widin.layers import Layer, unit
+from widin.core.settings import Settings
+from widin.core.stage import under
+from widin.fitting.lab import Lab
 from widin.methods.base import Method
 from widin.methods.cosine_probe import TUNING, classifier_step, train_classifier
-from widin.settings import Settings
-from widin.stages import under
+from widin.model.head import Head
+from widin.model.layers import Layer, unit
 
 
 class WiseSettings(Settings):

@@ -1,9 +1,9 @@
 """Zero-shot with each test image's domain named in the prompt: the paper's Zero-Shot*."""
 
-from widin.head import Head
-from widin.lab import Lab
+from widin.encoders.prompts import domain_templates
+from widin.fitting.lab import Lab
 from widin.methods.base import Method, Step
-from widin.prompts import domain_templates
+from widin.model.head import Head
 
 
 def _for_domains(lab: Lab, *domains: str) -> Head:

@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 from PIL.Image import Image
 
-from widin.errors import InputError, suggest
-from widin.pictures import Pictures, digest_of
+from widin.core.errors import InputError, suggest
+from widin.core.hashing import digest_of
+from widin.core.pictures import Pictures
 from widin.restyle.families import FAMILIES
 
 # Raise this with any change to a family's pixels, so that stored embeddings are not reused.

@@ -7,11 +7,11 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from widin.layers import Layer, new_linear, unit
-from widin.losses import clip_contrastive
-from widin.prompts import PAPER_PROMPT, Templates
-from widin.stages import Context, Stage, Tensors, prefixed
+from widin.core.stage import Context, Stage, Tensors, prefixed
+from widin.encoders.prompts import PAPER_PROMPT, Templates
+from widin.model.layers import Layer, new_linear, unit
 from widin.training.loop import Batch, LoopSettings, seeded, sum_over_workers, train, trainable
+from widin.training.losses import clip_contrastive
 
 DEFAULT_LR = {"none": 1e-3, "linear": 1e-3, "finetune": 1e-4}
 

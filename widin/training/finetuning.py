@@ -9,14 +9,14 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from widin.embedding import Tower
+from widin.core.pictures import Pictures
+from widin.core.stage import Context, Stage, Tensors, prefixed
 from widin.encoders import load_image
-from widin.layers import Layer, unit
-from widin.losses import clip_contrastive
-from widin.pictures import Pictures
-from widin.stages import Context, Stage, Tensors, prefixed
+from widin.model.layers import Layer, unit
+from widin.model.towers import Tower
 from widin.training.alignment import AlignSettings, gathered_gradient, new_projection
 from widin.training.loop import Batch, adamw, autocast, train, trainable
+from widin.training.losses import clip_contrastive
 
 CROP_AREA, CROP_RATIO = (0.5, 1.0), 4 / 3
 

@@ -9,10 +9,10 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
-from widin import losses
-from widin.layers import Layer, mlp, new_linear, new_mlp, unit
-from widin.settings import Settings
-from widin.stages import Context, Stage, Tensors, prefixed, under
+from widin.core.settings import Settings
+from widin.core.stage import Context, Stage, Tensors, prefixed, under
+from widin.model.layers import Layer, mlp, new_linear, new_mlp, unit
+from widin.training import losses
 from widin.training.loop import Batch, LoopSettings, descend, seeded, train, trainable
 
 Part = Literal["disentangler", "classifier"]

@@ -11,12 +11,9 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, distributed
 from torch.optim import AdamW, Optimizer
 
-from widin.settings import Settings
-from widin.stages import Context, Tensors, prefixed, under
-
-
-class Diverged(ArithmeticError):
-    """A loss or a score is not finite."""
+from widin.core.errors import Diverged
+from widin.core.settings import Settings
+from widin.core.stage import Context, Tensors, prefixed, under
 
 
 class LoopSettings(Settings):
@@ -47,7 +44,7 @@ class Batch:
         return per_row.sum() / len(self.rows)
 
 
-Step = Callable[[Batch], Mapping[str, Tensor]]
+TrainStep = Callable[[Batch], Mapping[str, Tensor]]
 
 
 def seeded(*seeds: int) -> torch.Generator:
@@ -70,7 +67,7 @@ def descend(loss: Tensor, **parts: Tensor) -> Mapping[str, Tensor]:
 
 def train(
     context: Context,
-    step: Step,
+    step: TrainStep,
     *,
     weights: Tensors,
     size: int,

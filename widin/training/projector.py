@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import SGD, Optimizer
 
-from widin import losses
-from widin.embedding import Precision
+from widin.core.settings import Settings
+from widin.core.stage import Context, Stage, Tensors, prefixed
 from widin.encoders import EncoderRef, load_text
-from widin.layers import mlp, new_mlp, unit
-from widin.settings import Settings
-from widin.stages import Context, Stage, Tensors, prefixed
+from widin.model.layers import mlp, new_mlp, unit
+from widin.model.towers import Precision
+from widin.training import losses
 from widin.training.heads import HeadLoss, HeadParts, HeadSettings, Part, pick_prompts, weighted
 from widin.training.loop import (
     Batch,

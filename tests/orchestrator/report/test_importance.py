@@ -1,7 +1,7 @@
 import numpy as np
 
 from orchestrator.report.importance import importances
-from orchestrator.results import TrialSummary
+from orchestrator.storage.results import TrialSummary
 from tests.support.sweeps import make_trial
 
 

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from orchestrator.report import compare_sweeps, write_report
-from orchestrator.results import Audit, AuditedTrial, Results, Spread
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
+from orchestrator.storage.results import Audit, AuditedTrial, Results, Spread
 from tests.support.sweeps import finished_sweep, make_trial
 
 ALONE = {"best": ("widin", 0.8, 1)}

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from orchestrator.report import comparison_tables
 from orchestrator.report.formats import FORMATS, latex_text, to_csv, to_latex, to_markdown
 from orchestrator.report.spreadsheet import as_text
-from orchestrator.results import MethodResult, Spread
+from orchestrator.storage.results import MethodResult, Spread
 from tests.support.sweeps import AWKWARD, make_results
 
 GOLDEN = Path(__file__).with_name("golden")

@@ -4,9 +4,9 @@ import pytest
 
 from orchestrator.report import read_verdict, verdict
 from orchestrator.report.bootstrap import difference_interval
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
 from tests.support.sweeps import finished_sweep, make_results, prediction_rows, start_sweep
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 
 def interval(first, second):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.runtime.capacity import Capacity, Node, launcher_nodes, stated_nodes
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 GPU_NODE = Node(8, 1)
 

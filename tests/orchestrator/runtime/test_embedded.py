@@ -140,16 +140,16 @@ def test_it_is_private_quiet_and_leaves_nothing(tmp_path):
 
 TRAIN_JOB = """
     import ray.util.state, torch
-    from orchestrator.pipeline import Job
+    from orchestrator.stages.pipeline import Job
     from orchestrator.runtime.placement import Share
     from orchestrator.runtime.train import train_on_workers
-    from orchestrator.storage import Place
-    from orchestrator.store import Store
-    from widin.stages import Stage
+    from orchestrator.storage.place import Place
+    from orchestrator.stages.store import StageStore
+    from widin.core.stage import Stage
     from widin.training.loop import sum_over_workers
     ray.util.state.list_actors(ray.get_runtime_context().gcs_address)
     stage = Stage("count", 1, lambda context: {"workers": sum_over_workers(context, torch.ones(1))})
-    store = Store(Place.parse("runs"))
+    store = StageStore(Place.parse("runs"))
     train_on_workers([Job(stage, "count", {}, store, 60)], 2, Share(1, 0))
     assert store.get("count")["workers"] == 2
 """

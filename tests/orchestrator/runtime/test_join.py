@@ -11,10 +11,10 @@ import pytest
 from orchestrator.runtime.capacity import Capacity, Node
 from orchestrator.runtime.preflight import check_nodes
 from orchestrator.runtime.start import connected
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
 from tests.support.cluster import local_cluster, submit
 from tests.support.s3 import free_ports
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 pytestmark = pytest.mark.slow
 
@@ -23,8 +23,8 @@ import os, sys
 from pathlib import Path
 from orchestrator.runtime.preflight import check_storage
 from orchestrator.runtime.start import connected
-from orchestrator.storage import Place
-from widin.errors import InputError
+from orchestrator.storage.place import Place
+from widin.core.errors import InputError
 
 try:
     with connected(None, Path(sys.argv[1])):

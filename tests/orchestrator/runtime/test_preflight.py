@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from orchestrator.runtime.preflight import check_storage
-from orchestrator.storage import Place
-from widin.errors import InputError
+from orchestrator.storage.place import Place
+from widin.core.errors import InputError
 
 
 def test_a_new_folder_is_a_good_storage_and_is_left_empty(tmp_path):

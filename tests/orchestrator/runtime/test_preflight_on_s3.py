@@ -3,10 +3,10 @@ import pytest
 from orchestrator.runtime.overrides import environment
 from orchestrator.runtime.preflight import check_nodes, check_storage
 from orchestrator.runtime.start import connected
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
 from tests.support.cluster import local_cluster
 from tests.support.s3 import s3_server
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 
 @pytest.mark.slow

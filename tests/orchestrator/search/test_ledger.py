@@ -1,5 +1,5 @@
-from orchestrator.records import ranked
 from orchestrator.search.ledger import FAILURES_TO_GIVE_UP
+from orchestrator.storage.records import ranked
 from tests.support.searches import HEAD_LR, fail, ledger_of, run, spec_of, succeed
 from tests.support.sweeps import make_trial
 

@@ -3,8 +3,8 @@ from statistics import fmean
 
 import pytest
 
-from orchestrator.records import TrialRecord
 from orchestrator.search.study import RANDOM_TRIALS, TRIALS_BEFORE_PRUNING, Study
+from orchestrator.storage.records import TrialRecord
 from tests.support.searches import HEAD_LR, fail, ledger_of, points, run, spec_of, succeed
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")

@@ -1,17 +1,19 @@
 import pytest
 import torch
 
-from orchestrator.records import TrialRecord
 from orchestrator.runtime.placement import Share
 from orchestrator.search.trial import TrialKit
-from orchestrator.storage import Place
-from orchestrator.store import Store
-from widin.recipe import Recipe
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import TrialRecord
+from widin.methods.recipe import Recipe
 
 
 def test_a_cuda_error_ends_the_process_where_another_error_fails_the_trial(workshop, tmp_path, monkeypatch):
     plan, errors = workshop.plan(tmp_path), [torch.OutOfMemoryError("full"), torch.AcceleratorError("ECC")]
-    kit = TrialKit.of(plan, plan.task, Store(Place.parse(tmp_path)), Share(torch.get_num_threads(), gpus=0))
+    kit = TrialKit.of(
+        plan, plan.task, StageStore(Place.parse(tmp_path)), Share(torch.get_num_threads(), gpus=0)
+    )
 
     def fit(*_):
         raise errors.pop(0)

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from orchestrator.plan import read_spec
+from orchestrator.spec.plan import read_spec
 from orchestrator.spec.schema import Spec
+from widin.core.settings import parts_of
 from widin.methods import METHODS
-from widin.settings import parts_of
 
 DOCS = Path(__file__).parents[3] / "docs"
 OWN_PAGES = ("data", "encoders", "cropping", "search")

@@ -1,7 +1,7 @@
 import pytest
 
-from orchestrator.plan import make_plan, read_spec
-from widin.errors import InputError
+from orchestrator.spec.plan import make_plan, read_spec
+from widin.core.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.plan import read_spec
 from orchestrator.spec.document import MAX_BYTES, to_yaml
-from widin.errors import InputError
+from orchestrator.spec.plan import read_spec
+from widin.core.errors import InputError
 
 CLEAN = """\
 # A comment.

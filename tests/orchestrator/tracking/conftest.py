@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
 from orchestrator.tracking import default_uri
 from orchestrator.tracking.connection import configure_mlflow, connect
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.lease import leased
 from orchestrator.report import read_verdict, write_report
-from orchestrator.results import Results
-from orchestrator.storage import Place
+from orchestrator.storage.lease import leased
+from orchestrator.storage.place import Place
+from orchestrator.storage.results import Results
 from orchestrator.tracking import Mirror, default_uri, rebuild
 from orchestrator.tracking.connection import connect
 from tests.support.mlflow_runs import eventually, history, runs_of, statuses
@@ -197,7 +197,7 @@ def test_a_damaged_database_is_a_reason_and_no_error(storage):
 
 REBUILD = """
 import sys
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
 from orchestrator.tracking import default_uri, rebuild
 from orchestrator.tracking.connection import configure_mlflow
 configure_mlflow()

@@ -39,12 +39,12 @@ assert "orchestrator" not in sys.modules
 
 def save_tiny_model(folder, scratch):
     from tests.support.models import tiny_clip
-    from widin.classifier import save
-    from widin.embedding import Tower
     from widin.encoders import EncodersConfig, resolve
-    from widin.head import Head
-    from widin.layers import Layer
-    from widin.scoring import Model
+    from widin.model.classifier import save
+    from widin.model.head import Head
+    from widin.model.layers import Layer
+    from widin.model.scoring import Model
+    from widin.model.towers import Tower
 
     tiny_clip(scratch)
     tower = Tower(resolve(EncodersConfig(image=f"hf:{scratch}")).image, "fp32")

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
 from orchestrator.tracking import Mirror
 from tests.support.mlflow_runs import eventually, history, runs_of, statuses
 from tests.support.mlflow_server import MlflowServer, free_port
@@ -61,8 +61,8 @@ def test_the_mirror_catches_up_when_mlflow_returns_or_at_the_next_start(server, 
 HANG = """
 import os, sys
 os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"] = "9999"
-from orchestrator.records import SweepFolder
-from orchestrator.storage import Place
+from orchestrator.storage.records import SweepFolder
+from orchestrator.storage.place import Place
 from orchestrator.tracking import Mirror
 from orchestrator.tracking.connection import configure_mlflow
 configure_mlflow()

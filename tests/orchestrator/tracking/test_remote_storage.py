@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.report import write_report
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
 from orchestrator.tracking import default_uri, rebuild
 from orchestrator.tracking.connection import connect
 from tests.support.mlflow_runs import runs_of

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
 from orchestrator.tracking import default_uri, display_uri
 from orchestrator.tracking.runs import (
     DESCRIPTION,

@@ -6,15 +6,15 @@ import sys
 import psutil
 import pytest
 
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
 from orchestrator.tracking import serve
 from tests.support.browser import browser_page
 from tests.support.sweeps import finished_sweep, make_trial
-from widin.errors import InputError
+from widin.core.errors import InputError
 
 SERVE = """
 import signal, sys
-from orchestrator.storage import Place
+from orchestrator.storage.place import Place
 from orchestrator.tracking import serve
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 try:

@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from tests.support.detectors import Drawn, tiny_owlv2, tiny_owlvit
+from widin.core.errors import InputError
 from widin.cropping import CroppingConfig, detect, geometry, plan_crops, resolve_detector
-from widin.errors import InputError
 
 CPU = torch.device("cpu")
 GUIDED = CroppingConfig(guide="detector")

@@ -10,8 +10,8 @@ import pytest
 from pydantic import ValidationError
 
 from tests.support.datasets import make_folders, picture, save
+from widin.core.errors import InputError
 from widin.data import DataConfig, build_index, inspection
-from widin.errors import InputError
 
 
 @pytest.fixture

@@ -13,10 +13,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.support.datasets import make_dataset, picture, write_hub_parquet
+from widin.core.errors import InputError
 from widin.data import DataConfig, build_index
 from widin.data.catalogue import Dataset, Part
 from widin.data.download import CATALOGUE, DownloadError, download, without_checksum
-from widin.errors import InputError
 
 pytestmark = pytest.mark.slow
 

@@ -5,9 +5,9 @@ from itertools import product
 import pytest
 from pydantic import ValidationError
 
+from widin.core.errors import InputError
 from widin.data import DataConfig, build_index
 from widin.data.layouts import folders
-from widin.errors import InputError
 
 LEVELS = {"d": ("photo", "sketch"), "s": ("train", "test"), "c": ("mug", "pen"), "x": ("day1", "day2")}
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from widin.core.errors import InputError
 from widin.data import find_images, open_image
 from widin.data.images import checked_size
-from widin.errors import InputError
 
 GREY = np.kron([[0, 85, 170], [255, 170, 85]], np.ones((8, 8))).astype(np.uint8)
 RGB = np.stack([GREY] * 3, axis=-1)

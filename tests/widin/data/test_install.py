@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.datasets import make_dataset, picture, write_hub_parquet
+from widin.core.errors import InputError
 from widin.data import DataConfig, build_index
 from widin.data import download as downloading
 from widin.data.catalogue import folder_of
 from widin.data.download import DownloadError, download
-from widin.errors import InputError
 
 IMAGES = {"cub": 72, "waterbirds": 48, "pacs": 12}
 

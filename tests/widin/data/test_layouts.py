@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.datasets import BIRDS, make_dataset, picture, save, write_hub_parquet, write_lines
+from widin.core.errors import InputError
 from widin.data import DataConfig, build_index
 from widin.data.layouts import LAYOUTS
-from widin.errors import InputError
 
 
 def index_of(root, **keys):

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from widin.core.errors import InputError
 from widin.data import class_key
 from widin.data.names import prompt_names
-from widin.errors import InputError
 
 
 def test_spellings_of_one_class_share_a_key():

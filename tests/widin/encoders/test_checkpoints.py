@@ -19,8 +19,8 @@ from tests.support.encoder_zoo import (
     timm_model,
     towers,
 )
+from widin.core.errors import InputError
 from widin.encoders import embed_pictures, load_classifier, load_image, load_text
-from widin.errors import InputError
 
 PICTURES = pictures(2)
 

@@ -5,8 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from tests.support.encoder_zoo import pictures, towers
-from widin.encoders import embed_pictures, embedding, load_image, load_image_tower, native_bf16
-from widin.errors import InputError
+from widin.core.devices import native_bf16
+from widin.core.errors import InputError
+from widin.encoders import embed_pictures, embedding, load_image, load_image_tower
 
 PICTURES = pictures(11)
 

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from tests.support import models
 from tests.support.encoder_zoo import edit_json, folder_of, pictures, towers
+from widin.core.errors import InputError
 from widin.encoders import (
     EncoderRef,
     embed_pictures,
@@ -18,7 +19,6 @@ from widin.encoders import (
     save_image_tower,
 )
 from widin.encoders.files import Files
-from widin.errors import InputError
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from tests.support.encoder_zoo import ZOO, folder_of, kinds, towers
+from widin.core.errors import InputError
 from widin.encoders import load_text
-from widin.errors import InputError
 
 SLOTS = [
     ("the image of an ", ""),

@@ -6,15 +6,15 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
 
 from tests.support.workshop import CLASSES
-from widin.embedding import embed
+from widin.core.errors import InputError
 from widin.encoders import load_classifier, load_text
-from widin.errors import InputError
 from widin.methods.supervised import imagenet_outputs
+from widin.model.towers import embed
 
 
 @pytest.fixture
 def x(workshop):
-    return embed(workshop.stored, workshop.lab().tower, [workshop.exam.pictures])[0]["x"]
+    return embed(workshop.stored, workshop.lab().tower, [workshop.eval_set.pictures])[0]["x"]
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_tip_adapter_embeds_only_its_shots(workshop):
 
 def test_a_published_classifier_keeps_its_own_logits(workshop):
     model = workshop.fit({"method": "supervised", "encoders.image": workshop.resnet})
-    tower, pictures = model.tower.load(), workshop.exam.pictures
+    tower, pictures = model.tower.load(), workshop.eval_set.pictures
     with torch.no_grad():
         features = tower(torch.stack([tower.preprocess(pictures[row]) for row in range(len(pictures))]))
     expected = F.linear(features, *load_classifier(model.tower.ref))[:, [1, 9, 0]]

@@ -7,11 +7,12 @@ import torch
 
 import widin
 from tests.support.workshop import CLASSES, NO_GPU
-from widin.classifier import save
+from widin.core.keys import UNHASHED
+from widin.core.settings import flatten, is_within
+from widin.core.stage import Context, MemoryRunner
 from widin.methods import METHODS
-from widin.scoring import score
-from widin.settings import flatten, is_within
-from widin.stages import UNHASHED, Context, MemoryRunner
+from widin.model.classifier import save
+from widin.model.scoring import score
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
 
@@ -55,14 +56,14 @@ def other_value(key, value):
 
 
 def test_it_scores_every_class_of_every_image(method, workshop):
-    model, exam = workshop.fit(settings_of(method, workshop)), workshop.exam
-    (scores,) = score(workshop.stored, model, [exam])
+    model, eval_set = workshop.fit(settings_of(method, workshop)), workshop.eval_set
+    (scores,) = score(workshop.stored, model, [eval_set])
     logits = workshop.logits(model)
-    assert logits.shape == scores.classes.shape == (len(exam.pictures), len(CLASSES))
+    assert logits.shape == scores.classes.shape == (len(eval_set.pictures), len(CLASSES))
     torch.testing.assert_close(scores.logits, logits.gather(1, scores.classes))
     torch.testing.assert_close(scores.logits[:, 0], logits.amax(1))
     torch.testing.assert_close(scores.confidence, logits.softmax(1).amax(1))
-    torch.testing.assert_close(scores.loss, -logits.log_softmax(1).gather(1, exam.labels[:, None])[:, 0])
+    torch.testing.assert_close(scores.loss, -logits.log_softmax(1).gather(1, eval_set.labels[:, None])[:, 0])
 
 
 def test_it_repeats_whatever_the_runner_and_the_global_seed(method, workshop):
@@ -85,9 +86,9 @@ def test_it_learns_from_the_training_images_as_it_says(method, workshop):
 def test_its_saved_model_predicts_the_same(method, workshop, tmp_path):
     model = workshop.fit(settings_of(method, workshop))
     save(model, CLASSES, tmp_path, {})
-    (scores,) = score(workshop.stored, model, [workshop.exam])
+    (scores,) = score(workshop.stored, model, [workshop.eval_set])
     labels, confidences = zip(
-        *widin.load(tmp_path, "cpu").predict(workshop.exam.pictures.files()), strict=True
+        *widin.load(tmp_path, "cpu").predict(workshop.eval_set.pictures.files()), strict=True
     )
     assert labels == tuple(CLASSES[number] for number in scores.classes[:, 0])
     assert confidences == pytest.approx(scores.confidence.tolist(), abs=1e-6)
@@ -124,7 +125,7 @@ def test_its_tuning_grid_holds_valid_values_of_keys_that_it_reads(method, worksh
 def test_it_works_with_guided_cropping(method, workshop):
     cropping = {"guide": "detector", "detector": workshop.owlvit, "top_k": 2, "margin": 0}
     whole, cropped = (
-        score(workshop.stored, workshop.fit(settings_of(method, workshop) | one), [workshop.exam])[0]
+        score(workshop.stored, workshop.fit(settings_of(method, workshop) | one), [workshop.eval_set])[0]
         for one in ({}, {"cropping": cropping})
     )
     assert cropped.crops.found.any()
@@ -137,6 +138,6 @@ def test_a_gpu_agrees_with_the_processor(method, workshop, tmp_path):
     changes = settings_of(method, workshop)
     model = workshop.fit(changes, MemoryRunner(Context(torch.device("cuda"))))
     save(model, CLASSES, tmp_path, {})
-    (expected,) = score(workshop.stored, workshop.fit(changes), [workshop.exam])
-    predictions = widin.load(tmp_path, "cuda").predict(workshop.exam.pictures.files())
+    (expected,) = score(workshop.stored, workshop.fit(changes), [workshop.eval_set])
+    predictions = widin.load(tmp_path, "cuda").predict(workshop.eval_set.pictures.files())
     assert [one.score for one in predictions] == pytest.approx(expected.confidence.tolist(), abs=0.02)

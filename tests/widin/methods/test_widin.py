@@ -5,12 +5,12 @@ import torch
 from torch.nn import functional as F
 
 from tests.support.workshop import CLASSES, NO_GPU
-from widin.embedding import embed
-from widin.layers import mlp
-from widin.probing import probe_figures
-from widin.scoring import Exam, score
-from widin.settings import is_within
-from widin.stages import Context, MemoryRunner, under
+from widin.core.settings import is_within
+from widin.core.stage import Context, MemoryRunner, under
+from widin.evaluation.probing import probe_figures
+from widin.model.layers import mlp
+from widin.model.scoring import EvalSet, score
+from widin.model.towers import embed
 
 BASE = {"prompts.use": "two", "projector.batch_size": 16, "projector.lr": 0.05}
 ABLATIONS = [
@@ -44,12 +44,12 @@ def test_each_ablation_gives_a_result_of_its_own(workshop):
 
 def test_scores_come_from_the_disentangler_and_never_from_x_e(workshop):
     stage, inputs = workshop.recorded().last("head")
-    trained, model, exam = workshop.stored.run(stage, **inputs), workshop.fit(), workshop.exam
-    x = embed(workshop.stored, model.tower, [exam.pictures])[0]["x"]
+    trained, model, eval_set = workshop.stored.run(stage, **inputs), workshop.fit(), workshop.eval_set
+    x = embed(workshop.stored, model.tower, [eval_set.pictures])[0]["x"]
     invariant = x + mlp(x, **under("disentangler", trained))
     expected = F.normalize(invariant) @ F.normalize(trained["classifier/weight"]).T / 0.07
-    for labels in (exam.labels, (exam.labels + 1) % len(CLASSES), None):
-        (scores,) = score(workshop.stored, model, [Exam(exam.pictures, labels)])
+    for labels in (eval_set.labels, (eval_set.labels + 1) % len(CLASSES), None):
+        (scores,) = score(workshop.stored, model, [EvalSet(eval_set.pictures, labels)])
         torch.testing.assert_close(scores.logits, expected.gather(1, scores.classes))
 
 
@@ -114,8 +114,8 @@ def test_aligning_on_a_gpu_agrees_with_the_processor(workshop, mode):
         workshop.separate_towers(mode) | BASE | {"align.micro_batch": 8, "prompts.combine": "misaligned"}
     )
     gpu = MemoryRunner(Context(torch.device("cuda")))
-    (found,) = score(gpu, workshop.fit(changes, gpu), [workshop.exam])
-    (expected,) = score(workshop.stored, workshop.fit(changes), [workshop.exam])
+    (found,) = score(gpu, workshop.fit(changes, gpu), [workshop.eval_set])
+    (expected,) = score(workshop.stored, workshop.fit(changes), [workshop.eval_set])
     torch.testing.assert_close(found.confidence, expected.confidence, atol=0.02, rtol=0)
 
 

@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from tests.support.detectors import Drawn
-from widin.errors import InputError
+from widin.core.errors import InputError
 from widin.restyle import Restyled, views
 
 PICTURES = Drawn([(40, 30), (32, 32), (20, 50)])

@@ -3,8 +3,8 @@ import torch
 
 from tests.support.datasets import picture
 from tests.support.gradients import assert_same_gradients, observed
+from widin.core.stage import under
 from widin.encoders import load_image
-from widin.stages import under
 from widin.training.finetuning import augmented
 
 TUNING = {"align.mode": "finetune", "align.epochs": 1, "align.batch_size": 16, "method": "zero_shot"}

@@ -1,12 +1,13 @@
 import pytest
 import torch
 
-from orchestrator.storage import Place
-from orchestrator.store import Journal
+from orchestrator.stages.store import Journal
+from orchestrator.storage.place import Place
 from tests.support.workshop import CPU
-from widin.lab import Rungs
-from widin.stages import Context
-from widin.training.loop import Diverged, LoopSettings, adamw, descend, train, trainable
+from widin.core.errors import Diverged
+from widin.core.stage import Context
+from widin.fitting.lab import Rungs
+from widin.training.loop import LoopSettings, adamw, descend, train, trainable
 
 THREE_EPOCHS = {f"{loop}.epochs": 3 for loop in ("align", "projector", "head")} | {"projector.batch_size": 16}
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from widin.layers import mlp
-from widin.stages import under
+from widin.core.stage import under
+from widin.model.layers import mlp
 from widin.training.heads import pick_prompts
 
 STILL = {f"{loop}.lr": 1e-12 for loop in ("align", "projector", "head")} | {

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from tests.support.gradients import assert_same_gradients, observed
-from widin.stages import under
+from widin.core.stage import under
 
 pytestmark = pytest.mark.slow
 

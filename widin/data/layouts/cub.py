@@ -6,13 +6,13 @@ from math import isfinite
 from pathlib import Path
 from typing import TypeVar
 
+from widin.core.errors import InputError
 from widin.data.catalogue import CATALOGUE, how_to_get
 from widin.data.config import DataConfig
 from widin.data.files import portable, walk
 from widin.data.listing import Box, Entry, Listing
 from widin.data.names import class_key
 from widin.data.tables import read_lines
-from widin.errors import InputError
 
 T = TypeVar("T")
 PHOTO, PAINTING = "photo", "painting"

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from widin.core.errors import InputError
 from widin.data.config import DataConfig
 from widin.data.files import walk
 from widin.data.folder_tree import class_folders
 from widin.data.listing import ONLY_DOMAIN, Entry, Listing, splits_in
 from widin.data.names import imagenet_wnids, some
-from widin.errors import InputError
 
 _KEY = "data.levels"
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from widin.core.errors import InputError
 from widin.data.config import DataConfig
 from widin.data.files import walk
 from widin.data.listing import Entry, Listing
 from widin.data.names import some
 from widin.data.tables import read_lines
-from widin.errors import InputError
 
 _DOMAIN = "imagenet-s"
 _SIZES = (50, 300, 919)

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from widin.core.errors import InputError
 from widin.data.config import DataConfig
 from widin.data.files import is_clutter, is_listed_clutter, portable
 from widin.data.listing import ONLY_DOMAIN, SPLIT_NAMES, Entry, Listing
 from widin.data.numbering import label_by_folders
 from widin.data.tables import read_json, read_lines
-from widin.errors import InputError
 
 _USUAL_NAMES = ("{domain}_{split}.txt", "{domain}_{split}_mini.txt", "{split}.txt", "{split}2018.json")
 _LINE = re.compile(r'"?(.*[^\s,;"])"?[\s,;]+"?(\d{1,9})"?[\s,;]*')

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from widin.core.errors import InputError
 from widin.data.config import DataConfig
 from widin.data.files import is_listed_clutter, portable
 from widin.data.listing import ONLY_DOMAIN, Entry, Listing, split_named
 from widin.data.names import class_key
 from widin.data.tables import check_columns, column_names, parquet_file, read_csv
-from widin.errors import InputError
 
 _KEY = "data.root"
 _USUAL_NAMES = ("manifest.csv", "manifest.tsv", "manifest.parquet")

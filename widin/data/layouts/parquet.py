@@ -9,13 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from widin.core.errors import InputError
 from widin.data.config import DataConfig
-from widin.data.embedded import IMAGE_COLUMNS
 from widin.data.files import walk
 from widin.data.listing import ONLY_DOMAIN, SPLIT_NAMES, Entry, Listing, split_named, splits_in
 from widin.data.names import class_key
+from widin.data.parquet_images import IMAGE_COLUMNS
 from widin.data.tables import check_columns, column_names, parquet_file
-from widin.errors import InputError
 
 _KEY = "data.root"
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])\d*", re.IGNORECASE)

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
+from widin.core.errors import InputError
 from widin.data.config import DataConfig
 from widin.data.files import portable
 from widin.data.listing import SPLITS, Entry, Listing
 from widin.data.tables import read_csv
-from widin.errors import InputError
 
 MATCHED, MISMATCHED = "matched", "mismatched"
 _CODES = {

@@ -1,0 +1,72 @@
+"""The commands that read a sweep: `status` and `report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from orchestrator.console.terminal import new_console, table, trial_line, trials_table
+from orchestrator.report import compare_sweeps, comparison_tables, read_verdict, write_report
+from orchestrator.storage.lease import holder
+from orchestrator.storage.records import SweepFolder
+from orchestrator.storage.results import Results
+from widin.core.errors import InputError
+
+
+def status(location: str) -> None:
+    sweep, console = SweepFolder.open(location), new_console()
+    record, trials, driver = sweep.record(), sweep.trials(), holder(sweep / "lease.json")
+    assert record is not None
+    state = f"running ({driver})" if driver else "stopped" if record.state == "running" else record.state
+    console.print(f"{record.name}: {state}. Selection: {record.selection}", style="bold")
+    if record.error:
+        console.print(record.error, style="red", soft_wrap=True)
+    if trials:
+        console.print(trials_table(trials, max(record.trials, len(trials)), most=50))
+    for trial in trials:
+        if trial.error:
+            console.print(trial_line(trial), style="red", soft_wrap=True)
+    if record.state != "complete" and not driver:
+        console.print("Its command, run again, goes on from here.")
+    print_results(sweep, console)
+
+
+def print_results(sweep: SweepFolder, console: Console) -> None:
+    if (results := Results.read(sweep / "results.json")) is None:
+        return
+    tables = comparison_tables(results)
+    for one in tables:
+        rows = [
+            [Text(cell, "bold" if (down, across) in one.bold else "") for across, cell in enumerate(row)]
+            for down, row in enumerate(one.rows)
+        ]
+        console.print()
+        console.print(table(one.header, rows, one.title))
+    for note in dict.fromkeys([*(note for one in tables for note in one.footnotes), *results.notes]):
+        console.print(note, style="dim", soft_wrap=True)
+    console.print(f"\n{read_verdict(sweep)}\n", style="bold", soft_wrap=True)
+    for label, name in (
+        ("Report", "report.html"),
+        ("Results", "results.json"),
+        ("Best", "best.yaml"),
+        ("Model", "model"),
+    ):
+        console.print(f"{label:<8} {sweep / name}", soft_wrap=True)
+
+
+def report(locations: Sequence[str], output: Path | None) -> None:
+    sweeps, console = [SweepFolder.open(location) for location in locations], new_console()
+    for sweep in sweeps:
+        if Results.read(sweep / "results.json") is None:
+            raise InputError(f"{sweep.place} has no results yet. Run its sweep to the end first.")
+    if len(sweeps) > 1:
+        output = output or Path("comparison.html")
+        compare_sweeps(sweeps, output)
+    else:
+        write_report(sweeps[0])
+        console.print(f"{read_verdict(sweeps[0])}\nTables   {sweeps[0] / 'tables'}", soft_wrap=True)
+        if output:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            output.write_bytes((sweeps[0] / "report.html").read())
+    console.print(f"Report   {output or sweeps[0] / 'report.html'}", soft_wrap=True)

@@ -1,0 +1,100 @@
+"""Gathers the report's pictures while the data and the cluster are at hand."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+import torch
+
+from orchestrator.compare.rows import Repeat, held_out_sets
+from orchestrator.report import exhibits
+from orchestrator.runtime.session import Session
+from widin.cropping import CroppingConfig
+from widin.evaluation.probing import REPRESENT
+from widin.evaluation.selection import eval_set_of
+from widin.model.scoring import Scores, score
+from widin.model.towers import embed
+from widin.restyle import Restyled
+
+PLOTTED_CLASSES, PLOTTED_IMAGES, STRIP_IMAGES, GALLERY = 4, 10, 4, 8
+
+
+def gather_exhibits(session: Session, winner: Repeat, predictions: pa.Table) -> exhibits.Exhibits:
+    return exhibits.Exhibits(
+        worst=exhibits.worst_classes(session.plan.index, predictions),
+        embedding=_embedding_plot(session, winner),
+        views=_views(session),
+        crops=_gallery(session, winner),
+    )
+
+
+def _embedding_plot(session: Session, winner: Repeat) -> exhibits.EmbeddingPlot | None:
+    runner, tests = session.pipeline(callers=2), held_out_sets(session.plan.index)
+    heads = winner.recipe.representations(session.task, runner, session.rungs)
+    if not heads or not tests:
+        return None
+    embedded = embed(runner, winner.model.tower, *([images] for images in tests.values()))
+    labels = [torch.tensor(images.labels) for images in tests.values()]
+    shown = labels[-1].unique()[:PLOTTED_CLASSES]
+    rows = [torch.cat([(some == label).nonzero()[:PLOTTED_IMAGES, 0] for label in shown]) for some in labels]
+    sample = {
+        name: torch.cat([one[name][chosen] for one, chosen in zip(embedded, rows, strict=True)])
+        for name in embedded[0]
+    }
+    vectors = runner.run_each(REPRESENT, [{"head": head, "embeddings": sample} for head in heads.values()])
+    return exhibits.embedding_plot(
+        {kind: one["x"].numpy() for kind, one in zip(heads, vectors, strict=True)},
+        torch.cat([some[chosen] for some, chosen in zip(labels, rows, strict=True)]).numpy(),
+        [domain for domain, chosen in zip(tests, rows, strict=True) for _ in chosen],
+        winner.recipe.lab(session.task, runner).anchors().numpy(),
+        session.task.classes,
+    )
+
+
+def _views(session: Session) -> list[exhibits.ViewStrip]:
+    plan, train = session.plan, session.task.train
+    roles = {
+        family: "training"
+        for one in plan.recipes
+        if one.restyle.train_views
+        for family in one.restyle.train_families
+    }
+    if plan.spec.search.select == "shifted_val":
+        roles |= dict.fromkeys(plan.spec.restyle.select_families, "selection")
+    sample = train.take(range(min(STRIP_IMAGES, len(train))))
+    views = {family: Restyled(sample, [family] * len(sample), seed=0) for family in roles}
+    return [
+        exhibits.view_strip(name, roles[name], [one[at] for at in range(len(one))])
+        for name, one in views.items()
+    ]
+
+
+def _gallery(session: Session, winner: Repeat) -> list[exhibits.CropExample]:
+    """Images that cropping put right, then those that it put wrong, then others."""
+    tests, classes = held_out_sets(session.plan.index), session.task.names
+    if not winner.recipe.cropping.active or not tests:
+        return []
+    domain, images = next(iter(tests.items()))
+    eval_set, after = eval_set_of(images), winner.scores[domain]
+    (before,) = score(
+        session.pipeline(), replace(winner.model, cropping=CroppingConfig(), detector=None), [eval_set]
+    )
+    assert eval_set.labels is not None
+    assert after.crops is not None
+    gain = after.correct(eval_set.labels).int() - before.correct(eval_set.labels).int()
+    chosen = torch.cat([(gain == kind).nonzero()[:most, 0] for kind, most in ((1, 4), (-1, 4), (0, GALLERY))])
+
+    def ranking(scores: Scores, row: int) -> list[tuple[str, float]]:
+        pairs = zip(scores.classes[row].tolist(), scores.logits[row].tolist(), strict=True)
+        return [(classes[label], logit) for label, logit in pairs]
+
+    return [
+        exhibits.crop_example(
+            images[row],
+            classes[int(eval_set.labels[row])],
+            after.crops.primary[row].tolist() if after.crops.found[row] else None,
+            after.crops.boxes[row, 0].tolist(),
+            ranking(before, row),
+            ranking(after, row),
+        )
+        for row in chosen[:GALLERY].tolist()
+    ]

@@ -1,0 +1,71 @@
+"""Keeps Ray's output off the terminal."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from ray._private import ray_constants, worker
+
+from orchestrator.runtime.overrides import attribute
+
+LOGGERS = ("ray", "ray.tune", "ray.train", "ray.data")
+
+
+class _QuietHandler(logging.StreamHandler[TextIO]):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk the log is cut short. The error to show is that of the write that mattered."""
+
+
+@contextmanager
+def _appending(file: Path) -> Iterator[TextIO]:
+    stream = file.open("a", 1, encoding="utf-8", errors="backslashreplace")
+    try:
+        yield stream
+    finally:
+        with suppress(OSError):
+            stream.close()
+
+
+@contextmanager
+def logs_to(log_file: Path) -> Iterator[TextIO]:
+    """Appends Ray's logging, Python's warnings and whatever workers and raylets print."""
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    with _appending(log_file) as log, ExitStack() as stack:
+        handler = _QuietHandler(log)
+        handler.setFormatter(logging.Formatter(ray_constants.LOGGER_FORMAT))
+
+        def note(source: str, number: object, text: str) -> None:
+            record = {"levelname": "OUTPUT", "filename": source, "lineno": number, "msg": text}
+            handler.handle(logging.makeLogRecord(record))
+
+        def print_worker_logs(data: dict[str, Any], *_: object, **__: object) -> None:
+            for line in data.get("lines", []):
+                note(data.get("actor_name") or "process", data.get("pid"), line)
+
+        def show_warning(message: str, category: type[Warning], file: str, line: int, *_: object) -> None:
+            note(file, line, f"{category.__name__}: {message}")
+
+        for logger in map(logging.getLogger, LOGGERS):
+            stack.enter_context(attribute(logger, "handlers", [handler]))
+            stack.enter_context(attribute(logger, "propagate", False))
+        stack.enter_context(attribute(worker, "print_worker_logs", print_worker_logs))
+        stack.enter_context(attribute(warnings, "showwarning", show_warning))
+        yield log
+
+
+@contextmanager
+def native_errors_to(log: TextIO) -> Iterator[None]:
+    """Ray's C++ writes to descriptor 2 while it starts and stops, and its processes inherit that."""
+    sys.stderr.flush()
+    terminal = os.dup(2)
+    try:
+        os.dup2(log.fileno(), 2)
+        yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)

@@ -1,0 +1,236 @@
+"""Everything that can be known and checked before Ray starts."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+from pydantic import ValidationError
+
+from orchestrator.spec.bundled import locate
+from orchestrator.spec.document import Document
+from orchestrator.spec.messages import explain, located
+from orchestrator.spec.schema import Spec
+from orchestrator.spec.space import Dimension, Params
+from widin.core.errors import InputError, suggest
+from widin.core.keys import UNHASHED
+from widin.core.settings import flatten, is_within
+from widin.cropping import resolve_detector
+from widin.data import Index, build_index
+from widin.encoders import resolve
+from widin.evaluation.selection import RULES, Rule
+from widin.fitting.lab import Task
+from widin.methods import METHODS
+from widin.methods.base import Step
+from widin.methods.recipe import Recipe
+from widin.model.scoring import EvalSet
+
+DEFAULT_TRIALS, MOST_CELLS = 20, 100_000
+# What a baseline goes without, so that it is the plain method on whole images.
+PLAIN = {"cropping": {}, "blend": {}, "restyle.train_views": 0}
+# These are resolved on the driver, so every value must be known beforehand.
+LISTED = ("encoders", "cropping.detector")
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    document: Document
+    index: Index
+    task: Task
+    variants: Sequence[Recipe]
+    """The spec's recipe, and one for each listed value and each end of a range."""
+    rows: Mapping[str, Mapping[str, Any]]
+    """The comparison's rows other than the winner, each as its changes to the spec."""
+
+    @property
+    def rule(self) -> Rule:
+        return RULES[self.spec.search.select]
+
+    @cached_property
+    def eval_sets(self) -> dict[str, EvalSet]:
+        return self.rule.eval_sets(self.index, self.spec.restyle)
+
+    @cached_property
+    def recipes(self) -> list[Recipe]:
+        """Each variant and row, with the heads that it is averaged with."""
+        rows = [self.spec.recipe.with_values(row) for row in self.rows.values()]
+        return [member for one in (*self.variants, *rows) for member in one.members]
+
+    @cached_property
+    def trials(self) -> int:
+        search, space = self.spec.search, self.spec.space
+        is_grid = search.sampler == "grid" or all(one.grid for one in space.dimensions.values())
+        wanted = search.trials or (MOST_CELLS if is_grid else DEFAULT_TRIALS)
+        if not space.finite:
+            return wanted
+        own = space.own_point()
+        return 1 + sum(1 for _ in islice((cell for cell in space.cells() if cell != own), wanted - 1))
+
+    def searched_steps(self, recipe: Recipe) -> list[Step]:
+        """The first step that a searched key touches, and all after it."""
+        steps = recipe.steps()
+        touched = (
+            at
+            for at, step in enumerate(steps)
+            if any(is_within(key, step.keys) for key in self.spec.search.space)
+        )
+        return steps[next(touched, len(steps)) :]
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        read = {key for recipe in self.variants for step in recipe.steps() for key in step.keys}
+        idle = [
+            key
+            for key, dimension in self.spec.search.space.items()
+            if not (is_within(key, read) or _switches_a_loss_off(key, dimension, read))
+            or key.split(".")[-1] in UNHASHED
+            or key not in self.spec.space.point_with({key: dimension.samples[0]})
+        ]
+        warnings = [f"{key} is searched, but cannot change a result with these settings." for key in idle]
+        if self.spec.search.trials and self.trials < self.spec.search.trials:
+            warnings.append(f"The search space holds only {self.trials} distinct trial(s).")
+        if left_out := [one for one in self.spec.compare.baselines or () if one not in self.rows]:
+            warnings.append(f"With no target domain to name, these are left out: {', '.join(left_out)}.")
+        domains = [self.index.source, *self.index.targets]
+        if any(METHODS[recipe.method].told_target for recipe in self.recipes):
+            warnings += [
+                f"prompts.domains.{name} is unused: there is no such domain. {suggest(name, domains)}"
+                for name in self.spec.prompts.domains
+                if name not in domains
+            ]
+        if self.spec.search.select == "oracle":
+            warnings.append(self.rule.note)
+        return warnings
+
+
+def _switches_a_loss_off(key: str, dimension: Dimension, read: Collection[str]) -> bool:
+    """AdamW cancels the scale of a head's loss, but not a weight of 0."""
+    is_weight = key in ("loss.feature", "loss.classification") and "loss.feature_kind" in read
+    return is_weight and 0 in (dimension.values or ())
+
+
+def read_spec(name: str, assignments: Sequence[str] = (), *, search: bool = True) -> tuple[Spec, Document]:
+    """Without `search`, the spec's own values alone, under the name `<name>-run`."""
+    document = Document()
+    document.include(locate(name, Path.cwd()))
+    for assignment in assignments:
+        document.set(assignment)
+    with located(document):
+        spec = Spec.model_validate(document.tree)
+        if not search:
+            own_values = {"name": f"{spec.name}-run", "search": {"select": spec.search.select}}
+            spec = Spec.model_validate(document.tree | own_values)
+    return spec, document
+
+
+def make_plan(spec: Spec, document: Document, progress: Callable[[int, int], None] | None = None) -> Plan:
+    """Raises InputError for whatever would fail later."""
+    with located(document):
+        variants = [spec.recipe, *_variants(spec)]
+        rows = {
+            name: _changed(spec.recipe, row, f"compare.rows.{name}")
+            for name, row in spec.compare.rows.items()
+        }
+        with _blaming("blend.average_with"):
+            members = spec.recipe.members
+        index = build_index(spec.data, progress, user_cache_path("widin-orch") / "index")
+        recipes = [*variants, *rows.values(), *members]
+        detectors = {one.cropping.detector for one in recipes if one.cropping.guide == "detector"}
+        task = Task(
+            train=index.select(index.source, "train"),
+            classes=index.classes,
+            names=index.names,
+            source=index.source,
+            targets=index.targets,
+            towers={config: resolve(config) for config in dict.fromkeys(one.encoders for one in recipes)},
+            detectors={name: resolve_detector(name) for name in detectors},
+            precision="fp32",
+        )
+        for recipe in (*variants, *members):
+            recipe.check(task)
+        for name, recipe in rows.items():
+            with _blaming(f"compare.rows.{name}"):
+                recipe.check(task)
+        plan = Plan(spec, document, index, task, variants, _baselines(spec, task) | spec.compare.rows)
+        _check_evidence(plan)
+        return plan
+
+
+def _check_evidence(plan: Plan) -> None:
+    if plan.spec.search.select == "oracle" and not plan.index.targets:
+        raise InputError("Oracle selection needs a target domain.", "search.select")
+    if not plan.eval_sets and plan.trials > 1:
+        raise InputError("A search needs validation images, and the source has none.", "data.val_fraction")
+
+
+def _baselines(spec: Spec, task: Task) -> dict[str, Mapping[str, Any]]:
+    rows: dict[str, Mapping[str, Any]] = {}
+    for method in ("zero_shot", "linear_probe") if spec.compare.baselines is None else spec.compare.baselines:
+        if METHODS[method].told_target and not task.targets:
+            continue
+        row = {"method": method, **PLAIN}
+        try:
+            with _blaming("compare.baselines"):
+                spec.recipe.with_values(row).check(task)
+            rows[method] = row
+        except InputError:
+            if spec.compare.baselines is not None:
+                raise
+    return rows
+
+
+def _variants(spec: Spec) -> Iterator[Recipe]:
+    for key, dimension in spec.search.space.items():
+        where = f"search.space.{key}"
+        _check_searchable(spec, key, where)
+        for other in dimension.when:
+            _check_searchable(spec, other, f"{where}.when")
+        if is_within(key, LISTED) and not (dimension.choice or dimension.grid):
+            raise InputError("List this key's values, with choice or grid.", where)
+        if spec.search.sampler == "grid" and dimension.values is None:
+            raise InputError("The grid sampler needs listed values. Use grid, choice or randint here.", where)
+    space = spec.space
+    for key, dimension in space.dimensions.items():
+        where = f"search.space.{key}"
+        for other, allowed in dimension.when.items():
+            possible = space.dimensions[other].values if other in space.dimensions else None
+            if possible and (
+                never := [one for one in allowed if one not in possible and one != space.own[other]]
+            ):
+                raise InputError(
+                    f"{other} is never {never[0]!r}. {suggest(never[0], map(str, possible))}", where
+                )
+        for value in dimension.samples:
+            yield _changed(spec.recipe, {key: value} | space.point_with({key: value}), where)
+    listed = [key for key in space.dimensions if is_within(key, (*LISTED, "cropping.guide"))]
+    for values in product(*([space.own[key], *space.dimensions[key].samples] for key in listed)):
+        chosen: Params = dict(zip(listed, values, strict=True))
+        yield _changed(spec.recipe, space.point_with(chosen), "search.space")
+
+
+def _check_searchable(spec: Spec, key: str, where: str) -> None:
+    own = flatten(spec.recipe.model_dump())
+    if key == "seed" or key.startswith("restyle.select_"):
+        raise InputError(f"All trials share {key}, so that they can be compared.", where)
+    if key not in own:
+        raise InputError(f"'{key}' is no setting of a stage or a method. {suggest(key, own)}", where)
+
+
+def _changed(recipe: Recipe, values: Mapping[str, Any], where: str) -> Recipe:
+    with _blaming(where):
+        return recipe.with_values(values)
+
+
+@contextmanager
+def _blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise InputError(" ".join(f"{key}: {text}" for key, text in explain(error).items()), where) from None
+    except InputError as error:
+        raise InputError(f"{error.key}: {error}" if error.key else str(error), where) from None

@@ -1,0 +1,34 @@
+"""The `search` section of a spec."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+
+from orchestrator.spec.space import Dimension
+from widin.core.settings import Settings, one_of
+from widin.evaluation.selection import RULES
+
+
+class SearchSettings(Settings):
+    trials: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    """A total, failed trials included. By default every cell of a grid, or else 20."""
+    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    select: Annotated[str, one_of(RULES, "selection rule")] = "source_val"
+    prune: bool = False
+    """Stop a trial that is below the median at projector epoch 1, 3, 9, 27, ..."""
+    heads_per_projector: PositiveInt = 4
+    """How many trials share each projector, or each fine-tuned tower, and differ in cheaper keys."""
+    average: PositiveInt = 1
+    """The winner is the average of this many best trials' heads."""
+    concurrency: PositiveInt | None = None
+    """By default, what the cluster can hold."""
+    time_budget_minutes: PositiveFloat | None = None
+    """No trial starts later than this after the command did, except the first."""
+    space: dict[str, Dimension] = {}
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _null_takes_a_key_out(cls, space: Any) -> Any:
+        return (
+            {key: one for key, one in space.items() if one is not None} if isinstance(space, dict) else space
+        )

@@ -1,0 +1,1 @@
+"""Running stages once: the pipeline, the store of their outputs, and its cleaning."""

@@ -1,0 +1,141 @@
+"""What a sweep stores about itself and its trials. Everything else is derived from these."""
+
+import json
+import logging
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from orchestrator.storage.place import Place
+from widin.core.errors import InputError
+
+Scalar = bool | int | float | str | None
+Curves = dict[str, list[tuple[int, float]]]
+SweepState = Literal["running", "complete", "failed", "interrupted"]
+log = logging.getLogger(__name__)
+
+
+class Stored(BaseModel):
+    """A JSON file that carries its format's version."""
+
+    format: int = 1
+
+    def write(self, place: Place, *, replace: bool = True) -> None:
+        place.write(self.model_dump_json(indent=1), replace=replace)
+
+    @classmethod
+    def read(cls, place: Place) -> Self | None:
+        """None where the file is missing or damaged: the caller makes it again."""
+        try:
+            content = json.loads(place.read())
+            version = content["format"] + 0
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError):
+            log.warning("%s is damaged", place)
+            return None
+        if version > cls.model_fields["format"].default:
+            raise InputError(f"{place} has format {version}, which needs a newer widin-orch.")
+        try:
+            return cls.model_validate(content)
+        except ValidationError:
+            log.warning("%s is damaged", place)
+            return None
+
+
+class TrialRecord(Stored):
+    number: int
+    state: Literal["running", "complete", "pruned", "failed"] = "running"
+    params: dict[str, Scalar] = {}
+    """The searched keys that apply to this trial, by dotted path."""
+    objective: float | None = None
+    """Higher is better. A pruned trial has its last."""
+    loss: float | None = None
+    """Cross-entropy on the images that gave the objective. It breaks ties."""
+    metrics: dict[str, float] = {}
+    rungs: dict[int, float] = {}
+    """The objective at each projector epoch where the trial could be pruned."""
+    curves: Curves = {}
+    """(epoch, value) by `stage/name`."""
+    stages: list[str] = []
+    error: str | None = None
+    started: float
+    """Seconds since 1970."""
+    ended: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.state != "running"
+
+
+class SweepRecord(Stored):
+    id: str
+    """Random. It tells apart sweeps that share a name in different storages."""
+    replaces: list[str] = []
+    """The ids of earlier sweeps of this name, which finished no trial."""
+    name: str
+    state: SweepState = "running"
+    error: str | None = None
+    selection: str
+    trials: int
+    """How many trials were last asked for."""
+    settings: dict[str, Any]
+    """Every setting by dotted path, defaults included."""
+    data: dict[str, str]
+    """Each domain's fingerprint."""
+    encoders: dict[str, str]
+    """The fingerprint of each encoder, by the spec key that names it."""
+    precision: Literal["fp32", "bf16"] | None = None
+    """What `encoders.precision: auto` meant on the cluster where the sweep began."""
+    versions: dict[str, str]
+    stages: list[str] = []
+    """The stages used outside the trials."""
+    started: float
+    ended: float | None = None
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    """`<storage>/sweeps/<name>`."""
+
+    place: Place
+
+    @classmethod
+    def open(cls, location: str) -> "SweepFolder":
+        folder = cls(Place.parse(location))
+        if folder.record() is None:
+            raise InputError(f"{folder.place} holds no sweep. Give a folder like runs/sweeps/NAME.")
+        return folder
+
+    @classmethod
+    def all_in(cls, storage: Place) -> list["SweepFolder"]:
+        return [cls(place) for place in (storage / "sweeps").children() if not place.name.startswith(".")]
+
+    def __truediv__(self, name: str) -> Place:
+        return self.place / name
+
+    @property
+    def storage(self) -> Place:
+        return self.place.parent.parent
+
+    def record(self) -> SweepRecord | None:
+        return SweepRecord.read(self / "sweep.json")
+
+    def write_record(self, record: SweepRecord) -> None:
+        record.write(self / "sweep.json")
+
+    def trials(self) -> list[TrialRecord]:
+        files = [
+            place for place in (self / "trials").children() if place.name.removesuffix(".json").isdigit()
+        ]
+        return sorted(filter(None, map(TrialRecord.read, files)), key=lambda trial: trial.number)
+
+    def write_trial(self, trial: TrialRecord) -> None:
+        trial.write(self / f"trials/{trial.number:05d}.json")
+
+
+def ranked(trials: list[TrialRecord]) -> list[TrialRecord]:
+    """The complete trials, best first: by objective, then loss, then age."""
+    complete = [trial for trial in trials if trial.state == "complete"]
+    return sorted(complete, key=lambda trial: (-(trial.objective or 0), trial.loss or 0, trial.number))

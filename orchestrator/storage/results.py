@@ -1,0 +1,107 @@
+"""The formats of `results.json`, `predictions.parquet` and `audit.json`. Accuracies are percentages."""
+
+from typing import Any
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from orchestrator.storage.records import Curves, Scalar, Stored
+
+BEST = "best"
+
+PREDICTIONS = pa.schema(
+    [
+        ("method", pa.string()),  # a key of Results.methods
+        ("seed", pa.int32()),  # the repeat: 0, 1, ...
+        ("domain", pa.string()),
+        ("position", pa.int32()),  # in Index.select(domain, "test")
+        ("label", pa.int32()),  # into Results.classes
+        ("predicted", pa.int32()),
+    ]
+)
+
+
+class Spread(BaseModel):
+    """Over seeds. `std` is the sample standard deviation, and 0 for a single seed."""
+
+    mean: float
+    std: float
+
+
+class MethodResult(BaseModel):
+    """One row of the comparison."""
+
+    label: str
+    """What people are shown, such as `zero-shot`, `aligned` or `best (widin)`."""
+    method: str
+    settings: dict[str, Any] = {}
+    """How the row differs from the spec: searched, tuned or given values by dotted path."""
+    told_target: bool = False
+    """The method was given the target domains' names."""
+    seeds: int
+    source: float | None
+    source_std: float | None
+    target: float | None
+    """The mean over target domains."""
+    target_std: float | None
+    domains: dict[str, Spread]
+    """Each target domain."""
+    details: dict[str, dict[str, Spread]] = {}
+    """Further tables, as title -> column -> value: top-k, class frequency, groups, probes."""
+    by_object_size: list[tuple[float, int, float]] = []
+    """(largest object size, images, accuracy)."""
+    uncropped_images: int | None = None
+    """With guided cropping, the test images for which no usable box was found."""
+
+
+class SavedModel(BaseModel):
+    source: float | None
+    target: float | None
+    domains: dict[str, float]
+
+
+class TrialSummary(BaseModel):
+    number: int
+    state: str
+    params: dict[str, Scalar]
+    objective: float | None
+
+
+class Results(Stored):
+    name: str
+    selection: str
+    """`source_val`, `source_val_loss`, `shifted_val` or `oracle`."""
+    selection_note: str
+    """The rule in a sentence. Under `oracle` it says that the targets guided the choice."""
+    source: str
+    targets: list[str]
+    classes: list[str]
+    counts: dict[str, dict[str, int]]
+    skipped_images: int
+    notes: list[str]
+    best_trial: int
+    trials: list[TrialSummary]
+    saved_model: SavedModel
+    methods: dict[str, MethodResult]
+    """`best` comes first."""
+    published: dict[str, dict[str, float]] = {}
+    """A paper's figures, never ours: row -> column -> value. A row is a key of `methods`, or the name of
+    a method that is only quoted. A column is `source`, `target`, a domain or a column of `details`."""
+    published_in: str | None = None
+    """Where those figures stand, and for what set-up."""
+    curves: Curves = {}
+    """Of the saved model."""
+
+
+class AuditedTrial(BaseModel):
+    number: int
+    objective: float
+    target: float
+
+
+class Audit(Stored):
+    trials: list[AuditedTrial]
+    chosen: int
+    spearman: float | None
+    """None where objective or target does not vary."""
+    regret: float

@@ -1,0 +1,1 @@
+"""A sweep from start to end: its identity, its outputs and its audit."""

@@ -1,0 +1,59 @@
+"""Scores every complete trial on the targets, after the choice is made, to see how good the choice was."""
+
+from statistics import fmean
+
+from scipy.stats import spearmanr
+
+from orchestrator.console.display import Display
+from orchestrator.report import write_report
+from orchestrator.runtime.session import session_for
+from orchestrator.runtime.threads import side_by_side
+from orchestrator.spec.plan import Plan
+from orchestrator.storage.lease import leased
+from orchestrator.storage.records import SweepFolder, TrialRecord, ranked
+from orchestrator.storage.results import Audit, AuditedTrial, Results
+from orchestrator.sweep.identity import continued, new_record
+from orchestrator.sweep.lifecycle import log_file
+from widin.core.errors import InputError
+from widin.evaluation.selection import evaluate, target_sets
+
+TRIALS_AT_ONCE = 32
+
+
+def run_audit(plan: Plan, sweep: SweepFolder, address: str | None, display: Display) -> Audit:
+    record, results, eval_sets = sweep.record(), Results.read(sweep / "results.json"), target_sets(plan.index)
+    if record is None or results is None:
+        raise InputError(f"{sweep.place} has not finished. Run its sweep to the end first.")
+    if not eval_sets:
+        raise InputError("The sweep has no target domain to audit on.")
+    continued(record, new_record(plan), plan)
+    with leased(sweep / "lease.json"):
+        # An extension that was stopped has trials that the saved model was not chosen from.
+        candidates = {one.number for one in results.trials if one.state == "complete"}
+        trials = [trial for trial in ranked(sweep.trials()) if trial.number in candidates]
+        with session_for(plan, sweep.storage, address, log_file(sweep), display, record.precision) as session:
+
+            def audited(trial: TrialRecord) -> AuditedTrial:
+                pipeline = session.pipeline(callers=len(trials))
+                model = session.fit(plan.spec.recipe.with_values(trial.params), pipeline)
+                target = fmean(one.accuracy for one in evaluate(pipeline, model, eval_sets).values())
+                return AuditedTrial(number=trial.number, objective=trial.objective or 0, target=target)
+
+            starts = range(0, len(trials), TRIALS_AT_ONCE)
+            rows = [row for at in starts for row in side_by_side(audited, trials[at : at + TRIALS_AT_ONCE])]
+        audit = summarise(rows)
+        audit.write(sweep / "audit.json")
+        write_report(sweep)
+    return audit
+
+
+def summarise(rows: list[AuditedTrial]) -> Audit:
+    """The first row is the chosen trial."""
+    objectives, targets = [row.objective for row in rows], [row.target for row in rows]
+    varies = len(set(objectives)) > 1 and len(set(targets)) > 1
+    return Audit(
+        trials=sorted(rows, key=lambda row: row.number),
+        chosen=rows[0].number,
+        spearman=float(spearmanr(objectives, targets).statistic) if varies else None,
+        regret=max(targets) - rows[0].target,
+    )

@@ -1,0 +1,103 @@
+"""What makes a sweep the same sweep. Trials of different specs or data must never mix under one name."""
+
+import platform
+import time
+import uuid
+from importlib import metadata
+from typing import Any
+
+from orchestrator.spec.plan import Plan
+from orchestrator.storage.records import SweepRecord
+from widin.core.errors import InputError
+from widin.core.hashing import digest_of, file_digest
+from widin.core.keys import UNHASHED
+from widin.core.settings import flatten, is_within
+from widin.fitting.lab import Task
+from widin.methods.recipe import Recipe
+
+PACKAGES = ("widin-orch", "torch", "ray", "optuna", "mlflow", "transformers", "open_clip_torch", "timm")
+# These change how much is run, where, or what follows the search, but no trial.
+FREE = (
+    *("name", "resources", "compare", "published"),
+    *(f"search.{name}" for name in ("trials", "concurrency", "time_budget_minutes", "average")),
+)
+# These may say where something lies. They count only when its fingerprint has changed.
+BY_CONTENT = (
+    *("data", "encoders.image", "encoders.text", "encoders.image_weights"),
+    *("cropping.detector", "prompts.descriptions"),
+)
+
+
+def new_record(plan: Plan) -> SweepRecord:
+    return SweepRecord(
+        id=uuid.uuid4().hex,
+        name=plan.spec.name,
+        selection=plan.spec.search.select,
+        trials=plan.trials,
+        settings=flatten(plan.spec.model_dump(mode="json")),
+        data=plan.index.fingerprints(),
+        encoders=_fingerprints(plan),
+        versions={"python": platform.python_version()} | {name: metadata.version(name) for name in PACKAGES},
+        started=time.time(),
+    )
+
+
+def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
+    """The record to go on with. Raises InputError, with the differences, if this is another sweep."""
+    contents = [
+        f"{what} {name}: {'changed' if name in was and name in now else 'removed' if name in was else 'added'}"
+        for what, was, now in (
+            ("the images or labels of", stored.data, new.data),
+            ("the contents of", stored.encoders, new.encoders),
+        )
+        for name in {**was, **now}
+        if was.get(name) != now.get(name)
+    ]
+    # A key that the stored sweep's release did not have counts only where it is not at its default.
+    chosen = flatten(plan.spec.model_dump(mode="json", exclude_defaults=True))
+    settings = [
+        f"{key}: {_shown(stored.settings.get(key))} -> {_shown(new.settings.get(key))}"
+        for key in {**stored.settings, **chosen}
+        if stored.settings.get(key) != new.settings.get(key) and _counts(key, plan, bool(contents))
+    ]
+    if differences := settings + contents:
+        raise InputError(
+            f"The sweep '{new.name}' exists already, with another spec or other data:\n"
+            + "".join(f"  {line}\n" for line in differences)
+            + "Undo that, or give this one a new name with --set name=NAME. Stored stages are shared either way."
+        )
+    kept = {"id", "replaces", "started", "stages", "precision"}
+    return new.model_copy(update=stored.model_dump(include=kept))
+
+
+def _counts(key: str, plan: Plan, contents_changed: bool) -> bool:
+    if key.startswith("align.") and plan.spec.align.batch_norm == "train":
+        return True
+    if is_within(key, FREE) or (key.count(".") == 1 and key.partition(".")[2] in UNHASHED):
+        return False
+    return contents_changed or not is_within(key, BY_CONTENT)
+
+
+def _shown(value: Any) -> str:
+    return "(not set)" if value in (None, {}) else str(value)
+
+
+def _fingerprints(plan: Plan) -> dict[str, str]:
+    own = _contents(plan.spec.recipe, plan.task)
+    searched = {one for recipe in plan.variants for one in _contents(recipe, plan.task).values()} - {
+        *own.values()
+    }
+    found = own | {"data.class_names": digest_of(list(plan.task.names))}
+    return found | ({"search.space": digest_of(sorted(searched))} if searched else {})
+
+
+def _contents(recipe: Recipe, task: Task) -> dict[str, str]:
+    towers = task.towers[recipe.encoders]
+    found = {"encoders.image": towers.image.fingerprint}
+    if towers.text:
+        found["encoders.text"] = towers.text.fingerprint
+    if recipe.cropping.guide == "detector":
+        found["cropping.detector"] = task.detectors[recipe.cropping.detector].fingerprint
+    if recipe.prompts.descriptions:
+        found["prompts.descriptions"] = file_digest(recipe.prompts.descriptions)
+    return found

@@ -1,0 +1,145 @@
+"""A sweep from start to end. The same call starts one, resumes it and extends it."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from platformdirs import user_log_path
+
+from orchestrator.console.display import Display
+from orchestrator.errors import Interrupted, StorageError, SweepFailed, reason
+from orchestrator.report import write_report
+from orchestrator.runtime.preflight import check_storage
+from orchestrator.runtime.session import Session, session_for
+from orchestrator.search.driver import run_search, run_shared_stages
+from orchestrator.search.ledger import Ledger
+from orchestrator.spec.plan import Plan
+from orchestrator.storage.lease import Lease, leased
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder, SweepRecord, SweepState, TrialRecord, ranked
+from orchestrator.sweep.identity import continued, new_record
+from orchestrator.sweep.outputs import conclude, spec_yaml
+from orchestrator.tracking import Mirror
+from widin.core.errors import InputError
+
+MIRROR_SECONDS, MIRROR_SECONDS_WHEN_STOPPED = 120, 5
+
+
+def log_file(sweep: SweepFolder) -> Path:
+    return (sweep / "ray.log").local or user_log_path("widin-orch") / f"{sweep.place.name}.log"
+
+
+def run_sweep(
+    plan: Plan, storage: Place, address: str | None, tracking_uri: str, display: Display, began: float
+) -> SweepFolder:
+    """`began` is when the command started, which the time budget counts from."""
+    check_storage(storage)
+    sweep = SweepFolder(storage / "sweeps" / plan.spec.name)
+    with leased(sweep / "lease.json") as lease, ExitStack() as tracking:
+        record = _open(sweep, plan)
+        mirror = Mirror(sweep, storage, tracking_uri)
+        with session_for(plan, storage, address, log_file(sweep), display, record.precision) as session:
+            # Only now, so that a request that the cluster refuses leaves a finished sweep as it was.
+            record.precision = session.task.precision
+            (sweep / "spec.yaml").write(spec_yaml(plan.spec))
+            end = tracking.enter_context(_tracked(sweep, record, lease, mirror, display))
+            try:
+                trials, shortfall = _search(session, sweep, lease, mirror, display, began)
+                display.say(
+                    f"Comparison: the winner and {len(plan.rows)} other row(s), {plan.spec.compare.seeds} seed(s)"
+                )
+                lease.check()
+                conclude(session, sweep, trials, [*plan.warnings, *shortfall])
+            except Interrupted:
+                # Leaving Ray takes seconds, and `ray job stop` allows only three by default.
+                end("interrupted")
+                raise
+            finally:
+                record.stages = sorted({*record.stages, *session.stages()})
+        write_report(sweep)
+    return sweep
+
+
+def _open(sweep: SweepFolder, plan: Plan) -> SweepRecord:
+    record, stored = new_record(plan), sweep.record()
+    # A sweep that never finished a trial has nothing to mix with, so a mended spec can keep its name.
+    if any(trial.state in ("complete", "pruned") for trial in sweep.trials()):
+        if stored is None:
+            raise InputError(
+                f"{sweep / 'sweep.json'} is missing or damaged, so its trials cannot be matched to this spec. "
+                "Give the sweep a new name with --set name=NAME: its stored stages will be reused."
+            )
+        record = continued(stored, record, plan)
+    elif stored is not None:
+        try:
+            record = continued(stored, record, plan)
+        except InputError:
+            (sweep / "trials").remove()
+            record.replaces = [*stored.replaces, stored.id]
+    return record
+
+
+@contextmanager
+def _tracked(
+    sweep: SweepFolder, record: SweepRecord, lease: Lease, mirror: Mirror, display: Display
+) -> Iterator[Callable[[SweepState], None]]:
+    """However the sweep ends, its record and MLflow say so. Gives a way to say it sooner."""
+
+    def end(state: SweepState) -> None:
+        record.state, record.ended = state, record.ended or time.time()
+        with suppress(*(() if state == "complete" else (StorageError,))):
+            lease.check()
+            sweep.write_record(record)
+        mirror.sweep_changed()
+
+    sweep.write_record(record)
+    state: SweepState = "interrupted"
+    try:
+        mirror.start()
+        yield end
+        state = "complete"
+    except Exception as error:
+        state, record.error = "failed", reason(error)
+        raise
+    finally:
+        end(state)
+        stopped = state == "interrupted"
+        behind = mirror.close(MIRROR_SECONDS_WHEN_STOPPED if stopped else MIRROR_SECONDS)
+        if behind and not stopped:
+            display.warn(
+                f"MLflow is behind: {behind} The next start, or `widin-orch ui`, brings it up to date."
+            )
+
+
+def _search(
+    session: Session, sweep: SweepFolder, lease: Lease, mirror: Mirror, display: Display, began: float
+) -> tuple[list[TrialRecord], list[str]]:
+    """The trials, and a note if they are fewer than were asked for."""
+    plan = session.plan
+
+    def keep(trial: TrialRecord) -> None:
+        lease.check()
+        sweep.write_trial(trial)
+        mirror.trial_changed(trial)
+        display.trial_changed(trial)
+
+    deadline = began + 60 * (plan.spec.search.time_budget_minutes or math.inf)
+    ledger = Ledger(plan.spec, plan.trials, sweep.trials(), keep, deadline)
+    display.show_trials(list(ledger.records.values()), plan.trials)
+    if ledger.waiting:
+        run_shared_stages(session)
+    if ledger.waiting:
+        run_search(session, ledger)
+    display.end_trials()
+    trials = [ledger.records[number] for number in sorted(ledger.records)]
+    if not ranked(trials):
+        causes = dict.fromkeys(trial.error for trial in trials if trial.error)
+        raise SweepFailed(
+            f"No trial succeeded, of {len(trials)} tried:\n" + "\n".join(f"  {one}" for one in causes)
+        )
+    finished = sum(trial.finished for trial in trials)
+    cause = "no untried settings were left" if ledger.exhausted else "its time budget was spent"
+    short = f"The search ended after {finished} of {plan.trials} trials, because {cause}."
+    return trials, [short] if finished < plan.trials else []

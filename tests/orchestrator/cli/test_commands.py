@@ -1,0 +1,120 @@
+"""The commands that need no cluster."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from orchestrator.cli.commands import cli
+from orchestrator.spec.bundled import bundled_spec
+from orchestrator.spec.plan import read_spec
+from widin.core.errors import InputError
+from widin.model.classifier import save
+
+pytestmark = pytest.mark.usefixtures("own_cache")
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def in_a_process(folder, *arguments):
+    """The finished process, the packages that it imported, and its own messages."""
+    command = [sys.executable, "-X", "importtime", "-m", "orchestrator", *arguments]
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+    imported = set(re.findall(r"^import time:.*\| +(\w+)", done.stderr, re.MULTILINE))
+    return done, imported, re.sub(r"(?m)^import time:.*\n", "", done.stderr)
+
+
+def test_help_imports_nothing_heavy(tmp_path):
+    done, imported, _ = in_a_process(tmp_path, "--help")
+    assert done.returncode == 0
+    assert "sweep quickstart" in done.stdout
+    assert "click" in imported
+    assert not imported & {"torch", "ray", "mlflow", "optuna", "numpy", "pyarrow", "pydantic"}
+
+
+@pytest.mark.slow
+def test_a_bad_spec_exits_2_before_ray_is_imported(tmp_path):
+    (tmp_path / "bad.yaml").write_text("encoders: {image: 'hf:./absent'}\ndata:\n  root: absent\n")
+    done, imported, messages = in_a_process(tmp_path, "sweep", "bad.yaml")
+    assert done.returncode == 2
+    assert re.fullmatch(r"Error: .*bad\.yaml, line 3: data\.root: .* does not exist\..*\n", messages)
+    assert "torch" in imported
+    assert not imported & {"ray", "mlflow"}
+    assert not (tmp_path / "runs").exists()
+
+
+def test_check_shows_the_data_and_the_plan(workshop, tmp_path):
+    workshop.spec(tmp_path, {"search.space": {"head.lr": {"choice": [0.1, 0.2]}}})
+    described = json.loads(invoke("check", tmp_path / "tiny.yaml", "--json", "--set", "head.workers=2"))
+    assert described["classes"] == ["goldfish", "ostrich", "tench"]
+    assert sum(described["counts"]["photo"].values()) == described["counts"]["sketch"]["test"] == 42
+    assert described["stages"][2] == {"stage": "head", "searched": True, "workers": 2}
+    assert described["trials"] == 3
+    assert "The spec is valid." in invoke("check", tmp_path / "tiny.yaml")
+
+
+def test_predict_names_every_unreadable_image_at_once(workshop, tmp_path):
+    whole = (workshop.data / "photo/tench/0.png").read_bytes()
+    for name, content in {"whole.png": whole, "cut.png": whole[:200], "empty.jpg": b""}.items():
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=r"(?s)2 image\(s\) cannot be read.*cut\.png.*empty\.jpg"):
+        invoke("predict", tmp_path / "model", tmp_path)
+
+
+def test_predict_writes_formulas_as_text(workshop, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    classes = {"goldfish": "=1+1", "ostrich": 'a, "b"', "tench": "猫"}
+    save(workshop.fit({"method": "linear_probe"}), list(classes.values()), tmp_path / "model", {})
+    files = [shutil.copy(workshop.data / "photo" / name / "0.png", f"={name}.png") for name in classes]
+    printed = invoke("predict", "model", *files)
+    invoke("predict", "model", *files, "--output", "out/found.csv")
+    assert (tmp_path / "out/found.csv").read_text(encoding="utf-8-sig") == printed
+    header, *rows = csv.reader(printed.splitlines())
+    assert header == ["path", "label", "score"]
+    assert [row[:2] for row in rows] == [
+        ["'=goldfish.png", "'=1+1"],
+        ["'=ostrich.png", 'a, "b"'],
+        ["'=tench.png", "猫"],
+    ]
+    assert all(1 / 3 < float(row[2]) <= 1 for row in rows)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode names")
+def test_predict_prints_a_name_that_is_not_utf_8_as_it_is(workshop, tmp_path):
+    save(workshop.fit({"method": "linear_probe"}), ["a", "b", "c"], tmp_path / "model", {})
+    file = shutil.copy(workshop.data / "photo/tench/0.png", tmp_path / os.fsdecode(b"caf\xe9.png"))
+    result = CliRunner().invoke(cli, ["predict", str(tmp_path / "model"), str(file)], catch_exceptions=False)
+    assert b"caf\xe9.png,c," in result.stdout_bytes
+
+
+def test_init_copies_a_bundled_spec_and_overwrites_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    invoke("init", "quickstart")
+    assert read_spec("quickstart.yaml")[0] == read_spec(str(bundled_spec("quickstart")))[0]
+    with pytest.raises(InputError, match="exists already"):
+        invoke("init", "quickstart")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["check", "quickstrat"], "Did you mean 'quickstart'"),
+        (["check", "."], "neither a file nor a bundled spec"),
+        (["status", "."], "holds no sweep"),
+        (["clean"], "holds no stages"),
+        (["predict", "model", "."], "no image"),
+    ],
+)
+def test_a_wrong_argument_is_bad_input(tmp_path, monkeypatch, arguments, complaint):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=complaint):
+        invoke(*arguments)

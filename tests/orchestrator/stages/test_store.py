@@ -1,0 +1,131 @@
+import json
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pytest
+import torch
+
+from orchestrator.errors import StorageError
+from orchestrator.stages import store as store_module
+from orchestrator.stages.store import Journal, StageStore
+from orchestrator.storage.place import Place
+from tests.support.workshop import pipeline_in
+from widin.core.errors import InputError
+from widin.core.stage import Stage
+
+
+@pytest.fixture
+def runs():
+    return []
+
+
+@pytest.fixture
+def doubling(runs):
+    return Stage("double", 1, lambda context, x: runs.append(x) or {"x": torch.full((100,), 2.0 * x)})
+
+
+def as_in_a_new_process():
+    store_module._mapped.cache_clear()
+    store_module._verify.cache_clear()
+
+
+def test_a_stored_stage_is_not_run_again(tmp_path, doubling, runs):
+    pipeline_in(tmp_path).run(doubling, x=1)
+    outputs = pipeline_in(tmp_path).run_each(doubling, [{"x": 2}, {"x": 1}, {"x": 2}])
+    assert [one["x"][0] for one in outputs] == [4, 2, 4]
+    assert runs == [1, 2]
+
+
+@pytest.mark.parametrize("file", ["*/output.safetensors", "manifest.json"])
+@pytest.mark.parametrize("damage", ["cut", "empty", "flipped", "gone"])
+def test_a_damaged_stage_is_computed_again(tmp_path, doubling, runs, file, damage):
+    pipeline_in(tmp_path).run(doubling, x=1)
+    as_in_a_new_process()
+    (path,) = tmp_path.glob(f"stages/*/{file}")
+    content = path.read_bytes()
+    path.unlink()
+    if damage != "gone":
+        path.write_bytes({"cut": content[:-9], "empty": b"", "flipped": content[:-1] + b"\xff"}[damage])
+    for _ in range(2):
+        assert pipeline_in(tmp_path).run(doubling, x=1)["x"].tolist() == [2] * 100
+    assert runs == [1, 1]
+
+
+def test_a_stage_that_fails_stores_nothing(tmp_path):
+    failing = Stage("failing", 1, lambda context: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        pipeline_in(tmp_path).run(failing)
+    assert StageStore(Place.parse(tmp_path)).get(failing.key({})) is None
+
+
+def test_a_newer_format_is_refused_and_not_overwritten(tmp_path, doubling):
+    pipeline_in(tmp_path).run(doubling, x=1)
+    (path,) = tmp_path.glob("stages/*/manifest.json")
+    path.write_text(json.dumps({"format": 2}))
+    with pytest.raises(InputError, match="newer widin-orch"):
+        pipeline_in(tmp_path).run(doubling, x=1)
+
+
+def test_writers_that_finish_together_all_go_on_from_one_output(tmp_path):
+    store, together = StageStore(Place.parse(tmp_path)), Barrier(4)
+
+    def write(value):
+        together.wait()
+        store.put("key", {"x": torch.tensor([value])}, 0)
+        return store.get("key")["x"].item()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(write, range(4)))) == 1
+    assert len(list(tmp_path.glob("stages/key/*/output.safetensors"))) == 1
+
+
+def test_threads_that_need_one_stage_run_it_once(tmp_path, doubling, runs):
+    together = Barrier(4)
+
+    def need(_):
+        together.wait()
+        return pipeline_in(tmp_path).run(doubling, x=3).fingerprint
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(need, range(4)))) == 1
+    assert runs == [3]
+
+
+def test_views_and_tied_weights_are_stored(tmp_path):
+    store, weight = StageStore(Place.parse(tmp_path)), torch.arange(6.0).view(2, 3).requires_grad_()
+    tensors = {"weight": weight, "tied": weight, "row": weight[1], "turned": weight.T, "empty": weight[:0]}
+    store.put("key", tensors, 0)
+    torch.testing.assert_close(dict(store.get("key")), tensors)
+
+
+def test_an_output_travels_as_a_reference_and_its_loss_is_the_storages_fault(tmp_path):
+    store = StageStore(Place.parse(tmp_path))
+    store.put("key", {"x": torch.ones(100_000)}, 0)
+    sent = pickle.dumps(store.get("key"))
+    as_in_a_new_process()
+    assert len(sent) < 1000
+    assert pickle.loads(sent)["x"].sum() == 100_000
+    store.folder("key").remove()
+    as_in_a_new_process()
+    with pytest.raises(StorageError, match="went missing"):
+        pickle.loads(sent)["x"]
+
+
+@pytest.mark.parametrize("kept", [0, 20, -1])
+def test_a_cut_checkpoint_is_ignored(tmp_path, kept):
+    journal = Journal(Place.parse(tmp_path), 0)
+    journal.offer(lambda: {"x": torch.ones(3)})
+    assert journal.load()["x"].tolist() == [1, 1, 1]
+    (tmp_path / "checkpoint").write_bytes((tmp_path / "checkpoint").read_bytes()[:kept])
+    assert journal.load() is None
+
+
+def test_checkpoints_wait_their_interval_and_go_when_the_stage_ends(tmp_path):
+    store = StageStore(Place.parse(tmp_path))
+    Journal(store.folder("key"), 3600).offer(lambda: {"x": torch.ones(1)})
+    assert not (store.folder("key") / "checkpoint").exists()
+    Journal(store.folder("key"), 0).offer(lambda: {"x": torch.ones(1)})
+    assert (store.folder("key") / "checkpoint").exists()
+    store.put("key", {"x": torch.ones(1)}, 0)
+    assert not (store.folder("key") / "checkpoint").exists()

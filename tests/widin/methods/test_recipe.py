@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from widin.core.errors import InputError
+
+
+def spread(workshop, model):
+    embeddings = workshop.lab().embeddings
+    return model.head(embeddings["x"] * embeddings["length"]).std(1).mean()
+
+
+def assert_mixture(workshop, changes, *shares):
+    """Up to one common factor, each part's logits at a spread of 1, times its share."""
+    models = [(share, workshop.fit(part)) for share, part in shares]
+    expected = sum(share * workshop.logits(model) / spread(workshop, model) for share, model in models)
+    common = sum(share * spread(workshop, model) for share, model in models)
+    torch.testing.assert_close(
+        workshop.logits(workshop.fit(changes)), common * expected, atol=1e-4, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("share", [0.25, 1])
+@pytest.mark.parametrize("method", ["widin", "linear_probe"])
+def test_blending_gives_zero_shot_its_share(workshop, method, share):
+    own = {"method": method}
+    assert_mixture(
+        workshop, own | {"blend.zero_shot": share}, (1 - share, own), (share, {"method": "zero_shot"})
+    )
+
+
+def test_averaging_gives_each_head_an_equal_share(workshop):
+    others = [{"head.lr": 1e-3}, {"method": "linear_probe"}]
+    assert_mixture(workshop, {"blend.average_with": others}, *((1 / 3, one) for one in ({}, *others)))
+
+
+@pytest.mark.parametrize("methods", [("zero_shot_domains", "mlp"), ("mlp", "zero_shot_domains")])
+def test_a_head_that_is_told_the_domain_is_averaged_in_each_domain(workshop, methods):
+    model = workshop.fit({"method": methods[0], "blend.average_with": [{"method": methods[1]}]})
+    told = workshop.fit({"method": "zero_shot_domains"})
+    parts = [replace(told, head=told.by_domain["sketch"]), workshop.fit({"method": "mlp"})]
+    expected = sum(workshop.logits(one) / spread(workshop, one) for one in parts)
+    common = sum(spread(workshop, one) for one in parts) / 4
+    found = workshop.logits(replace(model, head=model.by_domain["sketch"]))
+    torch.testing.assert_close(found, common * expected, atol=1e-4, rtol=1e-4)
+
+
+def test_restyled_views_join_the_training_set_with_their_labels(workshop):
+    plain, more = workshop.lab(), workshop.lab({"restyle.train_views": 1})
+    original, view = more.embeddings["x"].chunk(2)
+    assert torch.equal(original, plain.embeddings["x"])
+    assert not torch.allclose(view, original, atol=0.01)
+    assert more.labels.tolist() == plain.labels.tolist() * 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "key", "fix"),
+    [
+        ({"encoders.image": "vit"}, "encoders.text", "Add one"),
+        (
+            {"encoders.image": "vit", "method": "linear_probe", "blend.zero_shot": 0.5},
+            "encoders.text",
+            "Add one",
+        ),
+        (
+            {"encoders.image": "vit", "method": "linear_probe", "blend.average_with": [{"method": "widin"}]},
+            "encoders.text",
+            "Add one",
+        ),
+        ({"encoders.image": "vit", "encoders.text": "bert"}, "align.mode", "align: {mode: linear}"),
+        ({"method": "supervised", "align.mode": "finetune"}, "align.mode", "as published"),
+        ({"method": "supervised"}, "encoders.image", "no trained classifier"),
+        ({"blend.average_with": [{"encoders.image_size": 16}]}, "blend.average_with", "one image tower"),
+        (
+            {"align.mode": "finetune", "blend.average_with": [{"seed": 1}]},
+            "blend.average_with",
+            "one image tower",
+        ),
+    ],
+)
+def test_a_recipe_that_cannot_work_is_refused(workshop, changes, key, fix):
+    towers = {
+        name: getattr(workshop, value) for name, value in changes.items() if name.startswith("encoders")
+    }
+    recipe = workshop.recipe(changes | towers)
+    with pytest.raises(InputError, match=fix) as caught:
+        recipe.check(workshop.task(recipe))
+    assert caught.value.key == key
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"method": "widin"}, {"align.mode": "linear"}, {"blend.zero_shot": 0.5}, {"blend.average_with": [{}]}],
+)
+def test_without_training_images_only_plain_zero_shot_works(workshop, changes):
+    recipe = workshop.recipe({"method": "zero_shot"})
+    task = workshop.task(recipe)
+    task = replace(task, train=task.train.take([]))
+    recipe.check(task)
+    with pytest.raises(InputError, match="no training images"):
+        recipe.with_values(changes).check(task)
+
+
+def test_a_method_that_names_the_target_needs_one(workshop):
+    recipe = workshop.recipe({"method": "lads"})
+    with pytest.raises(InputError, match="needs a target"):
+        recipe.check(replace(workshop.task(recipe), targets=[]))

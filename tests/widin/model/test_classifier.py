@@ -1,0 +1,134 @@
+import io
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import widin
+from tests.support.workshop import CLASSES
+from widin.core.errors import InputError
+from widin.model.classifier import save
+from widin.model.scoring import score
+
+PREDICT = """
+import json, sys, widin
+from widin.encoders import families
+found = widin.load(sys.argv[1], "cpu").predict(sys.argv[2:])
+unwanted = [name for name in ("ray", "mlflow", "optuna", "orchestrator") if name in sys.modules]
+print(json.dumps([found, unwanted, families._load_text.cache_info().misses]))
+"""
+
+
+@pytest.fixture(scope="module")
+def original(workshop, tmp_path_factory):
+    save(workshop.fit(), CLASSES, folder := tmp_path_factory.mktemp("sweep") / "model", {})
+    return folder
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "model")
+
+
+def expected_of(workshop, model):
+    (scores,) = score(workshop.stored, model, [workshop.eval_set])
+    pairs = zip(scores.classes[:, 0], scores.confidence.tolist(), strict=True)
+    return [(CLASSES[number], pytest.approx(confidence, abs=1e-5)) for number, confidence in pairs]
+
+
+def copied_towers(workshop, folder):
+    names = {"encoders.image": workshop.vit, "encoders.text": workshop.bert}
+    return {
+        key: f"hf:{shutil.copytree(name.removeprefix('hf:'), folder / key)}" for key, name in names.items()
+    }
+
+
+def edit(folder, change):
+    content = json.loads((folder / "model.json").read_text())
+    change(content)
+    (folder / "model.json").write_text(json.dumps(content))
+
+
+@pytest.mark.slow
+def test_a_saved_model_needs_nothing_that_made_it(workshop, tmp_path):
+    model = workshop.fit(copied_towers(workshop, tmp_path / "towers") | {"align.mode": "finetune"})
+    expected = expected_of(workshop, model)
+    save(model, CLASSES, tmp_path / "model", {})
+    shutil.rmtree(tmp_path / "towers")
+    command = [sys.executable, "-c", PREDICT, tmp_path / "model", *workshop.eval_set.pictures.files()]
+    found, unwanted, text_towers = json.loads(
+        subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    )
+    assert list(map(tuple, found)) == expected
+    assert (unwanted, text_towers) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"widin.classify_from": "worded"},
+        {"align.mode": "linear", "blend": {"zero_shot": 0.5, "average_with": [{"method": "tip_adapter"}]}},
+        {"cropping": {"guide": "detector", "augment": "random", "crops": 2, "top_k": 2}},
+    ],
+)
+def test_composite_models_survive_saving(workshop, tmp_path, changes):
+    model = workshop.fit(changes | {"cropping.detector": workshop.owlvit})
+    save(model, CLASSES, tmp_path, {})
+    assert widin.load(tmp_path, "cpu").predict(workshop.eval_set.pictures.files()) == expected_of(
+        workshop, model
+    )
+
+
+def test_an_image_is_a_path_bytes_or_a_picture(workshop, original):
+    classifier, file = widin.load(original.parent, "cpu"), workshop.eval_set.pictures.files()[0]
+    with Image.open(file) as image:
+        found = [classifier.predict(one) for one in (file, str(file), file.read_bytes(), image, iter([file]))]
+    assert found == [expected_of(workshop, workshop.fit())[:1]] * 5
+    assert classifier.predict([]) == []
+    assert classifier.classes == list(CLASSES)
+    with pytest.raises(InputError, match=r"absent\.png"):
+        classifier.predict(file.with_name("absent.png"))
+
+
+@pytest.mark.parametrize("image", [np.zeros((8, 8, 3), np.uint8), io.BytesIO(b"an\nimage"), None, [1]])
+def test_anything_else_is_no_image(original, image):
+    with pytest.raises(InputError, match="a path, a file's bytes or a PIL image"):
+        widin.load(original, "cpu").predict(image)
+
+
+@pytest.mark.parametrize("name", ["model.json", "head.safetensors", "image_tower/tower.safetensors"])
+@pytest.mark.parametrize("damage", ["cut", "flipped", "gone"])
+def test_a_damaged_file_is_refused(folder, name, damage):
+    content = (folder / name).read_bytes()
+    (folder / name).write_bytes(content[:-9] if damage == "cut" else content[:-1] + bytes([content[-1] ^ 1]))
+    if damage == "gone":
+        (folder / name).unlink()
+    with pytest.raises(InputError, match=f"{name} is .*damaged|holds no saved model"):
+        widin.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda content: content.update(format=2), "needs a newer widin-orch"),
+        (lambda content: content.pop("head"), "damaged"),
+        (lambda content: content["classes"].pop(), "damaged"),
+        (lambda content: content["head"][0]["layers"][1].update(kind="unknown"), "damaged"),
+        (lambda content: content["head"][0]["layers"].pop(0), "damaged"),
+    ],
+)
+def test_a_description_that_does_not_fit_is_refused(folder, change, complaint):
+    edit(folder, change)
+    with pytest.raises(InputError, match=complaint):
+        widin.load(folder)
+
+
+def test_a_description_cannot_grant_itself_the_right_to_run_code(workshop, tmp_path):
+    save(workshop.fit({"widin.classify_from": "worded", "encoders.trust_code": True}), CLASSES, tmp_path, {})
+    with pytest.raises(InputError, match="trust_code"):
+        widin.load(tmp_path)
+    assert widin.load(tmp_path, trust_code=True).classes == list(CLASSES)

@@ -1,0 +1,1 @@
+"""What everything else builds on: stages, settings, pictures, hashing and devices."""

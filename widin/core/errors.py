@@ -1,0 +1,25 @@
+"""The errors that blame the input or the settings, not the program."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something the user can fix. `key` is the dotted spec key at fault, where there is one."""
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class Diverged(ArithmeticError):
+    """A loss or a score is not finite."""
+
+
+def suggest(given: object, known: Iterable[str]) -> str:
+    """A sentence that offers the likely fix for a name that is not among `known`."""
+    names = list(known)
+    if close := get_close_matches(str(given).lower(), names, n=1):
+        return f"Did you mean '{close[0]}'?"
+    shown = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return f"Choose from: {shown}." if names else "There is none to choose from."

@@ -1,0 +1,82 @@
+"""What the embeddings inside a method hold: linear probes for the object and for the domain (Table 3)."""
+
+from collections.abc import Mapping
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from widin.core.stage import Context, Runner, Stage, Tensors
+from widin.model.head import Head
+from widin.model.layers import Layer, unit
+from widin.model.scoring import percent
+from widin.training.loop import seeded
+from widin.training.probe import PROBE, ProbeSettings
+
+
+@torch.no_grad()
+def _represent(context: Context, head: Head, embeddings: Tensors) -> Tensors:
+    head, raw = head.to(context.device), embeddings["x"] * embeddings["length"]
+    return {"x": torch.cat([unit(head(rows.to(context.device))) for rows in raw.split(1024)])}
+
+
+REPRESENT = Stage("represent", 1, _represent, brief=True)
+
+
+def probe_figures(
+    runner: Runner,
+    heads: Mapping[str, Head],
+    train: tuple[Tensors, Tensor],
+    tests: Mapping[str, tuple[Tensors, Tensor]],
+    source: str,
+    seed: int,
+) -> dict[str, float]:
+    """`train` and each domain of `tests` are a tower's embeddings with their labels."""
+    specific = Head.sum([(1.0, heads["image"]), (-1.0, heads["invariant"])])
+    classes = 1 + max(int(labels.max()) for _, labels in (train, *tests.values()))
+    figures = {}
+    for kind, head in {
+        "original": heads["image"],
+        "specific": specific,
+        "invariant": heads["invariant"],
+    }.items():
+        known = runner.run(REPRESENT, head=head, embeddings=train[0])["x"]
+        unseen = {
+            name: runner.run(REPRESENT, head=head, embeddings=one)["x"] for name, (one, _) in tests.items()
+        }
+        objects = _probe(runner, known, train[1], classes)
+        accuracy = {name: percent(objects(x).argmax(1) == tests[name][1]) for name, x in unseen.items()}
+        if source in accuracy:
+            figures[f"object, {kind}, source"] = accuracy.pop(source)
+        if accuracy:
+            figures[f"object, {kind}, target"] = fmean(accuracy.values())
+            figures[f"domain, {kind}"] = _domain_accuracy(runner, known, unseen, source, seed)
+    return figures
+
+
+def _domain_accuracy(
+    runner: Runner, known: Tensor, unseen: Mapping[str, Tensor], source: str, seed: int
+) -> float:
+    """Trains on the source's training set and half of each target, cut to equal sizes, and tests on the rest."""
+
+    def shuffled(x: Tensor) -> Tensor:
+        return x[torch.randperm(len(x), generator=seeded(seed))]
+
+    halves = [(shuffled(known), unseen.get(source, known[:0]))]
+    halves += [(*shuffled(x).tensor_split(2),) for name, x in unseen.items() if name != source]  # type: ignore[misc]
+    size = min(len(first) for first, _ in halves)
+    labels = torch.arange(len(halves)).repeat_interleave(size)
+    domains = _probe(runner, torch.cat([first[:size] for first, _ in halves]), labels, len(halves))
+    return fmean(percent(domains(rest).argmax(1) == at) for at, (_, rest) in enumerate(halves) if len(rest))
+
+
+def _probe(runner: Runner, x: Tensor, labels: Tensor, classes: int) -> Layer:
+    trained = runner.run(
+        PROBE,
+        features={"x": x},
+        labels=labels,
+        classes=classes,
+        settings=ProbeSettings(),
+        logit_adjustment=0.0,
+    )
+    return Layer("linear", trained)

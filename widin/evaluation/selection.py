@@ -1,0 +1,135 @@
+"""The rules that choose between trials. A rule's evaluation sets are all the labelled images that a search can see."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+import torch
+
+from widin.core.stage import Runner
+from widin.data import ImageSet, Index
+from widin.evaluation.metrics import mean_class_accuracy
+from widin.evaluation.steadiness import STEADINESS
+from widin.fitting.sections import RestyleSettings
+from widin.model.scoring import EvalSet, Model, percent, score
+from widin.model.towers import embed
+from widin.restyle import Restyled
+from widin.training.loop import seeded
+
+VAL = "val"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    accuracy: float
+    class_accuracy: float
+    loss: float
+
+
+@dataclass(frozen=True)
+class Validation:
+    objective: float
+    """Higher is better."""
+    loss: float
+    """It breaks ties."""
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Rule:
+    note: str
+    eval_sets: Callable[[Index, RestyleSettings], dict[str, EvalSet]]
+    objective: Callable[[Mapping[str, Evaluation]], float]
+    steady: bool = False
+    """The evaluation sets are looks of the first one's images, and the objective is multiplied by their agreement."""
+
+    def validate(self, runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) -> Validation:
+        evaluations = evaluate(runner, model, eval_sets)
+        metrics = {
+            f"{name}/{kind}": value for name, one in evaluations.items() for kind, value in vars(one).items()
+        }
+        objective = self.objective(evaluations)
+        if self.steady:
+            agreements = _agreements(runner, model, eval_sets)
+            metrics |= {f"{name}/agreement": value for name, value in agreements.items()}
+            objective *= max(0, fmean(agreements.values()))
+        return Validation(objective, fmean(one.loss for one in evaluations.values()), metrics)
+
+
+def _agreements(runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) -> dict[str, float]:
+    plain, *restyled = embed(runner, model.tower, *([eval_set.pictures] for eval_set in eval_sets.values()))
+    found = runner.run(STEADINESS, head=model.head, plain=plain, restyled=restyled)["agreement"]
+    return dict(zip(list(eval_sets)[1:], found.tolist(), strict=True))
+
+
+def evaluate(runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) -> dict[str, Evaluation]:
+    evaluations = {}
+    for (name, eval_set), scores in zip(
+        eval_sets.items(), score(runner, model, list(eval_sets.values())), strict=True
+    ):
+        assert eval_set.labels is not None
+        assert scores.loss is not None
+        correct, loss = scores.correct(eval_set.labels), scores.loss.double().mean().item()
+        evaluations[name] = Evaluation(percent(correct), mean_class_accuracy(correct, eval_set.labels), loss)
+    return evaluations
+
+
+def eval_set_of(images: ImageSet) -> EvalSet:
+    return EvalSet(images.without_annotations(), torch.tensor(images.labels))
+
+
+def target_sets(index: Index) -> dict[str, EvalSet]:
+    return {domain: eval_set_of(index.select(domain, "test")) for domain in index.targets}
+
+
+def _validation(index: Index, _: RestyleSettings) -> dict[str, EvalSet]:
+    images = index.select(index.source, "val")
+    return {VAL: eval_set_of(images)} if len(images) else {}
+
+
+def _shifted_validation(index: Index, settings: RestyleSettings) -> dict[str, EvalSet]:
+    images = index.select(index.source, "val")
+    if not len(images):
+        return {}
+    drawn = torch.randperm(len(images), generator=seeded(0))[: settings.select_images]
+    sample = eval_set_of(images.take(drawn.sort().values.tolist()))
+    return {VAL: sample} | {
+        family: EvalSet(Restyled(sample.pictures, [family] * len(drawn), seed=0), sample.labels)
+        for family in settings.select_families
+    }
+
+
+def _mean_accuracy(evaluations: Mapping[str, Evaluation]) -> float:
+    return fmean(one.accuracy for one in evaluations.values())
+
+
+def _shifted_accuracy(evaluations: Mapping[str, Evaluation]) -> float:
+    """A style may send every image to one class. By class, that scores the same whichever class it is."""
+    return fmean(one.accuracy if name == VAL else one.class_accuracy for name, one in evaluations.items())
+
+
+RULES = {
+    "source_val": Rule(
+        "Trials were chosen by accuracy on the source's validation split, with ties broken by loss.",
+        _validation,
+        _mean_accuracy,
+    ),
+    "source_val_loss": Rule(
+        "Trials were chosen by cross-entropy on the source's validation split. The objective is its negative.",
+        _validation,
+        lambda evaluations: -evaluations[VAL].loss,
+    ),
+    "shifted_val": Rule(
+        "Trials were chosen by accuracy on the source's validation images, plain and restyled, times how "
+        "steady the scores stay under restyling.",
+        _shifted_validation,
+        _shifted_accuracy,
+        steady=True,
+    ),
+    "oracle": Rule(
+        "Oracle selection: trials were chosen by accuracy on the target test images, so target figures are "
+        "an upper bound and not an estimate.",
+        lambda index, _: target_sets(index),
+        _mean_accuracy,
+    ),
+}

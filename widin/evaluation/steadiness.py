@@ -1,0 +1,34 @@
+"""How little a classifier's scores move when an image is restyled. It needs no labels, and does not saturate."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from widin.core.stage import Context, Stage, Tensors
+from widin.model.head import Head
+from widin.model.layers import unit
+
+
+def agreement(plain: Tensor, restyled: Tensor) -> Tensor:
+    """The mean correlation between an image's logits [N, C] in its two looks.
+
+    Each class's mean logit on the plain images is taken off both, so that a classifier cannot look steady
+    by favouring the same classes whatever it sees.
+    """
+    usual = plain.mean(0)
+    first, second = (one - one.mean(1, keepdim=True) for one in (plain - usual, restyled - usual))
+    if plain.shape[1] == 2:  # Two logits correlate by 1 or -1, so all the images count as one.
+        first, second = first.reshape(1, -1), second.reshape(1, -1)
+    return (unit(first) * unit(second)).sum(1).mean()
+
+
+@torch.no_grad()
+def _steadiness(context: Context, head: Head, plain: Tensors, restyled: Sequence[Tensors]) -> Tensors:
+    """Gives one `agreement` for each restyled set."""
+    head = head.to(context.device)
+    first, *others = (head((one["x"] * one["length"]).to(context.device)) for one in (plain, *restyled))
+    return {"agreement": torch.stack([agreement(first, other) for other in others])}
+
+
+STEADINESS = Stage("steadiness", 2, _steadiness, brief=True)

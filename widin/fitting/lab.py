@@ -1,0 +1,172 @@
+"""What a method works with: the source's training data, in the space that the recipe asks for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from widin.core.pictures import Pictures
+from widin.core.stage import Runner, Tensors, under
+from widin.cropping import DetectorRef
+from widin.data import ImageSet
+from widin.encoders import EncoderRef, EncodersConfig, Towers
+from widin.encoders.prompts import fill, read_descriptions
+from widin.fitting.sections import RestyleSettings, Sections
+from widin.model.head import Head
+from widin.model.layers import UNIT, Layer, unit
+from widin.model.towers import ANCHORS, Precision, Tower, embed
+from widin.restyle import Restyled
+from widin.training.alignment import ALIGN, PROJECT
+from widin.training.finetuning import FINETUNE
+
+ZERO_SHOT_SCALE = 100.0
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that training may know. Of the target domains it holds only the names."""
+
+    train: ImageSet
+    classes: Sequence[str]
+    names: Sequence[str]
+    source: str
+    targets: Sequence[str]
+    towers: Mapping[EncodersConfig, Towers]
+    detectors: Mapping[str, DetectorRef]
+    precision: Precision
+    """What `encoders.precision: auto` means on this hardware."""
+
+
+@dataclass(frozen=True)
+class Rungs:
+    """Where a long training pauses to be validated."""
+
+    validate: Callable[[int, Head], None] | None = None
+    """Given the epoch and the head so far. Without one, the same stages run without validation."""
+
+
+@dataclass(frozen=True)
+class Lab:
+    """Each property runs its stages when first needed, so a zero-shot method embeds no training image."""
+
+    recipe: Sections
+    task: Task
+    runner: Runner
+    uses_text: bool
+    rungs: Rungs | None = None
+
+    @property
+    def towers(self) -> Towers:
+        return self.task.towers[self.recipe.encoders]
+
+    @property
+    def text(self) -> EncoderRef:
+        assert self.towers.text is not None, "recipes are checked against their towers"
+        return self.towers.text
+
+    @cached_property
+    def tower(self) -> Tower:
+        align, precision = self.recipe.align, self.recipe.encoders.precision
+        base = Tower(self.towers.image, self.task.precision if precision == "auto" else precision)
+        if align.mode != "finetune":
+            return base
+        tuned = self.runner.run(
+            FINETUNE,
+            workers=align.workers,
+            tower=base,
+            pictures=self.task.train,
+            labels=torch.tensor(self.task.train.labels),
+            anchors=self.anchors(align.prompts) if self.uses_text else None,
+            classes=len(self.task.classes),
+            settings=align,
+            batch_norm_layout=(align.workers, align.micro_batch) if align.batch_norm == "train" else None,
+            joint=self.towers.joint,
+            seed=self.recipe.seed,
+        )
+        return Tower(base.ref, base.precision, tuned)
+
+    @property
+    def training_pictures(self) -> list[Pictures]:
+        return [self.task.train, *training_views(self.task.train, self.recipe.restyle)]
+
+    @cached_property
+    def embeddings(self) -> Tensors:
+        return embed(self.runner, self.tower, self.training_pictures)[0]
+
+    @cached_property
+    def labels(self) -> Tensor:
+        return torch.tensor(self.task.train.labels).repeat(1 + self.recipe.restyle.train_views)
+
+    @cached_property
+    def features(self) -> Tensors:
+        """`embeddings` in the text tower's space."""
+        return self._aligned if self.recipe.align.mode == "linear" else self.project(self.embeddings)
+
+    def project(self, embeddings: Tensors) -> Tensors:
+        if self._projection is None:
+            return embeddings
+        return self.runner.run(PROJECT, features=embeddings, projection=self._projection)
+
+    def head(self, *layers: Layer) -> Head:
+        """A head whose layers work on features."""
+        if self._projection is None:
+            return Head.of(UNIT, *layers)
+        return Head.of(UNIT, Layer("linear", self._projection), UNIT, *layers)
+
+    def anchors_by_prompt(self, templates: Sequence[str]) -> Tensor:
+        """t_c for each template: [P, C, D]."""
+        prompts = [fill(template, name) for template in templates for name in self.task.names]
+        return self._embed_texts(prompts).view(len(templates), len(self.task.names), -1)
+
+    def anchors(self, templates: Sequence[str] | None = None) -> Tensor:
+        """t_c, aggregated over the templates: [C, D]."""
+        return unit(self.anchors_by_prompt(templates or self.recipe.prompts.templates).mean(0))
+
+    def zero_shot_anchors(self) -> Tensor:
+        """[C, D]. With descriptions, a class's score is its mean similarity to them, so rows are shorter than 1."""
+        prompts = self.recipe.prompts
+        if prompts.descriptions is None:
+            return self.anchors()
+        phrases = read_descriptions(prompts.descriptions, self.task.classes, self.task.names)
+        pairs = zip(self.task.names, phrases, strict=True)
+        texts = [fill(prompts.description, name, phrase=phrase) for name, some in pairs for phrase in some]
+        return torch.stack([one.mean(0) for one in self._embed_texts(texts).split([*map(len, phrases)])])
+
+    def zero_shot(self, anchors: Tensor | None = None) -> Head:
+        weight = self.zero_shot_anchors() if anchors is None else anchors
+        return self.head(Layer("linear", {"weight": ZERO_SHOT_SCALE * weight}))
+
+    def _embed_texts(self, prompts: Sequence[str]) -> Tensor:
+        return self.runner.run(ANCHORS, text=self.text, prompts=prompts)["t"]
+
+    @cached_property
+    def _aligned(self) -> Tensors:
+        align = self.recipe.align
+        return self.runner.run(
+            ALIGN,
+            workers=align.workers,
+            features=self.embeddings,
+            labels=self.labels,
+            anchors=self.anchors(align.prompts),
+            loop=align.loop,
+            temperature=align.temperature,
+            joint=self.towers.joint,
+            seed=self.recipe.seed,
+        )
+
+    @cached_property
+    def _projection(self) -> Tensors | None:
+        if self.recipe.align.mode == "none":
+            return None
+        return under("projection", self.tower.tuned or self._aligned)
+
+
+def training_views(train: Pictures, settings: RestyleSettings) -> list[Pictures]:
+    """Each view takes the styles in turn, starting one further on than the view before."""
+    families = settings.train_families
+    return [
+        Restyled(train, [families[(row + view) % len(families)] for row in range(len(train))], seed=view)
+        for view in range(settings.train_views)
+    ]

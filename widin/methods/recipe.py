@@ -1,0 +1,146 @@
+"""A recipe is every setting of one model. This module checks one, lists its steps and fits it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from pydantic import create_model, field_validator
+
+from widin.core.errors import InputError, suggest
+from widin.core.stage import Runner
+from widin.encoders.prompts import read_descriptions
+from widin.fitting.blending import blend
+from widin.fitting.lab import Lab, Rungs, Task
+from widin.fitting.sections import BlendSettings, Sections
+from widin.methods import METHODS
+from widin.methods.base import ZERO_SHOT_KEYS, Step
+from widin.model.head import Head
+from widin.model.scoring import Model
+
+if TYPE_CHECKING:
+    _WithMethods = Sections
+else:
+    _WithMethods = create_model(
+        "_WithMethods",
+        __base__=Sections,
+        **{name: (one.settings, one.settings()) for name, one in METHODS.items() if one.settings},
+    )
+
+_FINETUNE_ONLY = ("micro_batch", "batch_norm", "augment")
+
+
+class Recipe(_WithMethods):
+    @field_validator("method")
+    @classmethod
+    def _known_method(cls, name: str) -> str:
+        if name not in METHODS:
+            raise ValueError(f"there is no method '{name}'. {suggest(name, METHODS)}")
+        return name
+
+    @property
+    def uses_text(self) -> bool:
+        return METHODS[self.method].uses_text or self.blend.zero_shot > 0
+
+    @property
+    def members(self) -> list["Recipe"]:
+        """The recipes whose heads are averaged, this one first."""
+        return [self.with_values({"blend.average_with": []} | one) for one in ({}, *self.blend.average_with)]
+
+    def shares_tower_with(self, other: "Recipe") -> bool:
+        if "finetune" not in (self.align.mode, other.align.mode):
+            return self.encoders == other.encoders
+        tuned_by = attrgetter("encoders", "align", "uses_text", "seed")
+        return bool(tuned_by(self) == tuned_by(other))
+
+    def steps(self) -> list[Step]:
+        """The chain of stages, up to the score."""
+        align, method = self.align, METHODS[self.method]
+        tuning = align.mode == "finetune"
+        align_keys = tuple(
+            f"align.{name}" for name in type(align).model_fields if tuning or name not in _FINETUNE_ONLY
+        )
+        views = ("restyle.train_views", "restyle.train_families")
+        steps = [Step("embed", ("encoders", "align.mode", *views), heavy=True)]
+        if tuning:
+            steps.insert(
+                0,
+                Step("finetune", ("encoders", *align_keys), align.workers, "align", heavy=True, costly=True),
+            )
+        elif align.mode == "linear" and self.uses_text:
+            steps.append(Step("align", align_keys, align.workers, "align"))
+        own = method.steps(self, self.section(self.method))
+        steps += [replace(step, keys=("method", *step.keys)) for step in own]
+        blending = ("blend", *(ZERO_SHOT_KEYS if self.blend.zero_shot else ()))
+        cropping = tuple(f"cropping.{key}" for key in self.cropping.keys_in_use)
+        return [*steps, Step("score", blending + cropping)]
+
+    def check(self, task: Task) -> None:
+        """Raises InputError where this recipe cannot work with its encoders or its data."""
+        towers, method = task.towers[self.encoders], METHODS[self.method]
+        if self.uses_text and towers.text is None:
+            raise InputError(
+                f"{self.encoders.image} has no text tower, and {self.method} needs one. Add one, such as "
+                "'text: hf:sentence-transformers/all-MiniLM-L6-v2', with 'align: {mode: linear}'.",
+                "encoders.text",
+            )
+        if self.uses_text and not towers.joint and self.align.mode == "none":
+            raise InputError(
+                "The image and text towers were trained apart, so their embeddings cannot be compared. "
+                "Add 'align: {mode: linear}', or leave 'encoders.text' out and name a joint model.",
+                "align.mode",
+            )
+        if self.method == "supervised" and self.align.mode == "finetune":
+            raise InputError("The method supervised uses its classifier as published.", "align.mode")
+        if self.method == "supervised" and (towers.image.has_text or not self.encoders.pretrained):
+            raise InputError(
+                f"{self.encoders.image} has no trained classifier here, and supervised needs one. "
+                "Use a supervised checkpoint such as timm:resnet50.a1_in1k.",
+                "encoders.image",
+            )
+        untrained = method.training_images == self.align.mode == "none" and self.blend == BlendSettings()
+        if not len(task.train) and not untrained:
+            raise InputError(f"The data has no training images, and {self.method} needs some here.", "method")
+        if method.told_target and not task.targets:
+            raise InputError(f"The method {self.method} needs a target domain to name.", "data.targets")
+        if self.prompts.descriptions:
+            read_descriptions(self.prompts.descriptions, task.classes, task.names)
+        for member in self.members if self.blend.average_with else ():
+            if not self.shares_tower_with(member):
+                raise InputError("Heads can be averaged only over one image tower.", "blend.average_with")
+            member.check(task)
+
+    def lab(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> Lab:
+        return Lab(self, task, runner, self.uses_text, rungs)
+
+    def model(self, lab: Lab, head: Head) -> Model:
+        """What predicts with a head that was fitted in `lab`."""
+        if self.blend.zero_shot:
+            head = blend(lab, [(1 - self.blend.zero_shot, head), (self.blend.zero_shot, lab.zero_shot())])
+        detector = lab.task.detectors[self.cropping.detector] if self.cropping.guide == "detector" else None
+        return Model(lab.tower, head, lab.task.names, self.cropping, detector)
+
+    def fit(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> Model:
+        lab, method = self.lab(task, runner, rungs), METHODS[self.method]
+        if self.blend.average_with:
+            return _averaged(lab, [member.fit(task, runner, rungs and Rungs()) for member in self.members])
+        model = self.model(lab, method.fit(lab, self.section(self.method)))
+        if method.fit_for_domain is None:
+            return model
+        domains = (task.source, *task.targets)
+        return replace(
+            model, by_domain={one: self.model(lab, method.fit_for_domain(lab, one)).head for one in domains}
+        )
+
+    def representations(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> dict[str, Head]:
+        inside = METHODS[self.method].representations
+        return inside(self.lab(task, runner, rungs), self.section(self.method)) if inside else {}
+
+
+def _averaged(lab: Lab, models: Sequence[Model]) -> Model:
+    def mean(heads: Iterable[Head]) -> Head:
+        return blend(lab, [(1 / len(models), head) for head in heads])
+
+    domains = dict.fromkeys(domain for model in models for domain in model.by_domain)
+    by_domain = {one: mean(model.by_domain.get(one, model.head) for model in models) for one in domains}
+    return replace(models[0], head=mean(model.head for model in models), by_domain=by_domain)

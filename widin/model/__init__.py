@@ -1,0 +1,1 @@
+"""What predicts: heads, towers, scoring and the saved classifier."""

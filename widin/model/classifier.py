@@ -1,0 +1,199 @@
+"""The saved classifier: a folder of safetensors and JSON that holds its own image tower."""
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self, cast
+
+import torch
+from PIL.Image import Image
+from pydantic import BaseModel
+from safetensors.torch import load_file, save_file
+
+from widin.core.devices import native_bf16, pick_device
+from widin.core.errors import InputError
+from widin.core.hashing import digest_of, file_digest
+from widin.core.stage import Context, MemoryRunner
+from widin.cropping import CroppingConfig, DetectorRef, resolve_detector
+from widin.data import open_image
+from widin.encoders import ImageEncoder, load_image_tower, save_image_tower
+from widin.model.head import Head
+from widin.model.scoring import EvalSet, Model, score
+from widin.model.towers import Precision
+
+FORMAT = 1
+DESCRIPTION, HEAD, TOWER = "model.json", "head.safetensors", "image_tower"
+
+ImageLike = str | os.PathLike[str] | bytes | Image
+
+
+class Prediction(NamedTuple):
+    label: str
+    score: float
+    """The softmax of the chosen class. It is not calibrated."""
+
+
+class Description(BaseModel):
+    """`model.json`."""
+
+    format: int = FORMAT
+    classes: list[str]
+    names: list[str]
+    head: list[dict[str, Any]]
+    head_fingerprint: str
+    precision: Precision
+    cropping: CroppingConfig
+    detector: str | None
+    """The fingerprint of the detector that `cropping` names."""
+    files: dict[str, str]
+    """The SHA-256 of every other file."""
+    about: dict[str, Any]
+
+
+def save(model: Model, classes: Sequence[str], folder: Path, about: dict[str, Any]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    save_image_tower(model.tower.load(), folder / TOWER)
+    save_file({name: one.contiguous().clone() for name, one in model.head.tensors().items()}, folder / HEAD)
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != DESCRIPTION)
+    description = Description(
+        classes=list(classes),
+        names=list(model.names),
+        head=model.head.structure(),
+        head_fingerprint=model.head.fingerprint,
+        precision=model.tower.precision,
+        cropping=model.cropping,
+        detector=model.detector and model.detector.fingerprint,
+        files={path.relative_to(folder).as_posix(): file_digest(path) for path in files},
+        about=about,
+    )
+    (folder / DESCRIPTION).write_text(description.model_dump_json(indent=1), encoding="utf-8")
+
+
+class Classifier:
+    classes: list[str]
+
+    def __init__(
+        self, folder: str | os.PathLike[str], device: str | None = None, trust_code: bool = False
+    ) -> None:
+        path = Path(os.path.expanduser(folder))
+        if (path / "model" / DESCRIPTION).is_file():
+            path = path / "model"
+        description = _read_description(path)
+        where = torch.device(device) if device else pick_device()
+        # Emulated bf16 is many times slower than fp32, and no closer to the truth.
+        precision = description.precision if native_bf16(where) else "fp32"
+        tower = _LoadedTower(
+            load_image_tower(path / TOWER, trust_code=trust_code), precision, digest_of(description.files)
+        )
+        head = _read_head(path, description, trust_code)
+        self.classes = description.classes
+        self._model = Model(tower, head, description.names, description.cropping, _detector(description))
+        self._runner = MemoryRunner(Context(where))
+
+    def predict(self, images: ImageLike | Iterable[ImageLike]) -> list[Prediction]:
+        """One prediction for each image: a path, a file's bytes or a PIL image."""
+        several = isinstance(images, Iterable) and not isinstance(images, str | bytes | io.IOBase)
+        given = _Given(tuple(map(_checked, cast(Iterable[object], images) if several else [images])))
+        if not len(given):
+            return []
+        (scores,) = score(self._runner, self._model, [EvalSet(given)])
+        best = zip(scores.classes[:, 0].tolist(), scores.confidence.tolist(), strict=True)
+        return [Prediction(self.classes[label], confidence) for label, confidence in best]
+
+
+def _checked(image: object) -> ImageLike:
+    if not isinstance(image, str | os.PathLike | bytes | Image):
+        raise InputError(
+            f"An image is a path, a file's bytes or a PIL image; got {type(image).__name__}. "
+            "For an array use PIL.Image.fromarray, and for an open file its read()."
+        )
+    return image
+
+
+def _read_description(folder: Path) -> Description:
+    try:
+        content = json.loads((folder / DESCRIPTION).read_bytes())
+        newer = content["format"] > FORMAT
+        description = None if newer else Description.model_validate(content)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"{folder} holds no saved model. Give a folder like runs/sweeps/NAME/model."
+        ) from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(folder) from error
+    if description is None:
+        raise InputError(f"{folder} has format {content['format']}, which needs a newer widin-orch.")
+    for name, digest in description.files.items():
+        if not (folder / name).is_file() or file_digest(folder / name) != digest:
+            raise InputError(f"{folder / name} is missing or damaged. Run its sweep again to rewrite it.")
+    return description
+
+
+def _read_head(folder: Path, description: Description, trust_code: bool) -> Head:
+    try:
+        head = Head.restore(description.head, load_file(folder / HEAD))
+    except (KeyError, TypeError) as error:
+        raise _damaged(folder) from error
+    if head.fingerprint != description.head_fingerprint or len(description.classes) != len(description.names):
+        raise _damaged(folder)
+    texts = [one.options["text"] for _, layers in head.branches for one in layers if one.kind == "wording"]
+    if any(text.get("trust_code") for text in texts) and not trust_code:
+        raise InputError(
+            f"{folder} may run its text tower's code. If you trust it, load it with trust_code=True."
+        )
+    return head
+
+
+def _damaged(folder: Path) -> InputError:
+    return InputError(f"{folder / DESCRIPTION} is damaged. Run its sweep again to rewrite it.")
+
+
+def _detector(description: Description) -> DetectorRef | None:
+    if description.detector is None:
+        return None
+    detector = resolve_detector(description.cropping.detector)
+    if detector.fingerprint != description.detector:
+        raise InputError(f"The detector {detector.name} is not the one that this model was saved with.")
+    return detector
+
+
+@dataclass(frozen=True)
+class _LoadedTower:
+    encoder: ImageEncoder
+    precision: Precision
+    fingerprint: str
+
+    def load(self) -> ImageEncoder:
+        return self.encoder
+
+
+@dataclass(frozen=True)
+class _Given:
+    """A caller's images as Pictures."""
+
+    images: tuple[ImageLike, ...]
+
+    @property
+    def fingerprint(self) -> str:
+        # As an ImageSet's, so that random crops fall where they fell in the sweep.
+        return hashlib.sha256("".join(map(_content_digest, self.images)).encode()).hexdigest()
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, position: int) -> Image:
+        image = self.images[position]
+        return open_image(image if isinstance(image, bytes | Image) else Path(image))
+
+    def take(self, positions: Sequence[int]) -> Self:
+        return type(self)(tuple(self.images[position] for position in positions))
+
+
+def _content_digest(image: ImageLike) -> str:
+    if isinstance(image, bytes | Image):
+        return hashlib.sha256(image if isinstance(image, bytes) else image.tobytes()).hexdigest()
+    return file_digest(Path(image))

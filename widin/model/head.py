@@ -1,0 +1,75 @@
+"""What every method produces: a function from an image tower's output to logits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from widin.core.hashing import digest_of
+from widin.core.keys import describe
+from widin.core.stage import Tensors, prefixed, under
+from widin.model.layers import Layer
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """A weighted sum of branches, each a chain of layers. Sums give interpolation and averaging."""
+
+    branches: tuple[tuple[float, tuple[Layer, ...]], ...]
+
+    @classmethod
+    def of(cls, *layers: Layer) -> "Head":
+        return cls(((1.0, layers),))
+
+    @classmethod
+    def sum(cls, terms: Sequence[tuple[float, "Head"]]) -> "Head":
+        return cls(
+            tuple((share * weight, layers) for share, head in terms for weight, layers in head.branches)
+        )
+
+    def __call__(self, embeddings: Tensor) -> Tensor:
+        """[B, D] -> [B, classes]."""
+        terms = [weight * through(layers, embeddings) for weight, layers in self.branches]
+        return sum(terms[1:], terms[0])
+
+    def to(self, device: torch.device) -> "Head":
+        return Head(
+            tuple((weight, tuple(one.to(device) for one in layers)) for weight, layers in self.branches)
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest_of(self.structure(), describe(self.tensors()))
+
+    def structure(self) -> list[dict[str, Any]]:
+        return [
+            {"weight": weight, "layers": [{"kind": one.kind, "options": dict(one.options)} for one in layers]}
+            for weight, layers in self.branches
+        ]
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {
+            name: tensor
+            for branch, (_, layers) in enumerate(self.branches)
+            for depth, layer in enumerate(layers)
+            for name, tensor in prefixed(f"{branch}/{depth}", layer.tensors).items()
+        }
+
+    @classmethod
+    def restore(cls, structure: Sequence[dict[str, Any]], tensors: Tensors) -> "Head":
+        def layers(branch: int) -> tuple[Layer, ...]:
+            return tuple(
+                Layer(layer["kind"], under(f"{branch}/{depth}", tensors), layer["options"])
+                for depth, layer in enumerate(structure[branch]["layers"])
+            )
+
+        return cls(tuple((branch["weight"], layers(number)) for number, branch in enumerate(structure)))
+
+
+def through(layers: Sequence[Layer], x: Tensor) -> Tensor:
+    for layer in layers:
+        x = layer(x)
+    return x

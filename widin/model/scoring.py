@@ -1,0 +1,139 @@
+"""From a model and pictures to ranked classes. Sweeps and saved classifiers both predict through here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from widin.core.errors import Diverged
+from widin.core.pictures import Pictures
+from widin.core.stage import Context, Runner, Stage, Tensors, prefixed, run_sharded, under
+from widin.cropping import Cropped, CroppingConfig, CropPlan, DetectorRef, detect, plan_crops, refine
+from widin.model.head import Head
+from widin.model.towers import ImageTower, embed
+
+RANKED = 10
+ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Model:
+    tower: ImageTower
+    head: Head
+    names: Sequence[str]
+    cropping: CroppingConfig = field(default_factory=CroppingConfig)
+    detector: DetectorRef | None = None
+    by_domain: Mapping[str, Head] = field(default_factory=dict)
+    """Heads that replace `head` where the comparison tells the model an image's domain."""
+
+
+@dataclass(frozen=True)
+class EvalSet:
+    """Pictures to classify. The labels reach the loss alone, never the model or a crop."""
+
+    pictures: Pictures
+    labels: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Scores:
+    classes: Tensor
+    """[N, k] the best classes, best first."""
+    logits: Tensor
+    """[N, k]"""
+    confidence: Tensor
+    """[N] the softmax of the best class."""
+    loss: Tensor | None = None
+    """[N] cross-entropy, where there are labels."""
+    crops: CropPlan | None = None
+
+    def correct(self, labels: Tensor, top: int = 1) -> Tensor:
+        return (self.classes[:, :top] == labels[:, None]).any(1)
+
+
+def percent(correct: Tensor) -> float:
+    return 100 * correct.double().mean().item()
+
+
+def score(runner: Runner, model: Model, eval_sets: Sequence[EvalSet]) -> list[Scores]:
+    pictures = [eval_set.pictures for eval_set in eval_sets]
+    whole = embed(runner, model.tower, *([one] for one in pictures))
+    labels = [eval_set.labels for eval_set in eval_sets]
+    if not model.cropping.active:
+        ranked = runner.run(SCORE, head=model.head, whole=whole, labels=labels)
+        return [Scores(**under(str(at), ranked), crops=None) for at in range(len(eval_sets))]
+    plans = _plan(runner, model, pictures, whole)
+    cut = [Cropped(one, plan.boxes) for one, plan in zip(pictures, plans, strict=True)]
+    crops = embed(runner, model.tower, *([one] for one in cut))
+    ranked = runner.run(
+        SCORE, head=model.head, whole=whole, labels=labels, crops=crops, cropping=model.cropping
+    )
+    return [Scores(**under(str(at), ranked), crops=plan) for at, plan in enumerate(plans)]
+
+
+def detections(
+    runner: Runner, detector: DetectorRef, queries: Sequence[str], pictures: Sequence[Pictures]
+) -> list[Tensors]:
+    return run_sharded(runner, DETECT, [[one] for one in pictures], detector=detector, queries=queries)
+
+
+def _plan(
+    runner: Runner, model: Model, pictures: Sequence[Pictures], whole: Sequence[Tensors]
+) -> list[CropPlan]:
+    config = model.cropping
+    if model.detector is None:
+        return [plan_crops(config, one, None, None) for one in pictures]
+    found = detections(runner, model.detector, config.queries(model.names), pictures)
+    first = runner.run(SCORE, head=model.head, whole=whole, labels=[None] * len(whole), top=config.top_k)
+    return [plan_crops(config, one, found[at], first[f"{at}/classes"]) for at, one in enumerate(pictures)]
+
+
+def _detect(context: Context, pictures: Pictures, detector: DetectorRef, queries: Sequence[str]) -> Tensors:
+    return detect(detector, pictures, queries, context.device, context.counter(len(pictures)))
+
+
+@torch.no_grad()
+def _score(
+    context: Context,
+    head: Head,
+    whole: Sequence[Tensors],
+    labels: Sequence[Tensor | None],
+    crops: Sequence[Tensors] = (),
+    cropping: CroppingConfig | None = None,
+    top: int = RANKED,
+) -> Tensors:
+    head = head.to(context.device)
+
+    def logits_of(embeddings: Tensors, start: int, each: int) -> Tensor:
+        rows = slice(start * each, (start + ROWS_AT_ONCE) * each)
+        return head((embeddings["x"][rows] * embeddings["length"][rows]).to(context.device))
+
+    def rank(at: int, start: int) -> Tensors:
+        logits = logits_of(whole[at], start, 1)
+        if cropping:
+            each = cropping.crops_per_image
+            logits = refine(logits, logits_of(crops[at], start, each).unflatten(0, (-1, each)), cropping)
+        if not logits.isfinite().all():
+            raise Diverged("The model's scores are not finite. Try a lower learning rate.")
+        values, classes = logits.sort(dim=1, descending=True, stable=True)
+        ranks = {
+            "classes": classes[:, :top].clone(),
+            "logits": values[:, :top].clone(),
+            "confidence": logits.softmax(1).amax(1),
+        }
+        if (truth := labels[at]) is not None:
+            truth = truth[start : start + ROWS_AT_ONCE].to(context.device)
+            ranks["loss"] = F.cross_entropy(logits, truth, reduction="none")
+        return ranks
+
+    output: dict[str, Tensor] = {}
+    for at, embeddings in enumerate(whole):
+        parts = [rank(at, start) for start in range(0, len(embeddings["x"]), ROWS_AT_ONCE)]
+        output |= prefixed(str(at), {name: torch.cat([part[name] for part in parts]) for name in parts[0]})
+    return output
+
+
+DETECT = Stage("detect", 1, _detect, heavy=True)
+SCORE = Stage("score", 1, _score, brief=True)

@@ -1,0 +1,76 @@
+"""The stages that run a frozen tower once: images to embeddings, and prompts to embeddings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Literal, Protocol
+
+import torch
+
+from widin.core.hashing import digest_of
+from widin.core.keys import describe
+from widin.core.pictures import Pictures
+from widin.core.stage import Context, Runner, Stage, Tensors, run_sharded, under
+from widin.encoders import EncoderRef, ImageEncoder, embed_pictures, load_image, load_text
+from widin.model.layers import unit
+
+Precision = Literal["fp32", "bf16"]
+
+
+class ImageTower(Protocol):
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def precision(self) -> Precision: ...
+
+    def load(self) -> ImageEncoder: ...
+
+
+@dataclass(frozen=True)
+class Tower:
+    """A named image encoder, perhaps with fine-tuned weights."""
+
+    ref: EncoderRef
+    precision: Precision
+    tuned: Tensors | None = field(default=None, compare=False)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest_of(self.ref.fingerprint, self.precision, describe(self.tuned))
+
+    def load(self) -> ImageEncoder:
+        if self.tuned is None:
+            return _frozen(self.ref)
+        encoder = load_image(self.ref)
+        encoder.load_state_dict(under("tower", self.tuned))
+        return encoder
+
+
+_frozen = lru_cache(maxsize=1)(load_image)
+
+
+def _embed(context: Context, pictures: Pictures, tower: ImageTower) -> Tensors:
+    """`x` [N, D] has unit length; `x * length` is the tower's own output."""
+    embeddings = embed_pictures(
+        tower.load().to(context.device),
+        pictures,
+        context.device,
+        tower.precision,
+        context.counter(len(pictures)),
+    )
+    return {"x": unit(embeddings), "length": embeddings.norm(dim=-1, keepdim=True)}
+
+
+def _embed_texts(context: Context, text: EncoderRef, prompts: Sequence[str]) -> Tensors:
+    with torch.no_grad():
+        return {"t": unit(load_text(text, context.device).encode(prompts))}
+
+
+EMBED = Stage("embed", 1, _embed, heavy=True)
+ANCHORS = Stage("anchors", 1, _embed_texts)
+
+
+def embed(runner: Runner, tower: ImageTower, *groups: Sequence[Pictures]) -> list[Tensors]:
+    """One output for each group of picture sets."""
+    return run_sharded(runner, EMBED, groups, tower=tower)
