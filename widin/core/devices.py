@@ -1,15 +1,49 @@
 """Which device computes. Nothing else in the program names one."""
 
+import re
+import warnings
+
 import torch
 
 
 def pick_device(accelerated: bool = True) -> torch.device:
     """CUDA where torch can use it, else Apple's MPS, else the CPU."""
-    if accelerated and torch.cuda.is_available():
+    if accelerated and why_no_cuda() is None:
         return torch.device("cuda")
     if accelerated and torch.backends.mps.is_available():
         return torch.device("mps")
     return torch.device("cpu")
+
+
+def why_no_cuda() -> str | None:
+    """What keeps torch off this process's CUDA cards, and the remedy; None if it can use them all.
+
+    It launches nothing, so asking takes no GPU memory.
+    """
+    build = f"torch {torch.__version__}"
+    if not torch.backends.cuda.is_built():
+        return f"{build} was built without CUDA: install a CUDA build"
+    with warnings.catch_warnings(action="ignore"):  # torch says the same at length
+        try:
+            torch.cuda.init()
+        except RuntimeError as error:
+            cause = re.split(r"\.\s|\n", str(error))[0]
+            return f"{build} needs a GPU whose driver supports CUDA {torch.version.cuda} ({cause})"
+    if torch.version.hip:  # AMD's cards have no compute capability to compare
+        return None
+    for card in map(torch.cuda.get_device_properties, range(torch.cuda.device_count())):
+        if not any(_runs_on(kernels, card.major, card.minor) for kernels in torch.cuda.get_arch_list()):
+            return (
+                f"{build} has no kernels for the {card.name} (compute capability {card.major}.{card.minor}): "
+                "install a build that has, or hide the card with CUDA_VISIBLE_DEVICES"
+            )
+    return None
+
+
+def _runs_on(kernels: str, major: int, minor: int) -> bool:
+    """`sm_86` is machine code for 8.6 to 8.9. `compute_86` is compiled by the driver, for any later card."""
+    built_for = divmod(int(re.sub(r"\D", "", kernels)), 10)
+    return built_for <= (major, minor) and (kernels.startswith("compute") or built_for[0] == major)
 
 
 def native_bf16(device: torch.device | str) -> bool:
