@@ -1,4 +1,4 @@
-"""Every bundled spec is valid as shipped, can be copied, and runs on tiny data in its real layout."""
+"""Every bundled spec is valid and can be copied. One of each family runs on tiny data in its real layout."""
 
 import io
 import math
@@ -26,6 +26,11 @@ from widin.core.errors import InputError
 
 NAMES = bundled_names()
 QUOTED_ONLY = re.compile(r"VQGAN\+CLIP|VL-LTR|Single-Pass, .+|.+, from (scratch|CLIP)")
+ONE_OF_EACH_FAMILY = (
+    *("quickstart", "cub", "widin_table2b_cub", "widin_table3_domainnet", "widin_table7_inaturalist"),
+    *("widin_table9_waterbirds", "gc_table3_cub_descriptions", "gc_table4_cub_small", "gc_table5_imagenet_s"),
+    "gc_table6_cub",
+)
 every_spec = pytest.mark.parametrize("name", NAMES)
 
 
@@ -97,6 +102,21 @@ def test_a_copy_made_by_init_is_the_same_spec(name, tmp_path, monkeypatch):
     assert copy.model_dump_json() == original.model_dump_json().replace(str(FOLDER), str(tmp_path))
 
 
+@pytest.mark.parametrize(
+    "form", ["{}", "search_spaces/{}.yaml", "papers/{}", "./search_spaces/{}.yaml", "ABSOLUTE"]
+)
+def test_a_papers_spec_is_found_under_its_released_names(form, monkeypatch):
+    monkeypatch.chdir(FOLDER.parent)
+    name = "widin_table1_cub"
+    given = str(FOLDER / f"{name}.yaml") if form == "ABSOLUTE" else form.format(name)
+    assert read_spec(given)[0] == shipped(name)
+
+
+def test_a_users_spec_can_extend_the_released_names(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: [shared/widin, search_spaces/widin_table1_cub.yaml]")
+    assert read_spec(str(tmp_path / "mine.yaml"))[0].recipe == shipped("widin_table1_cub").recipe
+
+
 def test_every_named_architecture_has_its_weights_in_its_library():
     import open_clip
     from timm.models import get_pretrained_cfg
@@ -160,9 +180,23 @@ def figures_of(row):
 
 @pytest.mark.slow
 @every_spec
-def test_a_spec_runs_and_its_published_figures_meet_ours(name, tiny, sweep):
+def test_a_spec_can_be_planned_and_its_published_rows_are_ours_or_quoted(name, tiny):
     spec, plan = shipped(name), tiny.plan(name)
     assert plan.warnings == []
+    for key in spec.published.rows if spec.published else ():
+        assert (key in (BEST, *plan.rows)) != bool(QUOTED_ONLY.fullmatch(key)), key
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ONE_OF_EACH_FAMILY else pytest.param(name, marks=pytest.mark.on_demand)
+        for name in NAMES
+    ],
+)
+def test_a_spec_runs_and_its_published_figures_meet_ours(name, tiny, sweep):
+    spec, plan = shipped(name), tiny.plan(name)
     results = Results.read(sweep(plan) / "results.json")
 
     baselines = ["zero_shot", "linear_probe"] if spec.compare.baselines is None else spec.compare.baselines
@@ -177,7 +211,6 @@ def test_a_spec_runs_and_its_published_figures_meet_ours(name, tiny, sweep):
 
     assert results.published == (spec.published.rows if spec.published else {})
     for key, figures in results.published.items():
-        assert (key in ours) != bool(QUOTED_ONLY.fullmatch(key)), key
         assert figures.keys() <= ours.get(key, ours[BEST]).keys(), key
     assert "Other published figures" not in [table.title for table in comparison_tables(results)]
 

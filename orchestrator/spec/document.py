@@ -13,7 +13,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
-from orchestrator.spec.bundled import locate
+from orchestrator.spec.bundled import home_of, locate
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Dimension
 from widin.core.errors import InputError
@@ -63,11 +63,11 @@ class Document:
         parents = tree.pop("extends", None) or []
         for parent in parents if isinstance(parents, list) else [parents]:
             try:
-                found = locate(str(parent), path.parent, [*including, path])
+                found = locate(str(parent), home_of(path), [*including, path])
             except InputError as error:
                 raise InputError(f"{path}: extends: {error}") from None
             self.include(found, [*including, path])
-        _merge(self.tree, {"name": path.stem} | _anchored(tree, "", path.parent))
+        _merge(self.tree, {"name": path.stem} | _anchored(tree, "", home_of(path)))
         self.origins |= {
             key: f"{path}, line {line}" for key, line in _lines(YAML(typ="safe", pure=True).compose(text))
         }
