@@ -35,7 +35,7 @@ def sweep_options(command: Command) -> Command:
             "--tracking-uri",
             envvar="MLFLOW_TRACKING_URI",
             metavar="URI",
-            help="An MLflow server. By default MLFLOW_TRACKING_URI, or else SQLite in the storage.",
+            help="An MLflow server, or none. By default MLFLOW_TRACKING_URI, or else SQLite in the storage.",
         ),
     )
     for option in reversed(options):

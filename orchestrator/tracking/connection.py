@@ -2,7 +2,10 @@
 
 import logging
 import os
-from contextlib import suppress
+import re
+import sqlite3
+from contextlib import closing, suppress
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
@@ -18,10 +21,17 @@ if TYPE_CHECKING:
 _SILENCE = logging.NullHandler()
 _SQLITE = "sqlite:///"
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_ARTIFACT_ROOT = re.compile(r"file://.*/mlflow-artifacts(?=/\d+$|$)")
+_PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 def default_uri(storage: Place) -> str:
-    """SQLite inside the storage or, since SQLite needs a disk, in a cache folder for a remote one."""
+    """SQLite inside the storage or, for one that is remote or read-only, in a cache folder."""
     return _sqlite_uri(_local_folder(storage) / "mlflow.db")
 
 
@@ -79,9 +89,29 @@ def _create_database(database: Path) -> None:
         Place(str(database)).write(draft.read_bytes(), replace=False)
 
 
+def follow_move(storage: Place, uri: str) -> None:
+    """MLflow stores absolute paths. In a storage that was moved or copied, this points them at its own files."""
+    database, root = _sqlite_file(uri), artifact_root(storage, uri)
+    if uri != default_uri(storage) or database is None or not database.exists():
+        return
+    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+        locations = connection.execute("SELECT artifact_location FROM experiments").fetchall()
+        roots = {found[0] for (location,) in locations if (found := _ARTIFACT_ROOT.match(location or ""))}
+        for old, (table, column) in product(roots - {root}, _PATH_COLUMNS):
+            connection.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE instr({column} || '/', :old || '/') = 1",
+                {"old": old, "new": root},
+            )
+
+
 def _local_folder(storage: Place) -> Path:
+    """SQLite needs a disk that it can write."""
+    folder = storage.local
+    if folder and all(os.access(one, os.W_OK) for one in (folder, folder / "mlflow.db") if one.exists()):
+        return folder
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve()
-    return storage.local or cache / "widin-orch" / "mlflow" / digest_of(str(storage))[:16]
+    return cache / "widin-orch" / "mlflow" / digest_of(str(storage))[:16]
 
 
 def _sqlite_uri(database: Path) -> str:

@@ -10,13 +10,21 @@ from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.lease import holder
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
-from orchestrator.tracking.connection import artifact_root, configure_mlflow, connect, display_uri
+from orchestrator.tracking.connection import (
+    artifact_root,
+    configure_mlflow,
+    connect,
+    display_uri,
+    follow_move,
+)
 
 if TYPE_CHECKING:
     from orchestrator.tracking.writer import Writer
 
 log = logging.getLogger(__name__)
 
+OFF = "none"
+"""The tracking URI that mirrors nothing."""
 _LONGEST_PAUSE = 10.0
 _TRIES_AT_CLOSE = 3
 
@@ -36,8 +44,9 @@ class Mirror:
         self._thread = threading.Thread(target=self._work, name="mlflow-mirror", daemon=True)
 
     def start(self) -> None:
-        configure_mlflow()
-        self._thread.start()
+        if self._uri != OFF:
+            configure_mlflow()
+            self._thread.start()
 
     def trial_changed(self, record: TrialRecord) -> None:
         snapshot = record.model_copy(deep=True)
@@ -54,7 +63,7 @@ class Mirror:
     def close(self, timeout: float) -> str | None:
         """None when MLflow has everything, or else the reason why it has not."""
         if self._thread.ident is None:
-            return "The MLflow mirror was not started."
+            return None if self._uri == OFF else "The MLflow mirror was not started."
         self._closing.set()
         self._wake.set()
         self._thread.join(timeout)
@@ -141,6 +150,7 @@ class _Reconciler:
         if not self._read_stored_trials:
             self._trials = {trial.number: trial for trial in self._folder.trials()} | self._trials
             self._read_stored_trials = True
+        follow_move(self._storage, self._uri)
         return Writer(connect(self._uri), sweep, artifact_root(self._storage, self._uri))
 
 

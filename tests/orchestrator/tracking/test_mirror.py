@@ -238,3 +238,16 @@ def test_kills_leave_one_whole_run_for_each_trial(tmp_path):
     assert run_count() == 41
     for number, run in runs_of(client)[1].items():
         assert history(client, run, "head/loss") == trials[number].curves["head/loss"]
+
+
+def test_a_moved_storage_keeps_its_artifacts_and_leaves_nothing_behind(storage, tmp_path):
+    finished_sweep(storage)
+    rebuild(storage, default_uri(storage))
+    moved = Place.parse(storage.local.rename(tmp_path / "moved"))
+    write_report(finished_sweep(moved, "later"))
+    (moved / "sweeps/pacs/audit.json").write("{}")
+    rebuild(moved, default_uri(moved))
+    assert not storage.local.exists()
+    client = connect(default_uri(moved))
+    files = {one.path for one in client.list_artifacts(runs_of(client)[0].info.run_id)}
+    assert {"results.json", "audit.json"} <= files

@@ -1,3 +1,4 @@
+import os
 import signal
 import socket
 import subprocess
@@ -42,10 +43,17 @@ def test_a_storage_without_sweeps_is_bad_input(tmp_path):
     ("stop", "status"),
     [(signal.SIGINT, 130), pytest.param(signal.SIGTERM, -signal.SIGTERM, marks=pytest.mark.on_demand)],
 )
-def test_the_ui_opens_on_the_latest_sweep_and_stops_cleanly(storage, stop, status):
+def test_the_ui_opens_a_read_only_storage_on_the_latest_sweep_and_stops_cleanly(
+    storage, stop, status, monkeypatch
+):
     finished_sweep(storage, "latest")
     finished_sweep(storage, "older", [make_trial(0)])
-    command = [sys.executable, "-c", SERVE, str(storage)]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(storage.local.parent / "cache"))
+    for path in (storage.local, *storage.local.rglob("*")):
+        path.chmod(path.stat().st_mode & ~0o222)
+    # Root may write anywhere, unless it gives that up.
+    obeying = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    command = [*obeying, sys.executable, "-c", SERVE, str(storage)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().strip()
