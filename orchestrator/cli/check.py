@@ -8,11 +8,12 @@ import click
 
 from orchestrator.console.display import Display
 from orchestrator.console.terminal import table
+from orchestrator.spec.document import Document
 from orchestrator.spec.plan import Plan, make_plan, read_spec
+from orchestrator.spec.schema import Spec
 
 
-def planned(name: str, assignments: Sequence[str], display: Display, *, search: bool = True) -> Plan:
-    spec, document = read_spec(name, assignments, search=search)
+def planned(spec: Spec, document: Document, display: Display) -> Plan:
     with display.counting("Reading the images") as advance:
         plan = make_plan(spec, document, advance)
     index = plan.index
@@ -34,7 +35,7 @@ def check(name: str, assignments: Sequence[str], as_json: bool) -> None:
         click.echo(json.dumps(_described(make_plan(*read_spec(name, assignments))), indent=1))
         return
     with Display() as display:
-        plan = planned(name, assignments, display)
+        plan = planned(*read_spec(name, assignments), display)
         spec, described = plan.spec, _described(plan)
         classes = [*plan.index.names[:12], *(["..."] if len(plan.index.names) > 12 else [])]
         display.say(f"Classes, as prompts name them: {', '.join(classes)}")

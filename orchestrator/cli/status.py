@@ -6,10 +6,10 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from orchestrator.console.terminal import new_console, table, trial_line, trials_table
-from orchestrator.report import compare_sweeps, comparison_tables, read_verdict, write_report
+from orchestrator.console.terminal import new_console, table, trials_table
+from orchestrator.report import compare_sweeps, comparison_tables, failures, read_verdict, write_report
 from orchestrator.storage.lease import holder
-from orchestrator.storage.records import SweepFolder
+from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import Results
 from widin.core.errors import InputError
 
@@ -24,12 +24,17 @@ def status(location: str) -> None:
         console.print(record.error, style="red", soft_wrap=True)
     if trials:
         console.print(trials_table(trials, max(record.trials, len(trials)), most=50))
-    for trial in trials:
-        if trial.error:
-            console.print(trial_line(trial), style="red", soft_wrap=True)
+    print_failures(trials, console)
     if record.state != "complete" and not driver:
         console.print("Its command, run again, goes on from here.")
     print_results(sweep, console)
+
+
+def print_failures(trials: Sequence[TrialRecord], console: Console) -> None:
+    if failed := [trial for trial in trials if trial.state == "failed"]:
+        console.print(f"\n{len(failed)} of {len(trials)} trials failed:", style="bold red")
+    for reason, numbers in failures(failed):
+        console.print(f"  Trial {', '.join(map(str, numbers))}: {reason}", style="red", soft_wrap=True)
 
 
 def print_results(sweep: SweepFolder, console: Console) -> None:

@@ -4,15 +4,19 @@ import shlex
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.cli.check import planned
-from orchestrator.cli.status import print_results
+from orchestrator.cli.status import print_failures, print_results
 from orchestrator.console.display import Display
 from orchestrator.console.terminal import duration
+from orchestrator.errors import StorageError
+from orchestrator.spec.plan import read_spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
-from orchestrator.tracking import default_uri, display_uri
+from orchestrator.sweep.identity import earlier_values
+from orchestrator.tracking import OFF, default_uri, display_uri
 from widin.core.errors import InputError
 
 
@@ -27,18 +31,36 @@ def sweep(
     began: float,
 ) -> None:
     place = Place.parse(storage)
+    assignments = [*assignments, *([f"search.trials={trials}"] if trials else [])]
     with Display() as display:
-        plan = planned(
-            spec, [*assignments, *([f"search.trials={trials}"] if trials else [])], display, search=search
-        )
+        if not search and (idle := _search_keys(assignments)):
+            display.warn(f"`run` does not search, so it ignores {', '.join(idle)}. To search, use `sweep`.")
+        given, document = read_spec(spec, assignments, search=search)
+        stored = SweepFolder(place / "sweeps" / given.name)
+        # A storage that cannot be read is refused further on, with the reason.
+        with suppress(StorageError):
+            if earlier := earlier_values(stored.record(), given):
+                given, document = read_spec(spec, [*assignments, *earlier], search=search)
+        plan = planned(given, document, display)
+        # Only now, so that a bad spec is refused before Ray is even imported.
         from orchestrator.sweep.lifecycle import log_file, run_sweep
 
         folder = run_sweep(plan, place, address, tracking_uri or default_uri(place), display, began)
+        print_failures(folder.trials(), display.console)
         print_results(folder, display.console)
         ui = "widin-orch ui" + ("" if storage == "runs" else f" --storage {shlex.quote(storage)}")
-        display.say(f"MLflow   {display_uri(tracking_uri) if tracking_uri else ui}")
+        display.say(f"MLflow   {display_uri(tracking_uri) if tracking_uri and tracking_uri != OFF else ui}")
         display.say(f"Ray log  {log_file(folder)}")
         display.say(f"Done in {duration(time.time() - began)}")
+
+
+def _search_keys(assignments: Sequence[str]) -> list[str]:
+    keys = dict.fromkeys(one.partition("=")[0].strip() for one in assignments)
+    return [
+        "--trials" if key == "search.trials" else key
+        for key in keys
+        if key.startswith("search.") and key != "search.select"
+    ]
 
 
 def audit(location: str, address: str | None) -> None:
@@ -50,7 +72,8 @@ def audit(location: str, address: str | None) -> None:
     with Display() as display, tempfile.TemporaryDirectory() as scratch:
         spec = Path(scratch, "spec.yaml")
         spec.write_bytes((folder / "spec.yaml").read())
-        plan = planned(str(spec), (), display)
+        earlier = earlier_values(folder.record(), read_spec(str(spec))[0])
+        plan = planned(*read_spec(str(spec), earlier), display)
         found = run_audit(plan, folder, address, display)
         best = max(found.trials, key=lambda trial: trial.target)
         display.say(f"Chosen: trial {found.chosen}, with {best.target - found.regret:.1f} on the targets")

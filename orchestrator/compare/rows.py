@@ -10,7 +10,6 @@ from orchestrator.compare.batching import train_together
 from orchestrator.errors import needed
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import side_by_side
-from orchestrator.spec.plan import PLAIN
 from orchestrator.storage.records import Curves, TrialRecord, ranked
 from orchestrator.storage.results import BEST
 from widin.core.errors import InputError
@@ -19,7 +18,7 @@ from widin.core.stage import Runner
 from widin.data import ImageSet, Index
 from widin.evaluation.selection import eval_set_of
 from widin.methods import METHODS
-from widin.methods.recipe import Recipe
+from widin.methods.recipe import PLAIN, Recipe
 from widin.model.scoring import Model, Scores, score
 
 AFTER_A_FAILED_ROW = (
@@ -59,7 +58,11 @@ def winning_changes(session: Session, trials: list[TrialRecord]) -> dict[str, An
         {key: own[key] for key in best.params} | one.params
         for one, _ in zip(alike, range(spec.search.average - 1), strict=False)
     ]
-    return best.params | ({"blend.average_with": members} if members else {})
+    if not members:
+        return dict(best.params)
+    # Each trial was scored together with the heads that the spec itself averages it with.
+    heads = [trial | extra for trial in ({}, *members) for extra in ({}, *spec.blend.average_with)]
+    return best.params | {"blend.average_with": heads[1:]}
 
 
 def train_rows(session: Session, winner: Mapping[str, Any], trials: Sequence[TrialRecord]) -> dict[str, Row]:

@@ -9,7 +9,6 @@ import torch
 
 from orchestrator.compare.rows import Repeat, Row, held_out_sets
 from orchestrator.runtime.session import Session
-from orchestrator.spec.plan import PLAIN
 from orchestrator.storage.records import TrialRecord, ranked
 from orchestrator.storage.results import (
     BEST,
@@ -24,6 +23,7 @@ from widin.evaluation import metrics
 from widin.evaluation.probing import probe_figures
 from widin.evaluation.selection import eval_set_of
 from widin.methods import METHODS
+from widin.methods.recipe import PLAIN
 from widin.model.scoring import Scores, percent, score
 from widin.model.towers import embed
 
@@ -88,9 +88,7 @@ class Summary:
         tuned = any(
             METHODS[row.repeats[0].recipe.method].tuning for name, row in self._rows.items() if name != BEST
         )
-        tuning = self._session.plan.rule.note.replace(
-            "rials were chosen", "he baselines' settings were chosen"
-        )
+        tuning = self._session.plan.rule.explain("the baselines' settings")
         return "There was no search." + (f" {tuning}" if tuned and self._session.plan.eval_sets else "")
 
     def _accuracies(self, scores: Mapping[str, Scores]) -> SavedModel:
@@ -138,10 +136,8 @@ class Summary:
         if name in self._spec.compare.rows:
             return name
         recipe = row.repeats[0].recipe
-        label = METHODS[recipe.method].label
-        if recipe.align.mode != "none":
-            # The alignment has seen source labels, so this is no longer zero-shot.
-            label = label.replace("zero-shot", "aligned")
+        method = METHODS[recipe.method]
+        label = (recipe.align.mode != "none" and method.aligned_label) or method.label
         if recipe.blend.average_with:
             label = f"average of {len(recipe.members)} heads"
         label += ", cropped" if recipe.cropping.active else ""

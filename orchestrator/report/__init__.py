@@ -2,6 +2,14 @@
 
 from orchestrator.report.page import compare_sweeps, write_report
 from orchestrator.report.tables import Table, comparison_tables
-from orchestrator.report.verdicts import read_verdict, verdict
+from orchestrator.report.verdicts import failures, read_verdict, verdict
 
-__all__ = ["Table", "compare_sweeps", "comparison_tables", "read_verdict", "verdict", "write_report"]
+__all__ = [
+    "Table",
+    "compare_sweeps",
+    "comparison_tables",
+    "failures",
+    "read_verdict",
+    "verdict",
+    "write_report",
+]

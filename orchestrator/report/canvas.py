@@ -19,7 +19,7 @@ WIDTH = 9.6
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser sets the text, so any script works
-    "svg.hashsalt": "widin",  # the same report gives the same bytes
+    "svg.hashsalt": "report",  # the same report gives the same bytes
     "text.parse_math": False,
     "text.usetex": False,
     "font.size": 9,

@@ -8,7 +8,7 @@ from orchestrator.report.exhibits import Exhibits
 from orchestrator.report.importance import importances, scored
 from orchestrator.report.rendering import render, setting
 from orchestrator.report.tables import MISSING, ORACLE_NOTE, Table, comparison_tables, figure
-from orchestrator.report.verdicts import read_predictions, verdict
+from orchestrator.report.verdicts import failures, read_predictions, verdict
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord, ranked
 from orchestrator.storage.results import Audit, Results
@@ -36,7 +36,7 @@ def sweep_page(sweep: SweepFolder, results: Results) -> str:
         history=search_plots.history(results),
         ties=_ties(results),
         leaders=_leaders(results, leaders),
-        failures=_failures(trials),
+        failures=failures(trials),
         importance=search_plots.importance(shares),
         slices=search_plots.slices(results, list(shares)),
         audit=audit,
@@ -95,16 +95,6 @@ def _leaders(results: Results, leaders: list[TrialRecord]) -> Table | None:
         for trial in leaders
     ]
     return Table("The leading trials", ["Trial", "Objective", "Loss", *names], rows)
-
-
-def _failures(trials: list[TrialRecord]) -> list[tuple[str, list[int]]]:
-    """The trials that failed, by reason, the commonest first."""
-    reasons: dict[str, list[int]] = {}
-    for trial in trials:
-        if trial.state == "failed":
-            reason = without_credentials(trial.error or "No reason was recorded.")
-            reasons.setdefault(reason[-1000:], []).append(trial.number)
-    return sorted(reasons.items(), key=lambda item: -len(item[1]))
 
 
 def _is_old(audit: Audit, results: Results) -> bool:

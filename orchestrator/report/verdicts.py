@@ -1,9 +1,12 @@
-"""Who won, by how much, and whether it is beyond the noise, in one sentence."""
+"""Who won, by how much, and whether it is beyond the noise, in one sentence; and what failed."""
+
+from collections.abc import Sequence
 
 import pyarrow as pa
 
 from orchestrator.report.bootstrap import difference_interval
-from orchestrator.storage.records import SweepFolder
+from orchestrator.storage.credentials import without_credentials
+from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import BEST, PREDICTIONS, MethodResult, Results
 from widin.core.errors import InputError
 
@@ -42,6 +45,16 @@ def verdict(results: Results, predictions: pa.Table) -> str:
             "selection was by oracle, so the targets guided the choice and the figures are optimistic"
         )
     return "; ".join(clauses) + "."
+
+
+def failures(trials: Sequence[TrialRecord]) -> list[tuple[str, list[int]]]:
+    """The trials that failed, by reason, the commonest first."""
+    reasons: dict[str, list[int]] = {}
+    for trial in trials:
+        if trial.state == "failed":
+            reason = without_credentials(trial.error or "No reason was recorded.")
+            reasons.setdefault(reason[-1000:], []).append(trial.number)
+    return sorted(reasons.items(), key=lambda item: -len(item[1]))
 
 
 def read_verdict(sweep: SweepFolder) -> str:

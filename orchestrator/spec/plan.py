@@ -1,6 +1,6 @@
 """Everything that can be known and checked before Ray starts."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ from orchestrator.spec.bundled import locate
 from orchestrator.spec.document import Document
 from orchestrator.spec.messages import explain, located
 from orchestrator.spec.schema import Spec
-from orchestrator.spec.space import Dimension, Params
+from orchestrator.spec.space import Params
 from widin.core.errors import InputError, suggest
 from widin.core.keys import UNHASHED
 from widin.core.settings import flatten, is_within
@@ -26,12 +26,10 @@ from widin.evaluation.selection import RULES, Rule
 from widin.fitting.lab import Task
 from widin.methods import METHODS
 from widin.methods.base import Step
-from widin.methods.recipe import Recipe
+from widin.methods.recipe import DEFAULT_BASELINES, PLAIN, Recipe, matters_at_zero
 from widin.model.scoring import EvalSet
 
 DEFAULT_TRIALS, MOST_CELLS = 20, 100_000
-# What a baseline goes without, so that it is the plain method on whole images.
-PLAIN = {"cropping": {}, "blend": {}, "restyle.train_views": 0}
 # These are resolved on the driver, so every value must be known beforehand.
 LISTED = ("encoders", "cropping.detector")
 
@@ -87,7 +85,7 @@ class Plan:
         idle = [
             key
             for key, dimension in self.spec.search.space.items()
-            if not (is_within(key, read) or _switches_a_loss_off(key, dimension, read))
+            if not (is_within(key, read) or (0 in (dimension.values or ()) and matters_at_zero(key, read)))
             or key.split(".")[-1] in UNHASHED
             or key not in self.spec.space.point_with({key: dimension.samples[0]})
         ]
@@ -106,12 +104,6 @@ class Plan:
         if self.spec.search.select == "oracle":
             warnings.append(self.rule.note)
         return warnings
-
-
-def _switches_a_loss_off(key: str, dimension: Dimension, read: Collection[str]) -> bool:
-    """AdamW cancels the scale of a head's loss, but not a weight of 0."""
-    is_weight = key in ("loss.feature", "loss.classification") and "loss.feature_kind" in read
-    return is_weight and 0 in (dimension.values or ())
 
 
 def read_spec(name: str, assignments: Sequence[str] = (), *, search: bool = True) -> tuple[Spec, Document]:
@@ -170,7 +162,7 @@ def _check_evidence(plan: Plan) -> None:
 
 def _baselines(spec: Spec, task: Task) -> dict[str, Mapping[str, Any]]:
     rows: dict[str, Mapping[str, Any]] = {}
-    for method in ("zero_shot", "linear_probe") if spec.compare.baselines is None else spec.compare.baselines:
+    for method in DEFAULT_BASELINES if spec.compare.baselines is None else spec.compare.baselines:
         if METHODS[method].told_target and not task.targets:
             continue
         row = {"method": method, **PLAIN}

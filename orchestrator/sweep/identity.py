@@ -1,5 +1,6 @@
 """What makes a sweep the same sweep. Trials of different specs or data must never mix under one name."""
 
+import json
 import platform
 import time
 import uuid
@@ -7,15 +8,17 @@ from importlib import metadata
 from typing import Any
 
 from orchestrator.spec.plan import Plan
+from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import SweepRecord
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of, file_digest
 from widin.core.keys import UNHASHED
-from widin.core.settings import flatten, is_within
+from widin.core.settings import flatten, is_within, later_fields
 from widin.fitting.lab import Task
 from widin.methods.recipe import Recipe
 
 PACKAGES = ("widin-orch", "torch", "ray", "optuna", "mlflow", "transformers", "open_clip_torch", "timm")
+WORDING = "data.class_names"
 # These change how much is run, where, or what follows the search, but no trial.
 FREE = (
     *("name", "resources", "compare", "published"),
@@ -42,17 +45,21 @@ def new_record(plan: Plan) -> SweepRecord:
     )
 
 
+def earlier_values(stored: SweepRecord | None, spec: Spec) -> list[str]:
+    """As `--set` would: the values that a stored sweep ran with, for keys that its release did not have."""
+    if stored is None:
+        return []
+    now, given = (flatten(spec.model_dump(mode="json", exclude_unset=unset)) for unset in (False, True))
+    return [
+        f"{key}={json.dumps(value)}"
+        for key, value in later_fields(Spec).items()
+        if key not in given and now.get(key, value) != value == stored.settings.get(key, value)
+    ]
+
+
 def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
     """The record to go on with. Raises InputError, with the differences, if this is another sweep."""
-    contents = [
-        f"{what} {name}: {'changed' if name in was and name in now else 'removed' if name in was else 'added'}"
-        for what, was, now in (
-            ("the images or labels of", stored.data, new.data),
-            ("the contents of", stored.encoders, new.encoders),
-        )
-        for name in {**was, **now}
-        if was.get(name) != now.get(name)
-    ]
+    contents = _changed_contents(stored, new)
     # A key that the stored sweep's release did not have counts only where it is not at its default.
     chosen = flatten(plan.spec.model_dump(mode="json", exclude_defaults=True))
     settings = [
@@ -68,6 +75,25 @@ def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
         )
     kept = {"id", "replaces", "started", "stages", "precision"}
     return new.model_copy(update=stored.model_dump(include=kept))
+
+
+def _changed_contents(stored: SweepRecord, new: SweepRecord) -> list[str]:
+    def changes(was: dict[str, str], now: dict[str, str]) -> dict[str, str]:
+        return {
+            name: "changed" if name in was and name in now else "removed" if name in was else "added"
+            for name in {**was, **now}
+            if was.get(name) != now.get(name)
+        }
+
+    domains, others = changes(stored.data, new.data), changes(stored.encoders, new.encoders)
+    lines = [f"the images or labels of {name}: {change}" for name, change in domains.items()]
+    # The fingerprint of the classes' wording also moves with the classes themselves.
+    worded = any(
+        is_within(key, [WORDING]) and value for one in (stored, new) for key, value in one.settings.items()
+    )
+    if (domains or not worded) and others.pop(WORDING, None):
+        lines.append("the classes: one was added, removed or renamed")
+    return lines + [f"the contents of {name}: {change}" for name, change in others.items()]
 
 
 def _counts(key: str, plan: Plan, contents_changed: bool) -> bool:
@@ -87,7 +113,7 @@ def _fingerprints(plan: Plan) -> dict[str, str]:
     searched = {one for recipe in plan.variants for one in _contents(recipe, plan.task).values()} - {
         *own.values()
     }
-    found = own | {"data.class_names": digest_of(list(plan.task.names))}
+    found = own | {WORDING: digest_of(list(plan.task.names))}
     return found | ({"search.space": digest_of(sorted(searched))} if searched else {})
 
 

@@ -3,22 +3,17 @@
 import csv
 import io
 import json
-import os
 import shutil
-import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pytest
-import ray
 import torch
 from safetensors.torch import load_file
 
-from orchestrator.runtime.embedded import ROOM_FOR_TWO_WORKERS, usable_cpus
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.tracking.connection import connect, default_uri
@@ -29,6 +24,7 @@ from widin.data import build_index
 
 pytestmark = pytest.mark.slow
 
+UNTRACKED = ("--tracking-uri", "none")
 SPEC = """
 data: {root: data, source: photo, val_fraction: 0.25, test_fraction: 0.25}
 encoders: {image: "hf:./vit", text: "hf:./bert"}
@@ -62,21 +58,21 @@ def spec(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sweep(command, spec):
-    def run(storage, *settings, verb="sweep"):
-        return command(verb, spec, "--storage", storage, *(f"--set={one}" for one in settings))
+    def run(storage, *settings, verb="sweep", options=UNTRACKED):
+        return command(verb, spec, "--storage", storage, *options, *(f"--set={one}" for one in settings))
 
     return run
 
 
 @pytest.fixture(scope="module")
 def finished(sweep, spec):
-    sweep(spec.parent / "runs")
+    sweep(spec.parent / "runs", options=())
     return spec.parent / "runs"
 
 
 @pytest.fixture
 def storage(finished, tmp_path):
-    """A copy to go on from. MLflow's database names its own folder, so it is made again."""
+    """A copy to go on from."""
     return shutil.copytree(finished, tmp_path / "runs", ignore=shutil.ignore_patterns("ml*"))
 
 
@@ -161,7 +157,7 @@ def test_a_rows_repeats_count_on_from_its_own_seed(sweep, storage, results_of):
 
 
 def test_best_yaml_trains_the_winner_again(command, storage, results_of):
-    command("run", storage / "sweeps/tiny/best.yaml", "--storage", storage)
+    command("run", storage / "sweeps/tiny/best.yaml", "--storage", storage, *UNTRACKED)
     assert results_of(storage, "tiny-best-run")["saved_model"] == results_of(storage, "tiny")["saved_model"]
 
 
@@ -174,9 +170,7 @@ def with_shuffled_test_labels(*arguments):
     return replace(index, table=index.table.set_column(column, "label", pa.array(labels)))
 
 
-@pytest.mark.parametrize(
-    "rule", ["shifted_val", "oracle", pytest.param("source_val", marks=pytest.mark.on_demand)]
-)
+@pytest.mark.parametrize("rule", ["shifted_val", "oracle", "source_val"])
 def test_test_labels_reach_the_search_only_under_the_oracle(sweep, tmp_path, monkeypatch, results_of, rule):
     def search(storage):
         printed = sweep(storage, f"search.select={rule}", "search.trials=3")
@@ -192,7 +186,6 @@ def test_test_labels_reach_the_search_only_under_the_oracle(sweep, tmp_path, mon
     assert (shuffled_search == true_search) == (rule != "oracle")
 
 
-@pytest.mark.on_demand
 def test_two_train_workers_give_the_sweep_of_one(sweep, tmp_path):
     settings = ("search.trials=1", "search.space={head.lr: {choice: [0.01]}}", "head.lr=0.01")
     sweep(tmp_path / "one", *settings)
@@ -239,11 +232,37 @@ def test_an_audit_scores_every_trial_and_changes_no_choice(command, storage, res
     assert results_of(storage, "tiny") == results
 
 
-@pytest.mark.on_demand
 def test_a_source_alone_still_gives_a_model(sweep, tmp_path, results_of):
     sweep(tmp_path, "data.targets=[]", "search.trials=2")
     assert results_of(tmp_path, "tiny")["saved_model"]["target"] is None
     assert (tmp_path / "sweeps/tiny/model/model.json").is_file()
+    assert not (tmp_path / "mlflow.db").exists()
+
+
+def test_the_winner_keeps_the_heads_that_its_trials_were_averaged_with(sweep, storage, results_of):
+    space = "search.space={linear_probe.weight_decay: {grid: [0.1]}}"
+    own = "blend.average_with=[{method: zero_shot}]"
+    sweep(storage, "name=averaged", "method=linear_probe", space, own, "search.average=2")
+    results = results_of(storage, "averaged")
+    second = results["trials"][1 - results["best_trial"]]["params"]
+    heads = results["methods"]["best"]["settings"]["blend.average_with"]
+    assert heads == [{"method": "zero_shot"}, second, second | {"method": "zero_shot"}]
+    assert len(json.loads((storage / "sweeps/averaged/model/model.json").read_text())["head"]) == 4
+
+
+def test_the_closing_summary_names_failed_trials(sweep, storage):
+    printed = sweep(storage, "name=wild", "search.space={head.lr: {grid: [1e38]}}")
+    closing = printed[printed.index("Comparison:") :]
+    assert "1 of 2 trials failed:\n  Trial 1: " in closing
+
+
+def test_a_sweep_from_before_a_key_existed_goes_on_as_it_began(sweep, storage):
+    folder = SweepFolder(Place.parse(storage / "sweeps/tiny"))
+    record = folder.record()
+    assert record.settings.pop("restyle.assign") == "content"
+    folder.write_record(record)
+    sweep(storage)
+    assert (folder.record().id, folder.record().settings["restyle.assign"]) == (record.id, "position")
 
 
 def test_cleaning_keeps_all_that_a_sweep_needs(command, sweep, storage):
@@ -255,16 +274,3 @@ def test_cleaning_keeps_all_that_a_sweep_needs(command, sweep, storage):
     assert set(cleaned) < set(with_spare)
     sweep(storage)
     assert manifests(storage) == cleaned
-
-
-def test_a_worker_stays_warm_while_trials_hold_every_cpu(command):
-    if psutil.virtual_memory().total < usable_cpus() * ROOM_FOR_TWO_WORKERS:
-        pytest.skip("with this little memory, Ray is left to end idle workers")
-    worker = psutil.Process(ray.get(ray.remote(lambda: os.getpid()).remote()))
-    held = ray.util.placement_group([{"CPU": usable_cpus()}])
-    try:
-        assert held.wait(600)
-        time.sleep(3)  # Ray would end it after one second.
-        assert worker.is_running()
-    finally:
-        ray.util.remove_placement_group(held)

@@ -35,6 +35,18 @@ class Settings(BaseModel):
         return self.model_validate(tree)
 
 
+def later_fields(section: type[BaseModel], prefix: str = "") -> dict[str, Any]:
+    """The compatible value of each field that is marked `AddedLater`, by dotted key."""
+    found: dict[str, Any] = {}
+    for name, field in section.model_fields.items():
+        for marker in field.metadata:
+            if isinstance(marker, AddedLater):
+                found[prefix + name] = marker.compatible
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            found |= later_fields(field.annotation, f"{prefix}{name}.")
+    return found
+
+
 def parts_of(annotation: Any) -> list[Any]:
     """A type, and every type and marker inside it."""
     return [annotation, *(part for argument in get_args(annotation) for part in parts_of(argument))]
@@ -58,6 +70,7 @@ class AddedLater:
     """Marks a field that an earlier release lacked: `smoothing: Annotated[float, AddedLater(0.0)] = 0.0`.
 
     At its `compatible` value, which gives that release's results, the field stays out of stage keys.
+    A sweep of that release goes on with this value, whatever the default is.
     """
 
     compatible: Any

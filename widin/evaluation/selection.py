@@ -37,11 +37,19 @@ class Validation:
 
 @dataclass(frozen=True)
 class Rule:
-    note: str
+    sentence: str
+    """The rule in words, with `{what}` or `{What}` for whatever it chose."""
     eval_sets: Callable[[Index, RestyleSettings], dict[str, EvalSet]]
     objective: Callable[[Mapping[str, Evaluation]], float]
     steady: bool = False
     """The evaluation sets are looks of the first one's images, and the objective is multiplied by their agreement."""
+
+    @property
+    def note(self) -> str:
+        return self.explain("trials")
+
+    def explain(self, what: str) -> str:
+        return self.sentence.format(what=what, What=what.capitalize())
 
     def validate(self, runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) -> Validation:
         evaluations = evaluate(runner, model, eval_sets)
@@ -91,8 +99,12 @@ def _shifted_validation(index: Index, settings: RestyleSettings) -> dict[str, Ev
     images = index.select(index.source, "val")
     if not len(images):
         return {}
-    drawn = torch.randperm(len(images), generator=seeded(0))[: settings.select_images]
-    sample = eval_set_of(images.take(drawn.sort().values.tolist()))
+    if settings.assign == "position":
+        order = torch.randperm(len(images), generator=seeded(0)).tolist()
+    else:
+        order = sorted(range(len(images)), key=images.digests.__getitem__)
+    drawn = sorted(order[: settings.select_images])
+    sample = eval_set_of(images.take(drawn))
     return {VAL: sample} | {
         family: EvalSet(Restyled(sample.pictures, [family] * len(drawn), seed=0), sample.labels)
         for family in settings.select_families
@@ -110,24 +122,24 @@ def _shifted_accuracy(evaluations: Mapping[str, Evaluation]) -> float:
 
 RULES = {
     "source_val": Rule(
-        "Trials were chosen by accuracy on the source's validation split, with ties broken by loss.",
+        "{What} were chosen by accuracy on the source's validation split, with ties broken by loss.",
         _validation,
         _mean_accuracy,
     ),
     "source_val_loss": Rule(
-        "Trials were chosen by cross-entropy on the source's validation split. The objective is its negative.",
+        "{What} were chosen by cross-entropy on the source's validation split. The objective is its negative.",
         _validation,
         lambda evaluations: -evaluations[VAL].loss,
     ),
     "shifted_val": Rule(
-        "Trials were chosen by accuracy on the source's validation images, plain and restyled, times how "
+        "{What} were chosen by accuracy on the source's validation images, plain and restyled, times how "
         "steady the scores stay under restyling.",
         _shifted_validation,
         _shifted_accuracy,
         steady=True,
     ),
     "oracle": Rule(
-        "Oracle selection: trials were chosen by accuracy on the target test images, so target figures are "
+        "Oracle selection: {what} were chosen by accuracy on the target test images, so target figures are "
         "an upper bound and not an estimate.",
         lambda index, _: target_sets(index),
         _mean_accuracy,

@@ -163,10 +163,15 @@ class Lab:
         return under("projection", self.tower.tuned or self._aligned)
 
 
-def training_views(train: Pictures, settings: RestyleSettings) -> list[Pictures]:
-    """Each view takes the styles in turn, starting one further on than the view before."""
+def training_views(train: ImageSet, settings: RestyleSettings) -> list[Pictures]:
+    """Each view of an image takes the next style, from a first one that differs between images."""
+    if not settings.train_views:
+        return []
     families = settings.train_families
+    firsts = (
+        range(len(train)) if settings.assign == "position" else [int(one[:8], 16) for one in train.digests]
+    )
     return [
-        Restyled(train, [families[(row + view) % len(families)] for row in range(len(train))], seed=view)
+        Restyled(train, [families[(first + view) % len(families)] for first in firsts], seed=view)
         for view in range(settings.train_views)
     ]

@@ -1,10 +1,10 @@
 """The settings that all methods share."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from widin.core.settings import Settings, one_of
+from widin.core.settings import AddedLater, Settings, one_of
 from widin.cropping import CroppingConfig
 from widin.encoders import EncodersConfig
 from widin.encoders.prompts import PromptSettings
@@ -24,6 +24,11 @@ class RestyleSettings(Settings):
     """The styles that `select: shifted_val` scores trials on."""
     select_images: PositiveInt = 500
     """At most this many validation images are restyled."""
+    assign: Annotated[Literal["content", "position"], AddedLater("position")] = "content"
+    """What decides an image's training styles, and whether it is among `select_images`.
+
+    By `content`, an image keeps its views, and their stored embeddings, when other images come and go.
+    """
 
     @model_validator(mode="after")
     def _apart(self) -> Self:

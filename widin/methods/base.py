@@ -36,6 +36,8 @@ class Method:
     """It becomes the spec's section of the method's name."""
     tuning: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """The grid that it is tuned on as a baseline, by dotted key."""
+    aligned_label: str | None = None
+    """Its label on aligned towers, where that differs: an alignment has seen the source's labels."""
     uses_text: bool = True
     training_images: Literal["all", "some", "none"] = "all"
     told_target: bool = False

@@ -1,6 +1,6 @@
 """A recipe is every setting of one model. This module checks one, lists its steps and fits it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -27,6 +27,9 @@ else:
         **{name: (one.settings, one.settings()) for name, one in METHODS.items() if one.settings},
     )
 
+DEFAULT_BASELINES = ("zero_shot", "linear_probe")
+# What a baseline goes without, so that it is the plain method on whole images.
+PLAIN = {"cropping": {}, "blend": {}, "restyle.train_views": 0}
 _FINETUNE_ONLY = ("micro_batch", "batch_norm", "augment")
 
 
@@ -135,6 +138,11 @@ class Recipe(_WithMethods):
     def representations(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> dict[str, Head]:
         inside = METHODS[self.method].representations
         return inside(self.lab(task, runner, rungs), self.section(self.method)) if inside else {}
+
+
+def matters_at_zero(key: str, read: Collection[str]) -> bool:
+    """AdamW cancels the scale of a head's loss, but not a weight of 0. `read` are the keys that the steps read."""
+    return key in ("loss.feature", "loss.classification") and "loss.feature_kind" in read
 
 
 def _averaged(lab: Lab, models: Sequence[Model]) -> Model:

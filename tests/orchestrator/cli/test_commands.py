@@ -118,3 +118,9 @@ def test_a_wrong_argument_is_bad_input(tmp_path, monkeypatch, arguments, complai
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=complaint):
         invoke(*arguments)
+
+
+def test_run_says_that_it_ignores_search_options(tmp_path):
+    options = ["--trials", "9", "--set", "search.prune=true", "--set", "search.select=oracle"]
+    result = CliRunner().invoke(cli, ["run", str(tmp_path / "absent.yaml"), *options])
+    assert "`run` does not search, so it ignores search.prune, --trials." in result.stdout

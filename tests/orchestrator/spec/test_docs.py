@@ -12,7 +12,7 @@ from widin.core.settings import parts_of
 from widin.methods import METHODS
 
 DOCS = Path(__file__).parents[3] / "docs"
-OWN_PAGES = ("data", "encoders", "cropping", "search")
+OWN_PAGES = {name: name for name in ("data", "encoders", "cropping", "search")} | {"resources": "cluster"}
 SECTIONS = {
     name: part
     for name, field in Spec.model_fields.items()
@@ -54,7 +54,7 @@ def test_a_sections_table_has_its_keys_and_their_defaults(section):
 
 @pytest.mark.parametrize("section", OWN_PAGES)
 def test_a_section_with_its_own_page_has_every_key_there(section):
-    named = set(re.findall(rf"`(?:{section}\.)?(\w+)[`:]", page(section)))
+    named = set(re.findall(rf"`(?:{section}\.)?(\w+)[`:]", page(OWN_PAGES[section])))
     assert set(SECTIONS[section].model_fields) - named == set()
 
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from orchestrator.storage.records import SweepRecord
-from orchestrator.sweep.identity import continued, new_record
+from orchestrator.sweep.identity import continued, earlier_values, new_record
 from tests.support.datasets import picture
 from tests.support.models import tiny_clip
 from widin.core.errors import InputError
@@ -101,3 +101,26 @@ def test_a_key_that_an_older_release_lacked_counts_only_when_it_is_set(start):
     assert go_on().id == stored.id
     with pytest.raises(InputError, match=r"head\.adapter: \(not set\) -> True"):
         go_on({"head.adapter": True})
+
+
+@pytest.mark.parametrize("wording", [{}, {"data.class_names": {"tench": "fish"}}])
+def test_an_added_class_is_not_blamed_on_the_class_names(start, workshop, tmp_path, wording):
+    data = shutil.copytree(workshop.data, tmp_path / "data")
+    _, go_on = start({"data.root": str(data), "data.targets": [], **wording})
+    (data / "photo/wren").mkdir()
+    for number in range(8):
+        picture("wren", "photo", number).save(data / f"photo/wren/{number}.png")
+    with pytest.raises(InputError, match="the classes: one was added") as caught:
+        go_on()
+    assert "class_names" not in str(caught.value)
+
+
+def test_an_older_sweep_keeps_the_compatible_value_of_a_later_key(start, workshop, tmp_path):
+    stored, _ = start()
+    spec, chosen = (workshop.spec(tmp_path, one)[0] for one in ({}, {"restyle.assign": "content"}))
+    assert earlier_values(stored, spec) == earlier_values(None, spec) == []
+    del stored.settings["restyle.assign"]
+    assert earlier_values(stored, spec) == ['restyle.assign="position"']
+    assert earlier_values(stored, chosen) == []
+    stored.settings["restyle.assign"] = "position"
+    assert earlier_values(stored, spec) == ['restyle.assign="position"']
