@@ -88,8 +88,6 @@ class SweepRecord(Stored):
     """The fingerprint of each encoder, by the spec key that names it."""
     precision: Literal["fp32", "bf16"] | None = None
     """What `encoders.precision: auto` meant on the cluster where the sweep began."""
-    view_styles: Literal["position", "content"] = "position"
-    """How restyled training views get their styles. Sweeps of the first release went by position."""
     versions: dict[str, str]
     stages: list[str] = []
     """The stages used outside the trials."""
