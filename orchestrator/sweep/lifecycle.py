@@ -52,7 +52,7 @@ def run_sweep(
                 )
                 lease.check()
                 conclude(session, sweep, trials, [*plan.warnings, *shortfall])
-            except Interrupted:
+            except (Interrupted, KeyboardInterrupt):
                 # Leaving Ray takes seconds, and `ray job stop` allows only three by default.
                 end("interrupted")
                 raise

@@ -57,22 +57,23 @@ def stamps(folder: SweepFolder) -> dict[str, str]:
 
 
 def upload(client: MlflowClient, run_id: str, folder: SweepFolder, name: str) -> None:
+    # The client's own calls remember where a run's files were, even after the storage has moved.
+    store = get_artifact_repository(client.get_run(run_id).info.artifact_uri, client.tracking_uri)
     with scratch_folder() as scratch:
         copy = scratch / name
         if name in _FILES:
             copy.write_bytes((folder / name).read())
-            client.log_artifact(run_id, str(copy))
+            store.log_artifact(str(copy))
             return
         (folder / name).copy_to(Place(str(copy)))
         if name == "model":
             copy = _package_model(copy, scratch / "packaged")
         # A sweep that finishes again may have fewer files than before.
-        store = get_artifact_repository(client.get_run(run_id).info.artifact_uri, client.tracking_uri)
         if isinstance(store, LocalArtifactRepository):  # whose own deletion misreads a path with a %
             (Place(store.artifact_dir) / name).remove()
         elif store.list_artifacts(name):
             store.delete_artifacts(name)
-        client.log_artifacts(run_id, str(copy), name)
+        store.log_artifacts(str(copy), name)
 
 
 def _package_model(classifier: Path, destination: Path) -> Path:
