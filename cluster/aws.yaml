@@ -10,15 +10,20 @@ provider:
   region: us-west-2
   cache_stopped_nodes: false
 auth:
-  ssh_user: ubuntu
+  ssh_user: ubuntu # User 1000, as in the image, which can therefore read the token that this user owns.
 
 docker:
-  image: widin-orch:0.1.0 # Built from cluster/Dockerfile, under the name that you pushed it to.
+  image: widin-orch:0.1.0 # Built from cluster/Dockerfile, under a name that each machine can pull.
   container_name: widin
   run_options:
     - --ulimit nofile=65536:65536
     - --volume /shared:/shared
+    - --env WIDIN_DATA=/shared/data
     - --env XDG_CACHE_HOME=/shared/cache
+  head_run_options:
+    - --workdir /shared # A job starts here, so its default storage is /shared/runs.
+  worker_run_options:
+    - --env NVIDIA_VISIBLE_DEVICES=all # Ray chooses NVIDIA's runtime, which shows only the GPUs named here.
 
 head_node_type: head
 available_node_types:
@@ -26,7 +31,7 @@ available_node_types:
     resources: {CPU: 0} # The head runs the driver and no training.
     node_config:
       InstanceType: m6i.xlarge
-      ImageId: &ami YOUR_AMI # Ubuntu with Docker, NVIDIA's driver and its container toolkit.
+      ImageId: &ami YOUR_AMI # Ubuntu with NVIDIA's driver 580 or later, and NVIDIA's runtime set up in Docker.
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
   gpu:
@@ -38,8 +43,11 @@ available_node_types:
       ImageId: *ami
       BlockDeviceMappings: *disk
       InstanceMarketOptions: {MarketType: spot}
+      # Ray gives only the head a role. For an s3:// storage, name one here that the head's role may pass on.
+      # IamInstanceProfile: {Name: YOUR_PROFILE}
 
-# These run on each machine, outside the container. /shared must be writable by user 1000.
+# These run on each machine, outside the container. For a private image, add its `docker login`.
+# The NFS server must let in the security group ray-autoscaler-widin, and let user 1000 write.
 initialization_commands:
   - command -v mount.nfs4 || (sudo apt-get update && sudo apt-get install -y nfs-common)
   - sudo mkdir -p /shared && (mountpoint -q /shared || sudo mount -t nfs4 YOUR_NFS_SERVER:/ /shared)

@@ -2,7 +2,9 @@
 
     python cluster/local.py --nodes 2 --cpus 1                  opens a shell that can use the cluster
     python cluster/local.py --nodes 2 -- ray job submit ...     runs one command
+    python cluster/local.py --nodes 2 --gpus 2                  has four logical GPUs
 
+Ray hands out logical GPUs as it does real ones, and the work that holds one computes on the CPU.
 It listens on loopback, contacts nothing, and ends with the shell or the command. Its token is in no file.
 """
 
@@ -53,8 +55,9 @@ class LocalCluster:
         return list(self._processes)
 
     def add_node(self, cpus: int = 1, gpus: int = 0, env: Mapping[str, str] | None = None) -> str:
-        """Returns its id. GPUs are only counted, so they need not exist."""
-        options: dict[str, Any] = {"env_vars": {"HOME": str(Path.home()), **(env or {})}}
+        """Returns its id. Its GPUs are logical: real ones would be claimed by every node at once."""
+        variables = {"HOME": str(Path.home()), "WIDIN_LOGICAL_GPUS": "1", **(env or {})}
+        options: dict[str, Any] = {"env_vars": variables}
         if not self._processes:
             options |= {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": 0}
         # Nodes that unpack a job's files into one folder delete each other's.
@@ -84,11 +87,18 @@ def local_cluster(
 ) -> Iterator[LocalCluster]:
     """`nodes` gives each node's CPUs and GPUs, the head first. This process can join it too."""
     quiet_environment()
-    # Jobs must find the widin-orch that is installed beside this Python.
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    # By default `ray job stop` kills a job after 3 s, which may be before MLflow has heard of it.
-    env = {"PATH": path, "RAY_JOB_STOP_WAIT_TIME_S": "30", **(env or {})}
-    with private_setting() as folder, environment(RAY_TMPDIR=str(folder), **env):
+    variables = {
+        # Jobs must find the widin-orch that is installed beside this Python.
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        # A job with --working-dir starts in another folder.
+        "WIDIN_DATA": str(Path(os.path.expanduser(os.environ.get("WIDIN_DATA") or "data")).absolute()),
+        # By default `ray job stop` kills a job after 3 s, which may be before MLflow has heard of it.
+        "RAY_JOB_STOP_WAIT_TIME_S": "30",
+        # Ray refuses a node more GPUs than this lists.
+        "CUDA_VISIBLE_DEVICES": None,
+        **(env or {}),
+    }
+    with private_setting() as folder, environment(RAY_TMPDIR=str(folder), **variables):
         cluster = LocalCluster(folder)
         try:
             for cpus, gpus in nodes:
@@ -102,7 +112,7 @@ def local_cluster(
 @click.command(help=__doc__.replace("\n\n    ", "\n\n\b\n    "))
 @click.option("--nodes", type=click.IntRange(1, 16), default=2, show_default=True)
 @click.option("--cpus", type=click.IntRange(1), default=1, show_default=True, help="For each node.")
-@click.option("--gpus", type=click.IntRange(0), default=0, show_default=True, help="For each node.")
+@click.option("--gpus", type=click.IntRange(0), default=0, show_default=True, help="Logical, for each node.")
 @click.argument("command", nargs=-1)
 def main(nodes: int, cpus: int, gpus: int, command: tuple[str, ...]) -> None:
     logging.getLogger("ray").setLevel(logging.ERROR)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# A sweep on Slurm that goes on after pre-emption and past the time limit. With widin-orch on PATH:
+# A sweep on Slurm that goes on after pre-emption and past the time limit. With widin-orch on PATH,
+# and on the nodes NVIDIA's driver 580 or later and a C compiler:
 #
 #   sbatch cluster/slurm.sh SPEC --storage /shared/runs --tracking-uri https://mlflow.example.org
 #
@@ -7,6 +8,7 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=8
+#SBATCH --mem=32G
 #SBATCH --gpus-per-node=1
 #SBATCH --time=04:00:00
 #SBATCH --requeue
@@ -17,7 +19,8 @@ set -euo pipefail
 # Slurm hands the environment to every node, so the token is in no file and on no command line.
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=
-export XDG_CACHE_HOME="${XDG_CACHE_HOME:-$HOME/.cache}" RAY_TMPDIR="/tmp/widin-$SLURM_JOB_ID"
+export WIDIN_DATA="${WIDIN_DATA:-$PWD/data}" XDG_CACHE_HOME="${XDG_CACHE_HOME:-$HOME/.cache}"
+export RAY_TMPDIR="/tmp/widin-$SLURM_JOB_ID"
 port=$((20000 + SLURM_JOB_ID % 10000))
 address="$(hostname):$port"
 
@@ -44,11 +47,13 @@ ports=(--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
 # With this file in its HOME, the head does not ask cloud metadata addresses where it is running.
 mkdir -p "$RAY_TMPDIR"
 echo '{}' >"$RAY_TMPDIR/ray_bootstrap_config.yaml"
+ln -sfn "$HOME/.aws" "$RAY_TMPDIR/.aws" # The head uses the storage too, which may be on S3.
 HOME=$RAY_TMPDIR ray start --head --block --port="$port" --num-cpus=0 --num-gpus=0 \
-    --dashboard-host=127.0.0.1 --ray-client-server-port=$((port + 10000)) "${ports[@]}" &
+    --dashboard-host=127.0.0.1 --dashboard-port=0 --ray-client-server-port=$((port + 10000)) "${ports[@]}" &
 started+=($!)
 
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 \
+# After `sbatch --export=NONE`, srun would pass on nothing, not even the token.
+srun --export=ALL --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 \
     ray start --block --address="$address" --num-cpus="$SLURM_CPUS_PER_TASK" "${ports[@]}" &
 started+=($!)
 

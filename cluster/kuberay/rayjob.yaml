@@ -1,4 +1,5 @@
-# One sweep on a cluster that grows to four GPUs. It needs KubeRay 1.6 or later, storage.yaml and mlflow.yaml.
+# One sweep on a cluster that grows to four GPUs. It needs KubeRay 1.6 or later, storage.yaml and mlflow.yaml,
+# and GPU machines with NVIDIA's driver 580 or later.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -14,6 +15,7 @@ spec:
       mode: token # KubeRay makes a random token and gives it to the pods from a Secret.
     enableInTreeAutoscaling: true
     autoscalerOptions:
+      version: v2 # Ray's default. Told so, KubeRay replaces a dead pod instead of restarting it, as v2 expects.
       idleTimeoutSeconds: 300
     headGroupSpec:
       serviceType: ClusterIP
@@ -21,14 +23,20 @@ spec:
         num-cpus: "0" # The head runs the driver and no training.
       template:
         spec:
-          securityContext: &user {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
+          securityContext: &user
+            runAsNonRoot: true
+            runAsUser: 1000
+            fsGroup: 1000
+            fsGroupChangePolicy: OnRootMismatch # Or each new pod first walks every file of the volume.
           containers:
             - name: ray-head
               image: &image widin-orch:0.1.0
+              workingDir: /shared # A job starts here, so its default storage is /shared/runs.
               env:
                 # Ray does not tell a driver how far it may grow. Keep this equal to the group below.
-                - {name: WIDIN_NODE_GROUPS, value: 4 x 8 CPU 1 GPU}
-                - {name: XDG_CACHE_HOME, value: /shared/cache}
+                - {name: WIDIN_NODE_GROUPS, value: 4 x 7 CPU 1 GPU}
+                - &data {name: WIDIN_DATA, value: /shared/data}
+                - &cache {name: XDG_CACHE_HOME, value: /shared/cache}
                 - {name: MLFLOW_TRACKING_USERNAME, value: admin}
                 - name: MLFLOW_TRACKING_PASSWORD
                   valueFrom:
@@ -55,10 +63,9 @@ spec:
             containers:
               - name: ray-worker
                 image: *image
-                env:
-                  - {name: XDG_CACHE_HOME, value: /shared/cache}
-                resources:
-                  requests: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
-                  limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
+                env: [*data, *cache]
+                resources: # What is left of a machine with 8 CPUs and 32 GiB, once Kubernetes has its share.
+                  requests: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}
+                  limits: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}
                 volumeMounts: *mounts
             volumes: *volumes

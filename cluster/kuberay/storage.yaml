@@ -5,7 +5,7 @@ metadata:
   name: widin-shared
 spec:
   accessModes: [ReadWriteMany]
-  storageClassName: nfs # Any class that gives ReadWriteMany and hard links.
+  storageClassName: nfs # Any class that gives ReadWriteMany and hard links, and lets user 1000 write.
   resources:
     requests:
       storage: 200Gi
