@@ -6,8 +6,7 @@ classes holds whatever a pass for each class would compute.
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -24,6 +23,7 @@ from widin.encoders.config import EncoderRef
 from widin.encoders.files import TOKENIZER_FILES, VOCABULARIES, find
 from widin.encoders.hf_model import load_pretrained, model_folder, reading
 from widin.encoders.hf_names import DETECTOR_TYPES
+from widin.encoders.prefetch import in_batches, prefetched, upload
 
 log = logging.getLogger(__name__)
 
@@ -79,17 +79,21 @@ def detect(
     sizes = torch.empty(len(pictures), 2, dtype=torch.int32)
     with _blaming_the_detector():
         detector = _load(ref, device)
-    batch = 1 if device.type == "cpu" else _GPU_BATCH  # one image already fills a processor
-    with torch.no_grad(), ThreadPoolExecutor(batch) as pool:
+
+    def decode(position: int) -> Tensor:
+        image = pictures[position]
+        sizes[position] = torch.tensor(image.size)
+        return detector.preprocess(image)
+
+    # One image already fills a processor.
+    batches = in_batches(len(pictures), 1 if device.type == "cpu" else _GPU_BATCH)
+    with torch.no_grad(), closing(prefetched(decode, batches, device)) as decoded:
         embedded = _embed(detector, tuple(queries))
-        for start in range(0, len(pictures), batch):
-            rows = slice(start, start + batch)
-            images = list(pool.map(pictures.__getitem__, range(len(pictures))[rows]))
-            sizes[rows] = torch.tensor([image.size for image in images])
-            pixels = torch.cat(list(pool.map(detector.preprocess, images)))
+        for batch, pixels in zip(batches, decoded, strict=True):
+            rows = slice(batch.start, batch.stop)
             boxes[rows], scores[rows] = detector.best_boxes(pixels, sizes[rows], embedded)
             if progress:
-                progress(len(images))
+                progress(len(batch))
     return {"boxes": boxes, "scores": scores, "sizes": sizes}
 
 
@@ -134,17 +138,17 @@ class _Detector:
         return normalize(sums).to(self.device)
 
     def preprocess(self, image: Image) -> Tensor:
-        """[1, 3, S, S]"""
+        """[3, S, S]"""
         longest = 2 * self.model.config.vision_config.image_size
         if self.pads and max(image.size) > longest:
             # The processor pads before it shrinks, which would take gigabytes for a panorama.
             image = image.copy()
             image.thumbnail((longest, longest))
-        return torch.as_tensor(self.processor(image, return_tensors="pt").pixel_values)
+        return torch.as_tensor(self.processor(image, return_tensors="pt").pixel_values[0])
 
     def best_boxes(self, pixels: Tensor, sizes: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, 3, S, S], [B, 2] and [C, D] -> boxes [B, C, 4] and scores [B, C]."""
-        grid = self.model.image_embedder(pixels.to(self.device))[0]
+        """[B, 3, S, S], [B, 2] and [C, D] -> boxes [B, C, 4] and scores [B, C], on the CPU."""
+        grid = self.model.image_embedder(upload(pixels, self.device))[0]
         patches = grid.flatten(1, 2)
         logits = self.model.class_predictor(patches, queries[None])[0]
         centres, extents = self.model.box_predictor(patches, grid).chunk(2, dim=-1)
@@ -153,7 +157,7 @@ class _Detector:
             boxes *= (sizes.amax(1, keepdim=True) / sizes).repeat(1, 2)[:, None].to(self.device)
         boxes = boxes.clamp(0, 1)
         best, patch = logits.masked_fill(geometry.area(boxes)[..., None] == 0, -torch.inf).max(1)
-        return boxes.take_along_dim(patch[..., None], dim=1), best.sigmoid()
+        return boxes.take_along_dim(patch[..., None], dim=1).cpu(), best.sigmoid().cpu()
 
 
 _load = lru_cache(maxsize=1)(_Detector)

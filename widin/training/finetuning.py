@@ -1,7 +1,6 @@
 """Trains the image tower itself: against class prompts (Table 2), or by cross-entropy for the baseline."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch.nn import functional as F
 from widin.core.pictures import Pictures
 from widin.core.stage import Context, Stage, Tensors, prefixed
 from widin.encoders import load_image
+from widin.encoders.prefetch import upload
 from widin.model.layers import Layer, unit
 from widin.model.towers import Tower
 from widin.training.alignment import AlignSettings, gathered_gradient, new_projection
@@ -60,12 +60,12 @@ def _finetune(
     projection = Layer("linear", trainable(initial, context.device))
     mixed_precision = autocast(context, tower.precision)
 
-    def pixels_of(row: int, draw: int) -> Tensor:
+    def decode(row: int, draw: int) -> Tensor:
         return encoder.preprocess(augmented(pictures[row], draw) if settings.augment else pictures[row])
 
     def forward(pixels: Tensor) -> Tensor:
         with mixed_precision():
-            features = encoder(pixels.to(context.device)).float()
+            features = encoder(upload(pixels, context.device)).float()
         return projection(features if anchors is None else unit(features))
 
     def loss_of(rows: Tensor) -> Callable[[Tensor], Tensor]:
@@ -74,9 +74,9 @@ def _finetune(
         return lambda images: clip_contrastive(unit(images), anchors[labels[rows]], settings.temperature)
 
     def step(batch: Batch) -> Mapping[str, Tensor]:
-        images = list(pool.map(pixels_of, batch.mine.tolist(), batch.draws[batch.share, 0].tolist()))
+        assert batch.pixels is not None
         size = settings.micro_batch or len(batch.rows)
-        chunks = [torch.stack(images[start : start + size]) for start in range(0, len(images), size)]
+        chunks = batch.pixels.split(size) if len(batch.pixels) else ()
         if len(chunks) == 1:
             mine = forward(chunks[0])
             loss, gradient = gathered_gradient(context, batch, mine, loss_of(batch.rows))
@@ -97,16 +97,16 @@ def _finetune(
         "projection", projection.tensors
     )
     optimizer = adamw({name: one for name, one in weights.items() if one.requires_grad}, settings.loop)
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return train(
-            context,
-            step,
-            weights=weights,
-            optimizers=[optimizer],
-            size=len(labels),
-            settings=settings.loop,
-            seed=seed,
-        )
+    return train(
+        context,
+        step,
+        weights=weights,
+        optimizers=[optimizer],
+        size=len(labels),
+        settings=settings.loop,
+        seed=seed,
+        decode=decode,
+    )
 
 
 FINETUNE = Stage("finetune", 1, _finetune, heavy=True)

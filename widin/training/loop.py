@@ -1,9 +1,11 @@
 """The training loop. Batches are global, so the number of workers changes the speed and not the result."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from torch.optim import AdamW, Optimizer
 from widin.core.errors import Diverged
 from widin.core.settings import Settings
 from widin.core.stage import Context, Tensors, prefixed, under
+from widin.encoders.prefetch import prefetched
 
 
 class LoopSettings(Settings):
@@ -34,6 +37,8 @@ class Batch:
     """This worker's part of `rows`. It can be empty."""
     draws: Tensor
     """Random integers [len(rows), 2], the same on every worker."""
+    pixels: Tensor | None = None
+    """This worker's pictures, on the CPU, where the loop was given `decode`."""
 
     @property
     def mine(self) -> Tensor:
@@ -45,6 +50,8 @@ class Batch:
 
 
 TrainStep = Callable[[Batch], Mapping[str, Tensor]]
+Decode = Callable[[int, int], Tensor]
+"""A row and its first draw -> its pixels."""
 
 
 def seeded(*seeds: int) -> torch.Generator:
@@ -75,6 +82,7 @@ def train(
     seed: int,
     optimizers: Sequence[Optimizer] = (),
     start: Tensors | None = None,
+    decode: Decode | None = None,
 ) -> dict[str, Tensor]:
     """Trains `weights` in place, and returns them with `curve/<name>` for each value that `step` gives.
 
@@ -87,36 +95,48 @@ def train(
     if earlier := _agreed_checkpoint(context) or start:
         _restore(earlier, weights, optimizers)
         curves = {name: values.tolist() for name, values in under("curve", earlier).items()}
-    parameters = [
-        one for optimizer in optimizers for group in optimizer.param_groups for one in group["params"]
-    ]
 
     def result() -> dict[str, Tensor]:
         return dict(weights) | prefixed("curve", {name: torch.tensor(one) for name, one in curves.items()})
 
-    for epoch in range(len(curves["loss"]), settings.epochs):
-        totals: dict[str, Tensor] = {}
-        for batch in _batches(context, size, settings.batch_size, seeded(seed, epoch)):
-            for optimizer in optimizers:
-                optimizer.zero_grad()
-            for name, value in step(batch).items():
-                totals[name] = totals.get(name, 0) + value.detach() * (len(batch.rows) / size)
-            if context.world_size > 1:
-                _sum_gradients(parameters)
-            for optimizer in optimizers:
-                optimizer.step()
-        # The one wait for the device in an epoch.
-        means = dict(
-            zip(totals, sum_over_workers(context, torch.stack([*totals.values()])).tolist(), strict=True)
-        )
-        if not math.isfinite(means["loss"]):
-            raise Diverged(f"The loss is {means['loss']} in epoch {epoch + 1}. Try a lower learning rate.")
-        for name, mean in means.items():
-            curves.setdefault(name, []).append(mean)
-        if context.checkpoints and context.rank == 0:
-            context.checkpoints.offer(lambda: result() | optimizer_state(optimizers))
-        context.report(epoch + 1, settings.epochs, means)
+    epochs = range(len(curves["loss"]), settings.epochs)
+    schedule = partial(_batches, size=size, batch_size=settings.batch_size, seed=seed, epochs=epochs)
+    with closing(_with_pixels(context, schedule, decode) if decode else schedule(context)) as batches:
+        for epoch in epochs:
+            means = _epoch(
+                context, step, optimizers, islice(batches, math.ceil(size / settings.batch_size)), size
+            )
+            if not math.isfinite(means["loss"]):
+                raise Diverged(
+                    f"The loss is {means['loss']} in epoch {epoch + 1}. Try a lower learning rate."
+                )
+            for name, mean in means.items():
+                curves.setdefault(name, []).append(mean)
+            if context.checkpoints and context.rank == 0:
+                context.checkpoints.offer(lambda: result() | optimizer_state(optimizers))
+            context.report(epoch + 1, settings.epochs, means)
     return result()
+
+
+def _epoch(
+    context: Context, step: TrainStep, optimizers: Sequence[Optimizer], batches: Iterator[Batch], size: int
+) -> dict[str, float]:
+    """The mean over the training set of each value that `step` gives."""
+    parameters = [
+        one for optimizer in optimizers for group in optimizer.param_groups for one in group["params"]
+    ]
+    totals: dict[str, Tensor] = {}
+    for batch in batches:
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+        for name, value in step(batch).items():
+            totals[name] = totals.get(name, 0) + value.detach() * (len(batch.rows) / size)
+        if context.world_size > 1:
+            _sum_gradients(parameters)
+        for optimizer in optimizers:
+            optimizer.step()
+    # The one wait for the device in an epoch.
+    return dict(zip(totals, sum_over_workers(context, torch.stack([*totals.values()])).tolist(), strict=True))
 
 
 def sum_over_workers(context: Context, tensor: Tensor) -> Tensor:
@@ -154,12 +174,32 @@ def _agreed_checkpoint(context: Context) -> Tensors | None:
     return found[0]
 
 
-def _batches(context: Context, size: int, batch_size: int, generator: torch.Generator) -> Iterator[Batch]:
-    order = torch.randperm(size, generator=generator).to(context.device)
-    draws = torch.randint(2**31, (size, 2), generator=generator).to(context.device)
-    for rows, drawn in zip(order.split(batch_size), draws.split(batch_size), strict=True):
-        first, last = (len(rows) * rank // context.world_size for rank in (context.rank, context.rank + 1))
-        yield Batch(rows, slice(first, last), drawn)
+def _batches(
+    context: Context, size: int, batch_size: int, seed: int, epochs: range
+) -> Generator[Batch, None, None]:
+    for epoch in epochs:
+        # Drawn on the CPU, so that every device sees the same batches.
+        generator = seeded(seed, epoch)
+        order = torch.randperm(size, generator=generator).to(context.device)
+        draws = torch.randint(2**31, (size, 2), generator=generator).to(context.device)
+        for rows, drawn in zip(order.split(batch_size), draws.split(batch_size), strict=True):
+            first, last = (
+                len(rows) * rank // context.world_size for rank in (context.rank, context.rank + 1)
+            )
+            yield Batch(rows, slice(first, last), drawn)
+
+
+def _with_pixels(
+    context: Context, schedule: Callable[[Context], Iterator[Batch]], decode: Decode
+) -> Generator[Batch, None, None]:
+    """The decoders read the schedule ahead of the steps, from a copy that needs no wait for the device."""
+    wanted = (
+        list(zip(batch.mine.tolist(), batch.draws[batch.share, 0].tolist(), strict=True))
+        for batch in schedule(replace(context, device=torch.device("cpu")))
+    )
+    with closing(prefetched(lambda item: decode(*item), wanted, context.device)) as decoded:
+        for batch, pixels in zip(schedule(context), decoded, strict=True):
+            yield replace(batch, pixels=pixels)
 
 
 def _sum_gradients(parameters: Sequence[Tensor]) -> None:

@@ -1,9 +1,13 @@
+import threading
+
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from tests.support.datasets import picture
 from tests.support.gradients import assert_same_gradients, observed
-from widin.core.stage import under
+from tests.support.workshop import CPU
+from widin.core.stage import Context, under
 from widin.encoders import load_image
 from widin.training.finetuning import augmented
 
@@ -26,6 +30,28 @@ def test_micro_batches_give_the_whole_batchs_gradients(workshop, tower, method):
     stage, inputs = job(workshop, {"method": method}, getattr(workshop, tower))
     _, expected = observed(stage, inputs)
     assert_same_gradients(observed(stage, with_settings(inputs, micro_batch=5))[1], expected)
+
+
+def test_each_step_runs_while_the_next_batch_is_decoded_across_epochs_too(workshop):
+    stage, inputs = job(workshop)
+    pictures, decoded, overlapped = inputs["pictures"], threading.Semaphore(0), []
+    sizes = [len(rows) for rows in torch.arange(len(pictures)).split(16)] * 3
+
+    class Watched:
+        def __getitem__(self, position):
+            decoded.release()
+            return pictures[position]
+
+    # Before a step may end, the pictures of the step after it must have been asked for.
+    due = iter([sizes[0] + sizes[1], *sizes[2:], 0])
+
+    def wait_for_the_next_batch(*_):
+        overlapped.append(all(decoded.acquire(timeout=5) for _ in range(next(due))))
+
+    with register_optimizer_step_pre_hook(wait_for_the_next_batch):
+        stage.compute(Context(CPU), **with_settings(inputs, epochs=3) | {"pictures": Watched()})
+    assert overlapped == [True] * 6
+    assert not decoded.acquire(blocking=False)
 
 
 def test_fine_tuning_changes_the_tower_that_embeds_and_learns(workshop):
