@@ -23,6 +23,11 @@ def _represent(context: Context, head: Head, embeddings: Tensors) -> Tensors:
 REPRESENT = Stage("represent", 1, _represent, brief=True)
 
 
+def can_probe(heads: Mapping[str, Head]) -> bool:
+    """Whether a method's representations are those that `probe_figures` compares."""
+    return {"image", "invariant"} <= heads.keys()
+
+
 def probe_figures(
     runner: Runner,
     heads: Mapping[str, Head],
