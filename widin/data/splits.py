@@ -4,11 +4,11 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 
-from widin.data.config import DataConfig
+from widin.data.settings import DataSettings
 
 
 def assign_splits(
-    digests: Sequence[str], labels: Sequence[int], official: Sequence[str | None], config: DataConfig
+    digests: Sequence[str], labels: Sequence[int], official: Sequence[str | None], config: DataSettings
 ) -> list[str]:
     """A split for each image. Official ones stay; a missing val or test comes out of the training images."""
     if config.evaluation_only:

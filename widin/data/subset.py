@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import replace
 
 from widin.core.errors import InputError, suggest
-from widin.data.config import DataConfig
 from widin.data.listing import Entry, Listing
 from widin.data.names import class_key, some, usual_spellings
+from widin.data.settings import DataSettings
 
 
-def choose_domains(listing: Listing, config: DataConfig) -> dict[str, list[Entry]]:
+def choose_domains(listing: Listing, config: DataSettings) -> dict[str, list[Entry]]:
     """Domain -> its entries: the source first, then the targets."""
     spelling = usual_spellings(entry.domain for entry in listing.entries)
     found = defaultdict(list)

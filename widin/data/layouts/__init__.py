@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from widin.data.config import DataConfig
 from widin.data.layouts import cub, digits, folders, imagenet_s, lists, manifest, parquet, waterbirds
 from widin.data.listing import Listing
+from widin.data.settings import DataSettings
 
 
 class Layout(NamedTuple):
-    read: Callable[[DataConfig], Listing]
+    read: Callable[[DataSettings], Listing]
     keys: tuple[str, ...] = ()
     """The keys of `data` that mean nothing to other layouts."""
 

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from widin.core.errors import InputError
-from widin.data.config import DataConfig
 from widin.data.files import walk
 from widin.data.folder_tree import class_folders
 from widin.data.listing import ONLY_DOMAIN, Entry, Listing, splits_in
 from widin.data.names import imagenet_wnids, some
+from widin.data.settings import DataSettings
 
 _KEY = "data.levels"
 
 
-def read(config: DataConfig) -> Listing:
+def read(config: DataSettings) -> Listing:
     root = config.location()
     paths = list(walk(root))
     listing = Listing(root, [])

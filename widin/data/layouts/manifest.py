@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from widin.core.errors import InputError
-from widin.data.config import DataConfig
 from widin.data.files import is_listed_clutter, portable
 from widin.data.listing import ONLY_DOMAIN, Entry, Listing, split_named
 from widin.data.names import class_key
+from widin.data.settings import DataSettings
 from widin.data.tables import check_columns, column_names, parquet_file, read_csv
 
 _KEY = "data.root"
@@ -15,7 +15,7 @@ _USUAL_NAMES = ("manifest.csv", "manifest.tsv", "manifest.parquet")
 _NEEDED = ("path", "label")
 
 
-def read(config: DataConfig) -> Listing:
+def read(config: DataSettings) -> Listing:
     file = _find(config.location())
     entries: dict[str, Entry] = {}
     repeats = 0

@@ -10,11 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from widin.core.errors import InputError
-from widin.data.config import DataConfig
 from widin.data.files import walk
 from widin.data.listing import ONLY_DOMAIN, SPLIT_NAMES, Entry, Listing, split_named, splits_in
 from widin.data.names import class_key
 from widin.data.parquet_images import IMAGE_COLUMNS
+from widin.data.settings import DataSettings
 from widin.data.tables import check_columns, column_names, parquet_file
 
 _KEY = "data.root"
@@ -22,7 +22,7 @@ _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])\d*", re
 _SHARD = re.compile(r"(-\d+-of-\d+.*)?\.parquet$", re.IGNORECASE)
 
 
-def read(config: DataConfig) -> Listing:
+def read(config: DataSettings) -> Listing:
     location = config.location()
     root = location if location.is_dir() else location.parent
     paths = list(walk(root, (".parquet",))) if location.is_dir() else [location.name]
@@ -39,7 +39,7 @@ def read(config: DataConfig) -> Listing:
     return listing
 
 
-def _domains(paths: list[str], config: DataConfig) -> dict[str, str]:
+def _domains(paths: list[str], config: DataSettings) -> dict[str, str]:
     """Each file's domain, for rows that name none. It is empty for a file outside the domains' folders."""
     folders = [[_bare(name) for name in path.split("/")[:-1]] for path in paths]
     telling = [tuple(filter(None, parts)) for parts in folders]

@@ -1,0 +1,101 @@
+"""The keys of a spec's `data` section, as the layouts read them."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from widin.core.errors import InputError, suggest
+from widin.core.settings import Settings, SpecPath
+from widin.data.catalogue import CATALOGUE, locate
+
+
+class DataSettings(Settings):
+    # YAML reads a domain called 2019, or a class called 7, as a number.
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    layout: str = "folders"
+    """How the images and their labels are stored."""
+    root: SpecPath | None = None
+    """The data's folder. For `manifest` and `parquet` it may be the file itself."""
+    dataset: str | None = None
+    """A public set. It supplies defaults for the other keys, and `root` under $WIDIN_DATA."""
+    source: str | None = None
+    """The domain to train on. Optional where there is only one, or the layout has a natural one."""
+    targets: list[str] | None = None
+    """The domains to test on: by default all the others, and [] for none."""
+    split_seed: int = Field(0, ge=0)
+    val_fraction: float = Field(0.15, ge=0, lt=1)
+    """The share of the source's training images held out, where there is no official validation split."""
+    test_fraction: float = Field(0.15, ge=0, le=1)
+    """Likewise for testing. 1, with `val_fraction: 0`, makes an evaluation-only set."""
+    val_as_test: bool = False
+    """Test on the official validation split, for sets whose test labels are secret."""
+    class_names: dict[str, str] | SpecPath | None = None
+    """Label -> the words that go into prompts, or a file of such pairs."""
+    skip_unreadable: bool = False
+    """Leave out missing and damaged images, and count them, rather than stop."""
+    max_object_size: float | None = Field(None, gt=0, le=1)
+    """Validate and test only on objects whose box covers at most this share of the image."""
+    long_tail: float | None = Field(None, ge=1)
+    """Thin the training split until its largest class is this many times its smallest."""
+
+    levels: list[Literal["domain", "split", "class", "any"]] | None = Field(None, min_length=1)
+    """folders, parquet: what each level of folders under `root` is, where the guess will not do."""
+    imagenet_numbers: bool = False
+    """folders: the class folders are ImageNet's class numbers, 0 to 999."""
+    lists: str | None = None
+    """lists: their names under `root`, such as `{domain}_{split}.txt`."""
+    images: SpecPath | None = None
+    """lists, manifest: the folder that listed paths start from, if not `root`."""
+    paintings: SpecPath | None = None
+    """cub: the folder of CUB-200-Paintings, if it is not beside `root`."""
+    official_train: bool = False
+    """waterbirds: train on the official training split, which holds a few mismatched images."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_the_catalogue(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (known := CATALOGUE.get(str(given.get("dataset")))):
+            return {**known.options, **given}
+        return given
+
+    @field_validator("dataset")
+    @classmethod
+    def _is_in_the_catalogue(cls, name: str | None) -> str | None:
+        if name is not None and name not in CATALOGUE:
+            raise ValueError(f"unknown data set '{name}'. {suggest(name, CATALOGUE)}")
+        return name
+
+    @field_validator("levels")
+    @classmethod
+    def _names_each_level_once(cls, levels: list[str] | None) -> list[str] | None:
+        if levels and (twice := [name for name in levels if name != "any" and levels.count(name) > 1]):
+            raise ValueError(f"only one level can be the {twice[0]}. Call the others 'any'.")
+        return levels
+
+    @model_validator(mode="after")
+    def _leaves_training_images(self) -> Self:
+        if self.val_fraction + self.test_fraction >= 1 and (self.test_fraction, self.val_fraction) != (1, 0):
+            raise ValueError(
+                "val_fraction and test_fraction leave nothing to train on. Lower them or, "
+                "for an evaluation-only set, use test_fraction: 1 with val_fraction: 0."
+            )
+        return self
+
+    @property
+    def evaluation_only(self) -> bool:
+        return self.test_fraction == 1
+
+    def location(self) -> Path:
+        """Where the data is, as an absolute path that exists."""
+        if self.root is not None:
+            if not self.root.exists():
+                siblings = sorted(path.name for path in self.root.parent.glob("[!.]*"))
+                hint = f" {suggest(self.root.name, siblings)}" if siblings else ""
+                raise InputError(f"{self.root} does not exist.{hint}", key="data.root")
+            return Path(os.path.normpath(self.root.absolute()))
+        if self.dataset is None:
+            raise InputError("Say where the images are: set data.root or data.dataset.", key="data.root")
+        return locate(self.dataset)
