@@ -4,8 +4,18 @@ from widin.data.build import build_index
 from widin.data.config import DataConfig
 from widin.data.files import find_images
 from widin.data.image_set import ImageSet
-from widin.data.images import open_image
+from widin.data.images import PixelRange, open_image, within_aspect
 from widin.data.index import Index
 from widin.data.names import class_key
 
-__all__ = ["DataConfig", "ImageSet", "Index", "build_index", "class_key", "find_images", "open_image"]
+__all__ = [
+    "DataConfig",
+    "ImageSet",
+    "Index",
+    "PixelRange",
+    "build_index",
+    "class_key",
+    "find_images",
+    "open_image",
+    "within_aspect",
+]

@@ -1,7 +1,7 @@
 """list -> choose -> inspect -> split: from a spec's `data` section to its index."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 
 from widin.core.errors import InputError
 from widin.data.config import DataConfig
+from widin.data.images import PixelRange, digest_within
 from widin.data.index import SCHEMA, Index
 from widin.data.inspection import Facts, inspect
 from widin.data.layouts import LAYOUTS
 from widin.data.listing import Box, Entry
 from widin.data.names import prompt_names, some
-from widin.data.remarks import remarks
+from widin.data.remarks import on_pixel_range, remarks
 from widin.data.splits import assign_splits, cut_long_tail
 from widin.data.subset import choose_domains, class_table, for_testing, label_numbers
 
@@ -44,11 +45,18 @@ def build_index(
         _refuse_or_skip(unreadable, readable, root, config)
         notes.append(f"Skipped {len(unreadable)} unreadable images: {some(unreadable)}.")
 
+    notes += on_pixel_range(
+        {domain: [facts.brightest for _, facts in images] for domain, images in readable.items()},
+        config.pixel_range,
+    )
     tables = [_rows(domain, readable.pop(domain), numbers[domain]) for domain in domains]
-    tables = [_split_source(tables[0], config, notes), *(_with_splits(rows, "test") for rows in tables[1:])]
+    tables[0] = _split_source(tables[0], config, notes)
+    tables[1:] = [_with_column(rows, "split", ["test"] * len(rows)) for rows in tables[1:]]
     if config.max_object_size is not None:
         tables = _keep_small_objects(tables, config.max_object_size, notes)
     table = pa.concat_tables(tables)
+    if config.pixel_range:  # after splitting, so that a change of range moves no image
+        table = _within(config.pixel_range, table)
     index = Index(table, classes, names, source, targets, root, notes, len(unreadable), listing.group_weights)
     notes += remarks(index)
     return index
@@ -111,6 +119,7 @@ def _rows(domain: str, images: list[tuple[Entry, Facts]], numbers: dict[str, int
         "label": [numbers[entry.label] for entry, _ in images],
         "digest": [facts.digest for _, facts in images],
         "box": boxes,
+        "pixel_range": [None] * len(images),
         "object_size": [
             (box[2] - box[0]) * (box[3] - box[1]) / (facts.width * facts.height) if box else None
             for box, (_, facts) in zip(boxes, images, strict=True)
@@ -126,15 +135,19 @@ def _clipped(box: Box | None, facts: Facts) -> list[float] | None:
     return [min(max(edge, 0), limit) for edge, limit in zip(box, limits, strict=True)] if box else None
 
 
-def _with_splits(rows: pa.Table, splits: str | list[str]) -> pa.Table:
-    column = pa.array([splits] * len(rows) if isinstance(splits, str) else splits, pa.string())
-    return rows.set_column(SCHEMA.get_field_index("split"), "split", column)
+def _with_column(rows: pa.Table, name: str, cells: Sequence[object]) -> pa.Table:
+    return rows.set_column(SCHEMA.get_field_index(name), name, pa.array(cells, SCHEMA.field(name).type))
+
+
+def _within(pixel_range: PixelRange, rows: pa.Table) -> pa.Table:
+    digests = [digest_within(pixel_range, digest) for digest in rows["digest"].to_pylist()]
+    return _with_column(_with_column(rows, "digest", digests), "pixel_range", [pixel_range] * len(rows))
 
 
 def _split_source(rows: pa.Table, config: DataConfig, notes: list[str]) -> pa.Table:
     digests, labels = rows["digest"].to_pylist(), rows["label"].to_pylist()
     splits = assign_splits(digests, labels, rows["split"].to_pylist(), config)
-    rows = _with_splits(rows, splits)
+    rows = _with_column(rows, "split", splits)
     train = [position for position, split in enumerate(splits) if split == "train"]
     if config.long_tail is None or not train:
         return rows

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from widin.core.errors import InputError
 
-# HEIC is here so that such photographs are named as unreadable, and not passed over as clutter.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif"),
-    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".heic", ".heif"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".heic", ".heif", ".hif"),
 )
 _SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 

@@ -15,7 +15,7 @@ from widin.data.files import joined
 from widin.data.images import UnreadableImageError, open_image
 from widin.data.parquet_images import read_embedded
 
-_PICTURE_COLUMNS = ["path", "digest", "row", "content"]
+_PICTURE_COLUMNS = ["path", "digest", "row", "content", "pixel_range"]
 
 
 class ImageSet:
@@ -34,13 +34,14 @@ class ImageSet:
 
     def __getitem__(self, position: int) -> Image:
         cells = {name: self._rows[name][position].as_py() for name in self._present(_PICTURE_COLUMNS)}
+        pixel_range = cells.get("pixel_range")
         if cells.get("content") is not None:
-            return open_image(cells["content"])
+            return open_image(cells["content"], pixel_range)
         path, row = joined(self._root, cells["path"]), cells.get("row")
         if row is None:
-            return open_image(path)
+            return open_image(path, pixel_range)
         try:
-            return open_image(read_embedded(path, row))
+            return open_image(read_embedded(path, row), pixel_range)
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{path}#{row}", error.reason) from None
 
@@ -63,7 +64,7 @@ class ImageSet:
 
     @cached_property
     def digests(self) -> list[str]:
-        """The SHA-256 of each image's bytes."""
+        """The SHA-256 of each image's bytes, and of `data.pixel_range` where that is set."""
         return list(self._rows["digest"].to_pylist())
 
     @cached_property

@@ -1,18 +1,30 @@
 """Any ordinary image, as the upright RGB picture that a person sees."""
 
+import hashlib
 import io
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from widin.core.errors import InputError
 
+register_heif_opener()
+
+PixelRange = tuple[float, float]
+"""The stored values that stand for black and for white."""
+
 MAX_PIXELS = 80_000_000
+MAX_ASPECT = 32
 # Pillow knows more, and hands some of them to other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels; scale it down"
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -24,6 +36,7 @@ _TO_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _MAY_HOLD_ORIENTATION = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
+_16_BIT_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
 
 
 class UnreadableImageError(InputError):
@@ -35,22 +48,55 @@ class UnreadableImageError(InputError):
         return type(self), (self.name, self.reason)
 
 
-def open_image(source: str | Path | bytes | Image.Image) -> Image.Image:
-    """Decode an image. EXIF rotation is applied, transparency lies on white, and 16 bits become 8."""
+class Checked(NamedTuple):
+    width: int
+    height: int
+    brightest: int | None
+    """For a file of more than 8 bits a channel: its brightest value as it opens, from 0 to 255."""
+
+
+def open_image(
+    source: str | Path | bytes | Image.Image, pixel_range: PixelRange | None = None
+) -> Image.Image:
+    """Decode an image. EXIF rotation is applied, transparency lies on white, and 16 bits become 8.
+
+    `pixel_range` applies only to images of more than 8 bits a channel.
+    """
     with opened(source) as image:
-        return _as_rgb(image)
+        if pixel_range and not isinstance(source, Image.Image) and _is_16_bit_colour(image):
+            return _as_rgb(_colour_within(pixel_range, image, source))
+        return _as_rgb(image, pixel_range)
 
 
-def checked_size(content: bytes) -> tuple[int, int]:
-    """The width and height that `open_image` would give. Reads to the end, so a cut-off file fails."""
+def checked(content: bytes) -> Checked:
+    """What `open_image` would give. Reads to the end, so a cut-off file fails."""
     with opened(content) as image:
         if image.format not in ("JPEG", "MPO"):
-            return _as_rgb(image).size
+            is_deep = _is_deep_grey(image) or _is_16_bit_colour(image)
+            picture = _as_rgb(image)
+            return Checked(*picture.size, int(np.asarray(picture).max()) if is_deep else None)
         width, height = image.size
         on_its_side = _orientation(image) in (5, 6, 7, 8)
         image.draft(None, (1, 1))  # an eighth of the size decodes several times faster
         _as_rgb(image)
-        return (height, width) if on_its_side else (width, height)
+        return Checked(height, width, None) if on_its_side else Checked(width, height, None)
+
+
+def digest_within(pixel_range: PixelRange | None, file_digest: str) -> str:
+    """A picture's digest. The same file gives other pixels under another range."""
+    if pixel_range is None:
+        return file_digest
+    black, white = map(float, pixel_range)
+    return hashlib.sha256(f"{file_digest} from {black} to {white}".encode()).hexdigest()
+
+
+def within_aspect(picture: Image.Image) -> Image.Image:
+    """The picture or, of a long strip, its middle. Scaling a whole strip by its short side takes gigabytes."""
+    longest = MAX_ASPECT * min(picture.size)
+    if max(picture.size) <= longest:
+        return picture
+    left, top = (max(0, side - longest) // 2 for side in picture.size)
+    return picture.crop((left, top, picture.width - left, picture.height - top))
 
 
 @contextmanager
@@ -70,7 +116,7 @@ def opened(source: str | Path | bytes | Image.Image) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise UnreadableImageError(name, _TOO_LARGE) from None
     except UnidentifiedImageError:
-        reason = "not a JPEG, PNG, WebP, AVIF, BMP, GIF, TIFF or PPM image"
+        reason = "not a JPEG, PNG, WebP, AVIF, HEIC, BMP, GIF, TIFF or PPM image"
         raise UnreadableImageError(name, reason) from None
     except Exception as error:  # Pillow's decoders raise many kinds for a damaged file
         raise UnreadableImageError(name, getattr(error, "strerror", None) or str(error)) from None
@@ -99,22 +145,51 @@ def _upright(image: Image.Image) -> Image.Image:
     return upright
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def _as_rgb(image: Image.Image, pixel_range: PixelRange | None = None) -> Image.Image:
     # Pillow widens a 16-bit PGM to 32 bits.
     is_32_bit = image.mode == "I" and image.format != "PPM"
     image = _upright(image)
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _eight_bits(image, is_32_bit)
+    if _is_deep_grey(image):
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+        # Floats span 0 to 1 and integers 16 bits, unless the values say otherwise. 32 bits often hold only 8.
+        largest = float(values.max())
+        usual = 1.0 if image.mode == "F" else 255.0 if is_32_bit and largest <= 255 else 65535.0
+        image = Image.fromarray(_eight_bits(values, pixel_range or (0, max(usual, largest))))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _eight_bits(image: Image.Image, is_32_bit: bool) -> Image.Image:
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    largest = float(values.max())
-    # Floats span 0 to 1 and integers 16 bits, unless the values say otherwise. 32 bits often hold only 8.
-    usual = 1.0 if image.mode == "F" else 255.0 if is_32_bit and largest <= 255 else 65535.0
-    white = max(usual, largest)
-    return Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
+def _eight_bits(values: NDArray[np.float32], pixel_range: PixelRange) -> NDArray[np.uint8]:
+    black, white = pixel_range
+    return ((values.clip(black, white) - black) * (255 / (white - black))).round().astype(np.uint8)
+
+
+def _is_deep_grey(image: Image.Image) -> bool:
+    return image.mode.startswith("I") or image.mode == "F"
+
+
+def _is_16_bit_colour(image: Image.Image) -> bool:
+    """Pillow has no such mode: only the plan for decoding a PNG or a TIFF tells."""
+    return any(_16_BIT_COLOUR.search(str(tile.args)) for tile in getattr(image, "tile", [])[:1])
+
+
+def _colour_within(pixel_range: PixelRange, image: Image.Image, source: str | Path | bytes) -> Image.Image:
+    """Pillow keeps each value's high byte. Told the other byte order, it keeps the low one."""
+
+    def swapped(raw_mode: str) -> str:
+        order = sys.byteorder[0].upper() if raw_mode[-1] == "N" else raw_mode[-1]
+        return raw_mode[:-1] + ("L" if order == "B" else "B")
+
+    with opened(source) as again:
+        assert isinstance(again, ImageFile.ImageFile)
+        for position, tile in enumerate(again.tile):
+            args = tile.args
+            assert args is not None
+            args = swapped(args) if isinstance(args, str) else (swapped(args[0]), *args[1:])
+            again.tile[position] = tile._replace(args=args)
+        low = np.asarray(_upright(again))
+    pixels = np.array(_upright(image))
+    pixels[..., :3] = _eight_bits(pixels[..., :3] * np.float32(256) + low[..., :3], pixel_range)
+    return Image.fromarray(pixels)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +24,7 @@ SCHEMA = pa.schema(
         "box": pa.list_(pa.float64()),
         "row": pa.int64(),
         "content": pa.binary(),
+        "pixel_range": pa.list_(pa.float64()),
     }
 )
 
@@ -43,7 +45,9 @@ class Index:
     skipped: int = 0
     """How many unreadable images were left out."""
     group_weights: dict[str, float] = field(default_factory=dict)
-    """Each group's share of the official training split."""
+    """Each evaluation group's share of the official training split."""
+    has_split_groups: bool = False
+    """Whether `data.columns.group` named the images that must stay in one split."""
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Domain -> split -> images."""
@@ -51,6 +55,14 @@ class Index:
         for row in self.table.group_by(["domain", "split"]).aggregate([([], "count_all")]).to_pylist():
             counts[row["domain"]][row["split"]] = row["count_all"]
         return counts
+
+    def copies_of_training(self, split: str = "test") -> dict[str, int]:
+        """Domain -> how many of its images in `split` are the same file as a training image of the source."""
+        rows = self.table.select(["domain", "split", "digest"])
+        training = rows.filter(pc.field("split") == "train")["digest"].combine_chunks()
+        copies = rows.filter((pc.field("split") == split) & pc.field("digest").isin(training))
+        counts = Counter(copies["domain"].to_pylist())
+        return {domain: counts[domain] for domain in (self.source, *self.targets)}
 
     def fingerprints(self) -> dict[str, str]:
         """Domain -> a digest of its contents, labels, splits and annotations, wherever its files lie."""

@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from widin.data.files import joined
-from widin.data.images import UnreadableImageError, checked_size, opened
+from widin.data.images import UnreadableImageError, checked, opened
 from widin.data.listing import Box, Entry
 from widin.data.parquet_images import read_embedded
 
 MAX_FILE_BYTES = 1 << 30
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _CHUNK = 64
 # A file written twice within one tick of its file system's clock keeps its times.
 _SETTLED_NS = 2_000_000_000
@@ -31,6 +31,7 @@ class Facts(NamedTuple):
     digest: str
     width: int
     height: int
+    brightest: int | None
     mask_box: Box | None
 
 
@@ -106,9 +107,9 @@ def _examine(entry: Entry, root: Path) -> Facts:
     else:
         with open(joined(root, entry.path), "rb") as file:  # noqa: PTH123
             content = file.read()
-    width, height = checked_size(content)
+    width, height, brightest = checked(content)
     box = _mask_box(root, *entry.mask, width, height) if entry.mask else None
-    return Facts(hashlib.sha256(content).hexdigest(), width, height, box)
+    return Facts(hashlib.sha256(content).hexdigest(), width, height, brightest, box)
 
 
 def _mask_box(root: Path, path: str, wanted: int, width: int, height: int) -> Box | None:

@@ -2,31 +2,50 @@
 
 from collections import Counter
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
+from widin.data.images import PixelRange
 from widin.data.index import Index
 from widin.data.names import some
 
+# Bits of data in a 16-bit file -> the brightest that they can come out, of 255.
+_DIM = {8: 1, 10: 4, 12: 16, 14: 64}
+
+
+def on_pixel_range(brightest: dict[str, list[int | None]], pixel_range: PixelRange | None) -> list[str]:
+    """`brightest` holds `Checked.brightest` for each image of each domain."""
+    deep = {domain: [one for one in values if one is not None] for domain, values in brightest.items()}
+    if pixel_range:
+        unused = "data.pixel_range changes no picture, since no file has more than 8 bits a channel."
+        return [] if any(deep.values()) else [unused]
+    notes = []
+    for domain, values in deep.items():
+        dim = [value for value in values if value <= max(_DIM.values())]
+        if 2 * len(dim) > len(values) and max(dim) > 0:
+            bits = next(bits for bits, limit in _DIM.items() if max(dim) <= limit)
+            notes.append(
+                f"{len(dim)} images of '{domain}' look like {bits}-bit data in 16-bit files, and come out "
+                f"nearly black. To spread their values, use --set 'data.pixel_range=[0, {2**bits - 1}]'."
+            )
+    return notes
+
 
 def remarks(index: Index) -> list[str]:
-    def rows(domain: str, split: str) -> pa.Table:
-        chosen = (pc.field("domain") == domain) & (pc.field("split") == split)
-        return index.table.select(["domain", "split", "label", "digest"]).filter(chosen)
-
+    labels = index.table.select(["domain", "split", "label"])
+    copies = {split: index.copies_of_training(split) for split in ("val", "test")}
+    counts = index.counts()
     notes = []
-    train = rows(index.source, "train")
-    if not len(train):
+    if not counts[index.source]["train"]:
         notes.append("The source has no training images, so it serves for evaluation only.")
-    for domain, splits in index.counts().items():
+    for domain, splits in counts.items():
         for split in (split for split, count in splits.items() if count):
-            part = rows(domain, split)
+            part = labels.filter((pc.field("domain") == domain) & (pc.field("split") == split))
             place = f"the source's {split} split" if domain == index.source else f"the target '{domain}'"
             present = set(part["label"].unique().to_pylist())
             if absent := [name for label, name in enumerate(index.classes) if label not in present]:
                 notes.append(f"Classes absent from {place}: {some(absent)}.")
-            if split != "train" and (copies := pc.sum(pc.is_in(part["digest"], train["digest"])).as_py()):
-                notes.append(f"Images in {place} that are copies of training images: {copies}.")
+            if split != "train" and (count := copies[split][domain]):
+                notes.append(f"Images in {place} that are copies of training images: {count}.")
     if shared := [name for name, count in Counter(index.names).items() if count > 1]:
         notes.append(f"Prompts cannot tell apart the classes that share a name: {some(shared)}.")
     if all(name.isdigit() for name in index.names):

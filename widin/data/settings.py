@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from widin.core.errors import InputError, suggest
 from widin.core.settings import Settings, SpecPath
 from widin.data.catalogue import CATALOGUE, locate
+from widin.data.images import PixelRange
 
 
 class DataSettings(Settings):
@@ -40,6 +41,8 @@ class DataSettings(Settings):
     """Validate and test only on objects whose box covers at most this share of the image."""
     long_tail: float | None = Field(None, ge=1)
     """Thin the training split until its largest class is this many times its smallest."""
+    pixel_range: PixelRange | None = None
+    """The values that stand for black and white in files of more than 8 bits: [0, 4095] for 12-bit data."""
 
     levels: list[Literal["domain", "split", "class", "any"]] | None = Field(None, min_length=1)
     """folders, parquet: what each level of folders under `root` is, where the guess will not do."""
@@ -67,6 +70,13 @@ class DataSettings(Settings):
         if name is not None and name not in CATALOGUE:
             raise ValueError(f"unknown data set '{name}'. {suggest(name, CATALOGUE)}")
         return name
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _rises(cls, pixel_range: PixelRange | None) -> PixelRange | None:
+        if pixel_range and pixel_range[0] >= pixel_range[1]:
+            raise ValueError("black must be below white, as in [0, 4095]")
+        return pixel_range
 
     @field_validator("levels")
     @classmethod

@@ -19,13 +19,15 @@ from widin.core.errors import InputError
 from widin.core.hashing import digest_of, file_digest
 from widin.core.stage import Context, MemoryRunner
 from widin.cropping import CroppingConfig, DetectorRef, resolve_detector
-from widin.data import open_image
+from widin.data import PixelRange, open_image
+from widin.data.images import digest_within
 from widin.encoders import ImageEncoder, load_image_tower, save_image_tower
 from widin.model.head import Head
 from widin.model.scoring import EvalSet, Model, score
 from widin.model.towers import Precision
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds `pixel_range`. A model without one is written as format 1, which earlier releases open."""
 DESCRIPTION, HEAD, TOWER = "model.json", "head.safetensors", "image_tower"
 
 ImageLike = str | os.PathLike[str] | bytes | Image
@@ -40,7 +42,7 @@ class Prediction(NamedTuple):
 class Description(BaseModel):
     """`model.json`."""
 
-    format: int = FORMAT
+    format: int
     classes: list[str]
     names: list[str]
     head: list[dict[str, Any]]
@@ -52,14 +54,23 @@ class Description(BaseModel):
     files: dict[str, str]
     """The SHA-256 of every other file."""
     about: dict[str, Any]
+    pixel_range: PixelRange | None = None
+    """The `data.pixel_range` that it was trained with."""
 
 
-def save(model: Model, classes: Sequence[str], folder: Path, about: dict[str, Any]) -> None:
+def save(
+    model: Model,
+    classes: Sequence[str],
+    folder: Path,
+    about: dict[str, Any],
+    pixel_range: PixelRange | None = None,
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     save_image_tower(model.tower.load(), folder / TOWER)
     save_file({name: one.contiguous().clone() for name, one in model.head.tensors().items()}, folder / HEAD)
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != DESCRIPTION)
     description = Description(
+        format=2 if pixel_range else 1,
         classes=list(classes),
         names=list(model.names),
         head=model.head.structure(),
@@ -69,8 +80,10 @@ def save(model: Model, classes: Sequence[str], folder: Path, about: dict[str, An
         detector=model.detector and model.detector.fingerprint,
         files={path.relative_to(folder).as_posix(): file_digest(path) for path in files},
         about=about,
+        pixel_range=pixel_range,
     )
-    (folder / DESCRIPTION).write_text(description.model_dump_json(indent=1), encoding="utf-8")
+    text = description.model_dump_json(indent=1, exclude=None if pixel_range else {"pixel_range"})
+    (folder / DESCRIPTION).write_text(text, encoding="utf-8")
 
 
 class Classifier:
@@ -92,12 +105,14 @@ class Classifier:
         head = _read_head(path, description, trust_code)
         self.classes = description.classes
         self._model = Model(tower, head, description.names, description.cropping, _detector(description))
+        self._pixel_range = description.pixel_range
         self._runner = MemoryRunner(Context(where))
 
     def predict(self, images: ImageLike | Iterable[ImageLike]) -> list[Prediction]:
         """One prediction for each image: a path, a file's bytes or a PIL image."""
         several = isinstance(images, Iterable) and not isinstance(images, str | bytes | io.IOBase)
-        given = _Given(tuple(map(_checked, cast(Iterable[object], images) if several else [images])))
+        listed = cast(Iterable[object], images) if several else [images]
+        given = _Given(tuple(map(_checked, listed)), self._pixel_range)
         if not len(given):
             return []
         (scores,) = score(self._runner, self._model, [EvalSet(given)])
@@ -176,21 +191,26 @@ class _Given:
     """A caller's images as Pictures."""
 
     images: tuple[ImageLike, ...]
+    pixel_range: PixelRange | None
+
+    @property
+    def digests(self) -> list[str]:
+        return [digest_within(self.pixel_range, _content_digest(image)) for image in self.images]
 
     @property
     def fingerprint(self) -> str:
         # As an ImageSet's, so that random crops fall where they fell in the sweep.
-        return hashlib.sha256("".join(map(_content_digest, self.images)).encode()).hexdigest()
+        return hashlib.sha256("".join(self.digests).encode()).hexdigest()
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, position: int) -> Image:
         image = self.images[position]
-        return open_image(image if isinstance(image, bytes | Image) else Path(image))
+        return open_image(image if isinstance(image, bytes | Image) else Path(image), self.pixel_range)
 
     def take(self, positions: Sequence[int]) -> Self:
-        return type(self)(tuple(self.images[position] for position in positions))
+        return type(self)(tuple(self.images[position] for position in positions), self.pixel_range)
 
 
 def _content_digest(image: ImageLike) -> str:

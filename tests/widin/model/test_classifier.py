@@ -94,6 +94,16 @@ def test_an_image_is_a_path_bytes_or_a_picture(workshop, original):
         classifier.predict(file.with_name("absent.png"))
 
 
+def test_a_model_applies_the_pixel_range_that_it_was_trained_with(workshop, original, tmp_path):
+    save(workshop.fit(), CLASSES, tmp_path, {}, pixel_range=(0, 4080))
+    grey = workshop.eval_set.pictures[0].convert("L")
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 16)
+    plain = widin.load(original, "cpu")
+    assert widin.load(tmp_path, "cpu").predict(deep) == plain.predict(grey) != plain.predict(deep)
+    formats = [json.loads((folder / "model.json").read_text())["format"] for folder in (original, tmp_path)]
+    assert formats == [1, 2]
+
+
 @pytest.mark.parametrize("image", [np.zeros((8, 8, 3), np.uint8), io.BytesIO(b"an\nimage"), None, [1]])
 def test_anything_else_is_no_image(original, image):
     with pytest.raises(InputError, match="a path, a file's bytes or a PIL image"):
@@ -114,7 +124,7 @@ def test_a_damaged_file_is_refused(folder, name, damage):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        (lambda content: content.update(format=2), "needs a newer widin-orch"),
+        (lambda content: content.update(format=3), "needs a newer widin-orch"),
         (lambda content: content.pop("head"), "damaged"),
         (lambda content: content["classes"].pop(), "damaged"),
         (lambda content: content["head"][0]["layers"][1].update(kind="unknown"), "damaged"),
