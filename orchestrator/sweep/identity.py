@@ -62,10 +62,11 @@ def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
     contents = _changed_contents(stored, new)
     # A key that the stored sweep's release did not have counts only where it is not at its default.
     chosen = flatten(plan.spec.model_dump(mode="json", exclude_defaults=True))
+    was = flatten(later_fields(Spec)) | stored.settings
     settings = [
-        f"{key}: {_shown(stored.settings.get(key))} -> {_shown(new.settings.get(key))}"
-        for key in {**stored.settings, **chosen}
-        if stored.settings.get(key) != new.settings.get(key) and _counts(key, plan, bool(contents))
+        f"{key}: {_shown(was.get(key))} -> {_shown(new.settings.get(key))}"
+        for key in {**was, **chosen}
+        if was.get(key) != new.settings.get(key) and _counts(key, plan, bool(contents))
     ]
     if differences := settings + contents:
         raise InputError(

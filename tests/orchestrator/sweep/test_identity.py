@@ -116,11 +116,14 @@ def test_an_added_class_is_not_blamed_on_the_class_names(start, workshop, tmp_pa
 
 
 def test_an_older_sweep_keeps_the_compatible_value_of_a_later_key(start, workshop, tmp_path):
-    stored, _ = start()
+    stored, go_on = start()
     spec, chosen = (workshop.spec(tmp_path, one)[0] for one in ({}, {"restyle.assign": "content"}))
     assert earlier_values(stored, spec) == earlier_values(None, spec) == []
     del stored.settings["restyle.assign"]
     assert earlier_values(stored, spec) == ['restyle.assign="position"']
+    assert go_on({"restyle.assign": "position"}).id == stored.id
     assert earlier_values(stored, chosen) == []
+    with pytest.raises(InputError, match="position -> content"):
+        go_on({"restyle.assign": "content"})
     stored.settings["restyle.assign"] = "position"
     assert earlier_values(stored, spec) == ['restyle.assign="position"']
