@@ -14,6 +14,10 @@ class SearchSettings(Settings):
     """A total, failed trials included. By default every cell of a grid, or else 20."""
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     select: Annotated[str, one_of(RULES, "selection rule")] = "source_val"
+    balance: bool = False
+    """On imbalanced data, choose by balanced accuracy and search the logit adjustment."""
+    max_encoders: PositiveInt | None = None
+    """The most `candidates` that the saved model may mix."""
     prune: bool = False
     """Stop a trial that is below the median at projector epoch 1, 3, 9, 27, ..."""
     heads_per_projector: PositiveInt = 4
