@@ -25,7 +25,7 @@ def planned(spec: Spec, document: Document, display: Display) -> Plan:
     )
     for note in index.notes:
         display.say(f"Note: {note}", "dim")
-    for warning in plan.warnings:
+    for warning in (*plan.cautions, *plan.warnings):
         display.warn(warning)
     return plan
 
@@ -78,5 +78,5 @@ def _described(plan: Plan) -> dict[str, Any]:
         "selection": plan.spec.search.select,
         "rows": list(plan.rows),
         "notes": index.notes,
-        "warnings": plan.warnings,
+        "warnings": [*plan.cautions, *plan.warnings],
     }

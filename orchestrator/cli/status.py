@@ -50,6 +50,8 @@ def print_results(sweep: SweepFolder, console: Console) -> None:
         console.print(table(one.header, rows, one.title))
     for note in dict.fromkeys([*(note for one in tables for note in one.footnotes), *results.notes]):
         console.print(note, style="dim", soft_wrap=True)
+    for warning in results.warnings:
+        console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
     console.print(f"\n{read_verdict(sweep)}\n", style="bold", soft_wrap=True)
     for label, name in (
         ("Report", "report.html"),

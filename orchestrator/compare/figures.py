@@ -58,7 +58,7 @@ def _views(session: Session) -> list[exhibits.ViewStrip]:
         if one.restyle.train_views
         for family in one.restyle.train_families
     }
-    if plan.spec.search.select == "shifted_val":
+    if plan.rule.steady:
         roles |= dict.fromkeys(plan.spec.restyle.select_families, "selection")
     sample = train.take(range(min(STRIP_IMAGES, len(train))))
     views = {family: Restyled(sample, [family] * len(sample), seed=0) for family in roles}

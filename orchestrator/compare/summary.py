@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from orchestrator.compare.cautions import near_copy_warnings
 from orchestrator.compare.rows import Repeat, Row, held_out_sets
 from orchestrator.runtime.session import Session
 from orchestrator.storage.records import TrialRecord, ranked
@@ -20,7 +21,8 @@ from orchestrator.storage.results import (
     TrialSummary,
 )
 from widin.evaluation import metrics
-from widin.evaluation.probing import probe_figures
+from widin.evaluation.imbalance import class_extremes
+from widin.evaluation.probing import can_probe, probe_figures
 from widin.evaluation.selection import eval_set_of
 from widin.methods import METHODS
 from widin.methods.recipe import PLAIN
@@ -34,8 +36,9 @@ class Summary:
         self._spec, self._index = session.plan.spec, session.plan.index
         self._tests = held_out_sets(self._index)
         self._labels = {domain: torch.tensor(images.labels) for domain, images in self._tests.items()}
+        self._extremes = class_extremes(session.task.train)
 
-    def results(self, trials: list[TrialRecord], notes: Sequence[str]) -> Results:
+    def results(self, trials: list[TrialRecord], notes: Sequence[str], warnings: Sequence[str]) -> Results:
         spec, index, published = self._spec, self._index, self._spec.published
         return Results(
             name=spec.name,
@@ -47,6 +50,12 @@ class Summary:
             counts=index.counts(),
             skipped_images=index.skipped,
             notes=[*index.notes, *notes, *self._unequal_footings()],
+            warnings=[*warnings, *near_copy_warnings(self._session, self._rows)],
+            exact_copies={domain: count for domain, count in index.copies_of_training().items() if count},
+            majority_share=self._majority_share(),
+            ranked_by="balanced accuracy"
+            if self._extremes and self._session.plan.rule.balanced
+            else "accuracy",
             best_trial=ranked(trials)[0].number,
             trials=[TrialSummary(**one.model_dump(include=set(TrialSummary.model_fields))) for one in trials],
             saved_model=self._saved_model(),
@@ -91,12 +100,33 @@ class Summary:
         tuning = self._session.plan.rule.explain("the baselines' settings")
         return "There was no search." + (f" {tuning}" if tuned and self._session.plan.eval_sets else "")
 
+    def _by_role(self, figures: Mapping[str, float]) -> dict[str, float]:
+        """A figure for each domain, as `source` and as `target`, their mean."""
+        source = self._index.source
+        targets = [figure for domain, figure in figures.items() if domain != source]
+        return ({"source": figures[source]} if source in figures else {}) | (
+            {"target": fmean(targets)} if targets else {}
+        )
+
     def _accuracies(self, scores: Mapping[str, Scores]) -> SavedModel:
         accuracy = {domain: percent(one.correct(self._labels[domain])) for domain, one in scores.items()}
-        source = accuracy.pop(self._index.source, None)
-        return SavedModel(
-            source=source, target=fmean(accuracy.values()) if accuracy else None, domains=accuracy
+        overall = self._by_role(accuracy)
+        accuracy.pop(self._index.source, None)
+        return SavedModel(source=overall.get("source"), target=overall.get("target"), domains=accuracy)
+
+    def _balanced(self, repeat: Repeat) -> dict[str, float]:
+        return self._by_role(
+            {
+                domain: metrics.mean_class_accuracy(repeat.scores[domain].correct(labels), labels)
+                for domain, labels in self._labels.items()
+            }
         )
+
+    def _majority_share(self) -> dict[str, float]:
+        if self._extremes is None:
+            return {}
+        (largest, _), _ = self._extremes
+        return self._by_role({domain: percent(labels == largest) for domain, labels in self._labels.items()})
 
     def _saved_model(self) -> SavedModel:
         first = self._rows[BEST].repeats[0]
@@ -125,6 +155,7 @@ class Summary:
             target=target.mean if target else None,
             target_std=target.std if target else None,
             domains=_spreads([one.domains for one in each]),
+            balanced=_spreads([*map(self._balanced, row.repeats)]) if self._extremes else {},
             details={title: _spreads([one[title] for one in details]) for title in details[0]},
             by_object_size=self._by_object_size(row),
             uncropped_images=sum(int((~plan.found).sum()) for plan in plans)
@@ -176,7 +207,7 @@ class Summary:
     def _probes(self, repeat: Repeat) -> dict[str, float]:
         session, runner = self._session, self._session.pipeline()
         heads = repeat.recipe.representations(session.task, runner, session.rungs)
-        if "invariant" not in heads:
+        if not can_probe(heads):
             return {}
         lab = repeat.recipe.lab(session.task, runner)
         embedded = embed(runner, lab.tower, *([images] for images in self._tests.values()))

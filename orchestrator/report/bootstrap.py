@@ -12,23 +12,26 @@ _CELLS_AT_ONCE = 2_000_000
 
 
 def difference_interval(
-    predictions: pa.Table, first: str, second: str, domains: Sequence[str]
+    predictions: pa.Table, first: str, second: str, domains: Sequence[str], by_class: bool = False
 ) -> tuple[float, float] | None:
     """The 95% interval, in points, of `first` minus `second` in mean accuracy over the domains.
 
     Both methods get the same resampled images, and the same resampled seeds if they have equally many.
+    With `by_class` the accuracy is balanced, and images are resampled within their class.
     None where they were not scored on the same images.
     """
     random = np.random.default_rng(0)
     accuracies = []
     seed_counts = set()
     for domain in domains:
-        positions, ours = _correct(predictions, first, domain)
-        other_positions, theirs = _correct(predictions, second, domain)
+        positions, labels, ours = _correct(predictions, first, domain)
+        other_positions, _, theirs = _correct(predictions, second, domain)
         if not len(positions) or not np.array_equal(positions, other_positions):
             return None
         seed_counts.add((ours.shape[1], theirs.shape[1]))
-        accuracies.append(_resample_images(np.hstack([ours, theirs]), random))
+        both = np.hstack([ours, theirs])
+        strata = [both[labels == label] for label in np.unique(labels)] if by_class else [both]
+        accuracies.append(sum(_resample_images(one, random) for one in strata) / len(strata))
     if len(seed_counts) != 1:
         return None
     ((first_seeds, second_seeds),) = seed_counts
@@ -39,14 +42,16 @@ def difference_interval(
     return float(low), float(high)
 
 
-def _correct(predictions: pa.Table, method: str, domain: str) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
-    """The images' positions [N], and whether each seed got each right [N, S]."""
+def _correct(
+    predictions: pa.Table, method: str, domain: str
+) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.bool_]]:
+    """The images' positions [N] and labels [N], and whether each seed got each right [N, S]."""
     rows = predictions.filter((pc.field("method") == method) & (pc.field("domain") == domain))
-    positions, image = np.unique(rows["position"].to_numpy(), return_inverse=True)
+    positions, first, image = np.unique(rows["position"].to_numpy(), return_index=True, return_inverse=True)
     seeds, seed = np.unique(rows["seed"].to_numpy(), return_inverse=True)
     correct = np.zeros((len(positions), len(seeds)), dtype=bool)
     correct[image, seed] = rows["label"].to_numpy() == rows["predicted"].to_numpy()
-    return positions, correct
+    return positions, rows["label"].to_numpy()[first], correct
 
 
 def _resample_images(correct: NDArray[np.bool_], random: np.random.Generator) -> NDArray[np.float64]:

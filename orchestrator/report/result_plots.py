@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from orchestrator.report.canvas import BLUE, GREY, colour, marker, panels, plot, short
 from orchestrator.report.exhibits import EmbeddingPlot
 from orchestrator.report.tables import row_label
-from orchestrator.report.verdicts import score, scored_on
+from orchestrator.report.verdicts import score, score_std, scored_on
 from orchestrator.storage.results import MethodResult, Results
 
 _KINDS = {"image": "Image", "worded": "Worded image", "invariant": "Domain-invariant"}
@@ -18,7 +18,7 @@ _KINDS = {"image": "Image", "worded": "Worded image", "invariant": "Domain-invar
 @plot
 def ranking(results: Results) -> Figure | None:
     rows = [
-        (row_label(row), mean, (row.target_std if results.targets else row.source_std) or 0)
+        (row_label(row), mean, score_std(results, row))
         for row in results.methods.values()
         if (mean := score(results, row)) is not None
     ]
@@ -32,7 +32,9 @@ def ranking(results: Results) -> Figure | None:
         axes.annotate(f"{mean:.1f}", (mean + std, place), (8, 0), textcoords="offset points", va="center")
     axes.set_yticks(range(len(rows)), [short(label, 48) for label, _, _ in ordered])
     axes.margins(x=0.12)
-    axes.set(ylim=(-0.6, len(rows) - 0.4), xlabel=short(f"accuracy (%) on {scored_on(results)}", 90))
+    axes.set(
+        ylim=(-0.6, len(rows) - 0.4), xlabel=short(f"{results.ranked_by} (%) on {scored_on(results)}", 90)
+    )
     return figure
 
 

@@ -53,7 +53,7 @@ def sweep_page(sweep: SweepFolder, results: Results) -> str:
 
 
 def _warnings(results: Results, record: SweepRecord | None) -> list[str]:
-    warnings = [ORACLE_NOTE] if results.selection == "oracle" else []
+    warnings = [*([ORACLE_NOTE] if results.selection == "oracle" else []), *results.warnings]
     if record and record.state in ("failed", "interrupted"):
         warnings.append(f"The sweep's latest start ended as {record.state}. These are its earlier results.")
     return warnings

@@ -65,13 +65,28 @@ def _domain_columns(results: Results) -> list[_Column]:
     rows = results.methods.items()
     source = {key: Spread(mean=r.source, std=r.source_std or 0) for key, r in rows if r.source is not None}
     target = {key: Spread(mean=r.target, std=r.target_std or 0) for key, r in rows if r.target is not None}
-    columns = [_Column(f"{results.source} (source)", source, ("source", results.source))]
+    heading = f"{results.source} (source){_copies(results, results.source)}"
+    columns = [_Column(heading, source, ("source", results.source)), *_balanced_column(results, "source")]
     for domain in results.targets:
         ours = {key: row.domains[domain] for key, row in rows if domain in row.domains}
-        columns.append(_Column(domain, ours, (domain, "target") if len(results.targets) == 1 else (domain,)))
+        published_as = (domain, "target") if len(results.targets) == 1 else (domain,)
+        columns.append(_Column(domain + _copies(results, domain), ours, published_as))
     if len(results.targets) > 1:
         columns.append(_Column("Target mean", target, ("target",)))
-    return columns
+    return columns + _balanced_column(results, "target")
+
+
+def _copies(results: Results, domain: str) -> str:
+    if copies := results.exact_copies.get(domain):
+        return f", {copies:,} of {results.counts[domain]['test']:,} seen in training"
+    return ""
+
+
+def _balanced_column(results: Results, role: str) -> list[_Column]:
+    ours = {key: row.balanced[role] for key, row in results.methods.items() if role in row.balanced}
+    if not ours:
+        return []
+    return [_Column(f"Balanced, {role} (largest class: {results.majority_share[role]:.1f}%)", ours, ())]
 
 
 def _table(results: Results, title: str, columns: list[_Column], is_main: bool = False) -> Table:
@@ -114,6 +129,11 @@ def _footnotes(results: Results, rows: list[MethodResult], quotes: bool) -> list
     notes = [ORACLE_NOTE] if results.selection == "oracle" else []
     if rows:
         notes += [f"Selection ({results.selection}): {results.selection_note}", _error_bars(rows)]
+    if any(row.balanced for row in rows):
+        notes.append(
+            "In balanced accuracy every class counts the same. "
+            "Always answering the largest class would score its share in plain accuracy."
+        )
     if any(row.told_target for row in rows):
         notes.append(f"Rows marked '{TOLD}' were given the names of the target domains.")
     notes += [

@@ -22,7 +22,8 @@ def verdict(results: Results, predictions: pa.Table) -> str:
     name = labels[winner]
     if results.methods[winner].told_target:
         name += ", which was told the target's name,"
-    opening = f"On {scored_on(results)}, {name}"
+    measure = "" if results.ranked_by == "accuracy" else f" by {results.ranked_by},"
+    opening = f"On {scored_on(results)},{measure} {name}"
 
     if not others:
         clauses = [f"{opening} reached {scores[winner]:.1f}%, with no other method to compare it with"]
@@ -40,11 +41,34 @@ def verdict(results: Results, predictions: pa.Table) -> str:
         if gap and others[0] != BEST:
             fared += f", {gap} behind the first, {_noise(results, predictions, winner, BEST, explain=False)}"
         clauses.append(fared)
+    clauses += _caveats(results, results.methods[winner])
     if results.selection == "oracle":
         clauses.append(
             "selection was by oracle, so the targets guided the choice and the figures are optimistic"
         )
     return "; ".join(clauses) + "."
+
+
+def _caveats(results: Results, winner: MethodResult) -> list[str]:
+    caveats, role, domains = [], _role(results), results.targets or [results.source]
+    if role in winner.balanced:
+        other = (
+            f"balanced accuracy is {winner.balanced[role].mean:.1f}%"
+            if results.ranked_by == "accuracy"
+            else f"plain accuracy is {getattr(winner, role):.1f}%"
+        )
+        caveats.append(
+            f"the first's {other}, and always answering the largest class gets "
+            f"{results.majority_share[role]:.1f}% of the images right"
+        )
+    if copies := sum(results.exact_copies.get(domain, 0) for domain in domains):
+        tested = sum(results.counts[domain]["test"] for domain in domains)
+        caveats.append(f"{copies:,} of those {tested:,} test images are exact copies of training images")
+    return caveats
+
+
+def _role(results: Results) -> str:
+    return "target" if results.targets else "source"
 
 
 def failures(trials: Sequence[TrialRecord]) -> list[tuple[str, list[int]]]:
@@ -80,7 +104,15 @@ def read_predictions(sweep: SweepFolder) -> pa.Table:
 
 def score(results: Results, row: MethodResult) -> float | None:
     """What methods are ranked by."""
+    if results.ranked_by != "accuracy" and _role(results) in row.balanced:
+        return row.balanced[_role(results)].mean
     return row.target if results.targets else row.source
+
+
+def score_std(results: Results, row: MethodResult) -> float:
+    if results.ranked_by != "accuracy" and _role(results) in row.balanced:
+        return row.balanced[_role(results)].std
+    return (row.target_std if results.targets else row.source_std) or 0
 
 
 def scored_on(results: Results) -> str:
@@ -98,7 +130,9 @@ def _gap(points: float) -> str | None:
 
 
 def _noise(results: Results, predictions: pa.Table, first: str, second: str, explain: bool) -> str:
-    interval = difference_interval(predictions, first, second, results.targets or [results.source])
+    interval = difference_interval(
+        predictions, first, second, results.targets or [results.source], results.ranked_by != "accuracy"
+    )
     if interval is None:
         return "which could not be tested against the noise without both methods' predictions"
     low, high = interval

@@ -22,6 +22,7 @@ from widin.core.settings import flatten, is_within
 from widin.cropping import resolve_detector
 from widin.data import Index, build_index
 from widin.encoders import resolve
+from widin.evaluation.imbalance import class_extremes
 from widin.evaluation.selection import RULES, Rule
 from widin.fitting.lab import Task
 from widin.methods import METHODS
@@ -78,6 +79,19 @@ class Plan:
             if any(is_within(key, step.keys) for key in self.spec.search.space)
         )
         return steps[next(touched, len(steps)) :]
+
+    @cached_property
+    def cautions(self) -> list[str]:
+        """Warnings about the data, which go at the top of the report."""
+        if (extremes := class_extremes(self.task.train)) is None:
+            return []
+        sizes = " and ".join(f"'{self.index.classes[label]}' has {count:,}" for label, count in extremes)
+        advice = (
+            "so trials are chosen by balanced accuracy, in which every class counts the same."
+            if self.rule.balanced
+            else "so plain accuracy hides the rare ones. To choose by balanced accuracy, use --set search.balance=true."
+        )
+        return [f"The classes are imbalanced ({sizes} training images), {advice}"]
 
     @cached_property
     def warnings(self) -> list[str]:

@@ -1,6 +1,6 @@
 """The formats of `results.json`, `predictions.parquet` and `audit.json`. Accuracies are percentages."""
 
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 from pydantic import BaseModel
@@ -46,6 +46,8 @@ class MethodResult(BaseModel):
     target_std: float | None
     domains: dict[str, Spread]
     """Each target domain."""
+    balanced: dict[str, Spread] = {}
+    """For imbalanced data, `source` and `target` again with every class counting the same."""
     details: dict[str, dict[str, Spread]] = {}
     """Further tables, as title -> column -> value: top-k, class frequency, groups, probes."""
     by_object_size: list[tuple[float, int, float]] = []
@@ -70,7 +72,7 @@ class TrialSummary(BaseModel):
 class Results(Stored):
     name: str
     selection: str
-    """`source_val`, `source_val_loss`, `shifted_val` or `oracle`."""
+    """The name of the rule, as in `search.select`."""
     selection_note: str
     """The rule in a sentence. Under `oracle` it says that the targets guided the choice."""
     source: str
@@ -79,6 +81,13 @@ class Results(Stored):
     counts: dict[str, dict[str, int]]
     skipped_images: int
     notes: list[str]
+    warnings: list[str] = []
+    """What changes how the figures should be read. They are shown before the figures."""
+    exact_copies: dict[str, int] = {}
+    """By domain, the test images that are the same file as a training image."""
+    majority_share: dict[str, float] = {}
+    """For imbalanced data, the `source` and `target` accuracy of always answering the largest class."""
+    ranked_by: Literal["accuracy", "balanced accuracy"] = "accuracy"
     best_trial: int
     trials: list[TrialSummary]
     saved_model: SavedModel

@@ -33,7 +33,7 @@ def conclude(
     rows = train_rows(session, changes, trials)
     summary, winner = Summary(session, rows), rows[BEST].repeats[0]
     predictions = summary.predictions()
-    results = off_main_thread(lambda: summary.results(trials, notes))
+    results = off_main_thread(lambda: summary.results(trials, notes, session.plan.cautions))
     exhibits = gather_exhibits(session, winner, predictions)
 
     # results.json is written last, so that it never describes another model than the one beside it.
@@ -44,7 +44,7 @@ def conclude(
     (sweep / "predictions.parquet").write(table.getvalue())
     exhibits.write(sweep / "exhibits.json")
     (sweep / "best.yaml").write(_best_yaml(session.plan.spec, changes, results))
-    _save_model(winner, results, sweep)
+    _save_model(session.plan.spec, winner, results, sweep)
     results.write(sweep / "results.json")
     return results
 
@@ -67,12 +67,12 @@ def _best_yaml(spec: Spec, changes: Mapping[str, Any], results: Results) -> str:
     return heading + spec_yaml(Spec.model_validate(tree))
 
 
-def _save_model(winner: Repeat, results: Results, sweep: SweepFolder) -> None:
+def _save_model(spec: Spec, winner: Repeat, results: Results, sweep: SweepFolder) -> None:
     about = {"method": winner.recipe.method, "encoder": winner.recipe.encoders.image}
     about |= results.model_dump(include={"name", "selection", "source", "saved_model"})
     with scratch_folder() as scratch:
         (draft := scratch / "model").mkdir()
-        classifier.save(winner.model, results.classes, draft, about)
+        classifier.save(winner.model, results.classes, draft, about, pixel_range=spec.data.pixel_range)
         files = [path for path in draft.rglob("*") if path.is_file()]
         (sweep / "model").remove()
         for path in sorted(files, key=lambda path: path.name == classifier.DESCRIPTION):

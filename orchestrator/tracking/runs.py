@@ -145,6 +145,7 @@ def _result_points(results: Results, moment: int) -> Iterator[Point]:
             ("target",): row.target,
             ("target_std",): row.target_std,
         }
+        figures |= {("balanced", role): spread.mean for role, spread in row.balanced.items()}
         figures |= {("domain", domain): spread.mean for domain, spread in row.domains.items()}
         for title, columns in row.details.items():
             figures |= {("detail", title, column): spread.mean for column, spread in columns.items()}
@@ -191,7 +192,11 @@ def _describe(sweep: SweepRecord, results: Results | None, verdict: str) -> str:
     if sweep.error:
         parts.append(_verbatim(sweep.error[:1000]))
     if results:
-        parts += [f"**{markdown_text(verdict)}**", to_markdown(comparison_tables(results)[0])]
+        parts += [
+            f"**{markdown_text(verdict)}**",
+            *map(markdown_text, results.warnings),
+            to_markdown(comparison_tables(results)[0]),
+        ]
     text = without_credentials("\n\n".join(parts))
     if len(text) > LONGEST_VALUE:
         return text[: LONGEST_VALUE - 50].rpartition("\n")[0] + "\n\nThe rest is in report.html."

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 from orchestrator.storage.place import Place
@@ -248,6 +249,22 @@ def test_the_winner_keeps_the_heads_that_its_trials_were_averaged_with(sweep, st
     heads = results["methods"]["best"]["settings"]["blend.average_with"]
     assert heads == [{"method": "zero_shot"}, second, second | {"method": "zero_shot"}]
     assert len(json.loads((storage / "sweeps/averaged/model/model.json").read_text())["head"]) == 4
+
+
+def test_copies_of_training_images_are_pointed_out(sweep, storage, spec, tmp_path, results_of):
+    data = shutil.copytree(spec.parent / "data/photo", tmp_path / "data/photo").parent
+    for domain, kind in {"same": "png", "resaved": "bmp"}.items():
+        for file in data.glob("photo/*/*.png"):
+            (copy := data / domain / file.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy) if kind == "png" else Image.open(file).save(copy / f"{file.stem}.bmp")
+    printed = sweep(storage, "name=leaky", f"data.root={data}", "method=class_means", verb="run")
+    results = results_of(storage, "leaky-run")
+    assert results["exact_copies"] == {"same": results["counts"]["photo"]["train"]}
+    (warning,) = results["warnings"]
+    assert "of resaved are near copies" in warning
+    assert warning in printed
+    assert warning in (storage / "sweeps/leaky-run/report.html").read_text()
+    assert results_of(storage, "tiny")["warnings"] == []
 
 
 def test_the_closing_summary_names_failed_trials(sweep, storage):

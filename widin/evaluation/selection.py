@@ -43,6 +43,8 @@ class Rule:
     objective: Callable[[Mapping[str, Evaluation]], float]
     steady: bool = False
     """The evaluation sets are looks of the first one's images, and the objective is multiplied by their agreement."""
+    balanced: bool = False
+    """Every class counts the same, in the objective and in the loss that breaks ties."""
 
     @property
     def note(self) -> str:
@@ -52,7 +54,7 @@ class Rule:
         return self.sentence.format(what=what, What=what.capitalize())
 
     def validate(self, runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) -> Validation:
-        evaluations = evaluate(runner, model, eval_sets)
+        evaluations = evaluate(runner, model, eval_sets, self.balanced)
         metrics = {
             f"{name}/{kind}": value for name, one in evaluations.items() for kind, value in vars(one).items()
         }
@@ -70,14 +72,22 @@ def _agreements(runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) 
     return dict(zip(list(eval_sets)[1:], found.tolist(), strict=True))
 
 
-def evaluate(runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) -> dict[str, Evaluation]:
+def evaluate(
+    runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet], balanced: bool = False
+) -> dict[str, Evaluation]:
+    """With `balanced`, the loss is a mean over classes."""
     evaluations = {}
     for (name, eval_set), scores in zip(
         eval_sets.items(), score(runner, model, list(eval_sets.values())), strict=True
     ):
         assert eval_set.labels is not None
         assert scores.loss is not None
-        correct, loss = scores.correct(eval_set.labels), scores.loss.double().mean().item()
+        correct = scores.correct(eval_set.labels)
+        loss = (
+            mean_class_accuracy(scores.loss, eval_set.labels) / 100
+            if balanced
+            else scores.loss.double().mean().item()
+        )
         evaluations[name] = Evaluation(percent(correct), mean_class_accuracy(correct, eval_set.labels), loss)
     return evaluations
 
@@ -120,6 +130,10 @@ def _shifted_accuracy(evaluations: Mapping[str, Evaluation]) -> float:
     return fmean(one.accuracy if name == VAL else one.class_accuracy for name, one in evaluations.items())
 
 
+def _balanced_accuracy(evaluations: Mapping[str, Evaluation]) -> float:
+    return fmean(one.class_accuracy for one in evaluations.values())
+
+
 RULES = {
     "source_val": Rule(
         "{What} were chosen by accuracy on the source's validation split, with ties broken by loss.",
@@ -138,6 +152,20 @@ RULES = {
         _shifted_accuracy,
         steady=True,
     ),
+    "balanced_val": Rule(
+        "{What} were chosen by balanced accuracy on the source's validation split, with ties broken by loss.",
+        _validation,
+        _balanced_accuracy,
+        balanced=True,
+    ),
+    "balanced_shifted_val": Rule(
+        "{What} were chosen by balanced accuracy on the source's validation images, plain and restyled, times "
+        "how steady the scores stay under restyling.",
+        _shifted_validation,
+        _balanced_accuracy,
+        steady=True,
+        balanced=True,
+    ),
     "oracle": Rule(
         "Oracle selection: {what} were chosen by accuracy on the target test images, so target figures are "
         "an upper bound and not an estimate.",
@@ -145,3 +173,4 @@ RULES = {
         _mean_accuracy,
     ),
 }
+BALANCED_FORMS = {"source_val": "balanced_val", "shifted_val": "balanced_shifted_val"}

@@ -2,9 +2,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from orchestrator.report import read_verdict, verdict
+from orchestrator.report import comparison_tables, read_verdict, verdict
 from orchestrator.report.bootstrap import difference_interval
 from orchestrator.storage.place import Place
+from orchestrator.storage.results import Spread
 from tests.support.sweeps import finished_sweep, make_results, prediction_rows, start_sweep
 from widin.core.errors import InputError
 
@@ -96,3 +97,34 @@ def test_damaged_predictions_give_no_claim_about_noise(tmp_path):
 def test_an_unfinished_sweep_has_no_verdict(tmp_path):
     with pytest.raises(InputError, match="no results yet"):
         read_verdict(start_sweep(Place.parse(tmp_path)))
+
+
+def test_exact_copies_stand_beside_the_accuracy():
+    results, predictions = make_results(targets=(), exact_copies={"photo": 12})
+    assert verdict(results, predictions).endswith(
+        "12 of those 200 test images are exact copies of training images."
+    )
+    assert comparison_tables(results)[0].header[1] == "photo (source), 12 of 200 seen in training"
+
+
+def test_a_balanced_interval_counts_a_rare_class_as_much_as_a_common_one():
+    labels = (np.arange(1000) < 10).astype(int)
+    rows = [prediction_rows("a", 0, "d", labels, labels), prediction_rows("b", 0, "d", labels, 0 * labels)]
+    assert difference_interval(pa.concat_tables(rows), "a", "b", ["d"], by_class=True) == (50, 50)
+    assert difference_interval(pa.concat_tables(rows), "a", "b", ["d"])[1] < 2
+
+
+@pytest.mark.parametrize(
+    ("ranked_by", "said"),
+    [
+        ("accuracy", "balanced accuracy is 50.0%"),
+        ("balanced accuracy", "by balanced accuracy, probe came first with 90.0%"),
+    ],
+)
+def test_imbalanced_results_show_balanced_accuracy_and_the_largest_class(ranked_by, said):
+    results, predictions = make_results(targets=(), ranked_by=ranked_by, majority_share={"source": 97.8})
+    for key, row in results.methods.items():
+        row.balanced = {"source": Spread(mean=90 if key == "linear_probe" else 50, std=0)}
+    assert said in verdict(results, predictions)
+    assert "largest class gets 97.8%" in verdict(results, predictions)
+    assert comparison_tables(results)[0].header[2] == "Balanced, source (largest class: 97.8%)"

@@ -1,0 +1,36 @@
+"""Warnings about how far the figures can be trusted."""
+
+from collections.abc import Mapping
+
+import torch
+
+from orchestrator.compare.rows import Row, held_out_sets
+from orchestrator.runtime.session import Session
+from widin.evaluation.near_copies import NEAR_COPIES
+from widin.methods import METHODS
+from widin.model.towers import embed
+
+MANY, FEWEST = 0.1, 3
+"""The share and the number of a domain's test images that must be near copies for a warning."""
+
+
+def near_copy_warnings(session: Session, rows: Mapping[str, Row]) -> list[str]:
+    """It uses the embeddings of a row that trained, so no image is embedded for it."""
+    index, runner = session.plan.index, session.pipeline()
+    recipes = (row.repeats[0].recipe for row in rows.values())
+    recipe = next((one for one in recipes if METHODS[one.method].training_images == "all"), None)
+    if recipe is None or index.has_split_groups:
+        return []
+    lab, exact, warnings = recipe.lab(session.task, runner), index.copies_of_training(), []
+    labels = torch.tensor(session.task.train.labels)
+    for domain, images in held_out_sets(index).items():
+        (test,) = embed(runner, lab.tower, [images])
+        near = runner.run(NEAR_COPIES, train=lab.embeddings, labels=labels, test=test)["near"]
+        share = near.double().mean().item()
+        if round(share * len(images)) - exact[domain] >= max(FEWEST, MANY * len(images)):
+            warnings.append(
+                f"About {share:.0%} of the test images of {domain} are near copies of training images, so "
+                "their accuracy is optimistic. If several images show one thing, such as a patient or a "
+                "video, name that column of your table with --set data.columns.group=COLUMN."
+            )
+    return warnings
