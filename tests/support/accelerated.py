@@ -1,0 +1,120 @@
+"""Whole recipes on a device, from fitting to a saved model's predictions.
+
+As a program, it runs them on the CPU and on the simulated accelerator, and writes what came of each.
+"""
+
+import json
+import sys
+import tempfile
+import traceback
+from contextlib import nullcontext
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+import widin
+from tests.support.detectors import tiny_owlv2
+from tests.support.encoder_zoo import ZOO
+from tests.support.workshop import CLASSES, CPU, Workshop
+from widin.core.stage import Context, MemoryRunner
+from widin.evaluation.probing import probe_figures
+from widin.fitting.lab import Rungs
+from widin.methods import METHODS
+from widin.model.classifier import save
+from widin.model.layers import Layer
+from widin.model.scoring import score
+from widin.model.towers import embed
+
+FINETUNE = {"align.mode": "finetune", "align.epochs": 2, "align.batch_size": 16}
+SEPARATE = {"encoders.image": "vit", "encoders.text": "sentence_bert", "align.mode": "linear"}
+DETECTOR = {"method": "zero_shot", "cropping.guide": "detector", "cropping.top_k": 2}
+# A model is named by its kind in MODELS.
+MODELS = {kind: specimen.build for kind, specimen in ZOO.items()} | {"owlv2": tiny_owlv2}
+RECIPES = {name: {"method": name} for name in METHODS} | {
+    "supervised": {"method": "supervised", "encoders.image": "supervised"},
+    "separate towers": SEPARATE | {"loss.instance_kind": "supervised", "loss.logit_adjustment": 1.0},
+    "joint schedule": {
+        "widin.schedule": "projector+disentangler",
+        "projector.epochs": 2,
+        "prompts.use": "two",
+        "prompts.combine": "misaligned",
+        "loss.feature_kind": "direction",
+        "head.adapter": True,
+    },
+    "classified from words": {"widin.classify_from": "worded", "encoders.wording": "stock"},
+    "open_clip": {"encoders.image": "open_clip"},
+    "siglip": {"encoders.image": "siglip"},
+    "mae": {"encoders.image": "mae", "method": "linear_probe"},
+    "fine-tuning": SEPARATE | FINETUNE | {"encoders.image": "dinov2", "encoders.image_size": 48},
+    "fine-tuning in micro-batches": FINETUNE
+    | {"encoders.image": "timm_resnet", "method": "linear_probe"}
+    | {"align.micro_batch": 8, "align.batch_norm": "train"},
+    "bf16": FINETUNE | {"encoders.precision": "bf16", "projector.precision": "bf16"},
+    "cropping by OWL-ViT": DETECTOR | {"cropping.detector": "detector"},
+    "cropping by OWLv2": DETECTOR | {"cropping.detector": "owlv2", "cropping.augment": "multi_margin"},
+    "random crops": {"method": "zero_shot", "cropping.augment": "random", "cropping.crops": 2},
+}
+MARGINS = "widin.training.probe.class_margins"
+# Each is harmless on the CPU, and is planted in the linear probe.
+FAULTS = {
+    "two devices": patch.object(Layer, "to", lambda layer, device: layer),
+    "float64": patch(MARGINS, lambda labels, count, _: (0 * labels[:count].double()).float()),
+    "generator": patch(
+        MARGINS, lambda labels, count, _: labels.new_ones(count).random_(1, generator=torch.Generator())
+    ),
+    "NumPy": patch(MARGINS, lambda labels, count, _: 0 * int(labels.numpy()[0])),
+    "no kernel": patch(MARGINS, lambda labels, count, _: 0 * labels.mode().values),
+}
+
+
+def confidences(workshop, changes, device):
+    """On held-out images, as the sweep scores them and as the saved model predicts them."""
+    runner, eval_set = MemoryRunner(Context(device)), workshop.eval_set
+    model = workshop.fit(changes, runner, Rungs(None))
+    (scores,) = score(runner, model, [eval_set])
+    with tempfile.TemporaryDirectory() as folder:
+        save(model, CLASSES, Path(folder), {})
+        predictions = widin.load(folder, str(device)).predict(eval_set.pictures.files())
+    return scores.confidence.tolist() + [one.score for one in predictions]
+
+
+def probes(workshop, changes, device):
+    runner, recipe, eval_set = MemoryRunner(Context(device)), workshop.recipe(changes), workshop.eval_set
+    lab = recipe.lab(task := workshop.task(recipe), runner)
+    held_out = embed(runner, lab.tower, [eval_set.pictures])[0], eval_set.labels
+    heads, tests = recipe.representations(task, runner, None), {"photo": held_out}
+    return list(probe_figures(runner, heads, (lab.embeddings, lab.labels), tests, "photo", 0).values())
+
+
+def main(folder):
+    from tests.support import accelerator
+
+    torch.set_num_threads(1)
+    workshop = Workshop(folder)
+    models = {"supervised": workshop.resnet, "detector": workshop.owlvit}
+
+    def with_models(changes):
+        keys = [key for key in ("encoders.image", "encoders.text", "cropping.detector") if key in changes]
+        for kind in {changes[key] for key in keys} - models.keys():
+            models[kind] = MODELS[kind](folder / "models" / kind)
+        return changes | {key: models[changes[key]] for key in keys}
+
+    def outcome(run, changes, fault=None):
+        with fault or nullcontext():
+            found = {"expected": run(workshop, with_models(changes), CPU)}
+            accelerator.operations.clear()
+            try:
+                found["found"] = run(workshop, with_models(changes), accelerator.DEVICE)
+            except Exception:
+                found["error"] = traceback.format_exc()
+        return found | {"operations": accelerator.operations.total()}
+
+    outcomes = {name: outcome(confidences, changes) for name, changes in RECIPES.items()}
+    outcomes["probes"] = outcome(probes, {})
+    outcomes |= {name: outcome(confidences, RECIPES["linear_probe"], fault) for name, fault in FAULTS.items()}
+    (folder / "outcomes.json").write_text(json.dumps(outcomes))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
