@@ -37,7 +37,7 @@ def embed_pictures(
     was_training = encoder.training
     encoder.to(device).eval()
     try:
-        with closing(decoded), torch.no_grad(), mixed_precision:
+        with closing(decoded), torch.no_grad(), mixed_precision, encoder.skipping_unread_tokens():
             for batch, pixels in zip(batches, decoded, strict=True):
                 embeddings[batch.start : batch.stop] = encoder(upload(pixels, device))
                 if progress:

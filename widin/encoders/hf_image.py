@@ -14,6 +14,8 @@ from widin.encoders.hf_model import load_pretrained, model_folder, reading
 from widin.encoders.hf_names import JOINT_TYPES
 from widin.encoders.image import ImageEncoder
 
+_POOLED_AT_CLS = ("clip_vision_model", "dinov2", "vit", "vit_mae")
+
 
 class HFImageEncoder(ImageEncoder):
     family = "hf"
@@ -53,6 +55,12 @@ class HFImageEncoder(ImageEncoder):
 
     def preprocess(self, picture: Image) -> Tensor:
         return torch.as_tensor(self._processor(images=picture)["pixel_values"][0])
+
+    def read_at_first_token(self) -> list[nn.Module]:
+        if self.recipe["own_code"] or self.model.config.model_type not in _POOLED_AT_CLS:
+            return []
+        last = {name.rpartition(".")[2]: module for name, module in self.model.named_modules()}
+        return [last[name] for name in ("o_proj", "out_proj", "mlp") if name in last]
 
     def write_files(self, folder: Path) -> None:
         self.model.config.to_json_file(folder / "config.json")

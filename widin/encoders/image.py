@@ -1,7 +1,7 @@
 """What every image tower offers."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -27,6 +27,18 @@ class ImageEncoder(nn.Module):
     def preprocess(self, picture: Image.Image) -> Tensor:
         """An RGB picture -> [3, H, W], as the model's library does it."""
         raise NotImplementedError
+
+    def read_at_first_token(self) -> list[nn.Module]:
+        """Parts of the last block that add to each token apart, in a tower that pools at its first token."""
+        return []
+
+    @contextmanager
+    def skipping_unread_tokens(self) -> Iterator[None]:
+        """Those parts compute one token. The residual sum broadcasts it to the others, which nothing reads."""
+        with ExitStack() as hooks:
+            for part in self.read_at_first_token():
+                hooks.enter_context(part.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1]))
+            yield
 
     def write_files(self, folder: Path) -> None:
         """Write whatever rebuilding needs beside the recipe and the weights."""

@@ -47,6 +47,15 @@ class OpenClipImageEncoder(ImageEncoder):
         pixels: Tensor = self._transform(picture)
         return pixels
 
+    def read_at_first_token(self) -> list[nn.Module]:
+        from open_clip.transformer import VisionTransformer
+
+        visual = self.visual
+        pooled_at_cls = (
+            type(visual) is VisionTransformer and visual.pool_type == "tok" and not visual.attn_pool
+        )
+        return [visual.transformer.resblocks[-1].mlp] if pooled_at_cls else []
+
 
 def load_image(ref: EncoderRef) -> ImageEncoder:
     return OpenClipImageEncoder(ref.recipe, read_weights(ref.files[0].path()) if ref.files else None)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from PIL.Image import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from widin.core.errors import InputError, suggest
 from widin.encoders.config import EncoderRef, EncodersConfig
@@ -61,6 +61,14 @@ class TimmImageEncoder(ImageEncoder):
     def preprocess(self, picture: Image) -> Tensor:
         pixels: Tensor = self._transform(picture)
         return pixels
+
+    def read_at_first_token(self) -> list[nn.Module]:
+        from timm.models.vision_transformer import Block, VisionTransformer
+
+        if type(self.model) is not VisionTransformer or self.model.global_pool != "token":
+            return []
+        last = self.model.blocks[-1]
+        return [last.get_submodule("attn.proj"), last.mlp] if type(last) is Block else []
 
 
 def resolve(name: str, config: EncodersConfig) -> EncoderRef:

@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 from tests.support.encoder_zoo import ZOO, folder_of, kinds, pictures, towers
 from widin.encoders import embed_pictures, load_image, load_image_tower, save_image_tower
@@ -34,6 +35,17 @@ def test_equals_its_library_whatever_the_batch_every_time(zoo, kind, device):
     assert_close(alone[0], together[1], atol=tolerance, rtol=tolerance)
     again = load_image(pickle.loads(pickle.dumps(ref)))
     assert torch.equal(embed_pictures(again, PICTURES, device, "fp32"), together)
+
+
+def test_embedding_skips_work_just_where_a_transformer_pools_at_its_first_token(zoo, kind):
+    encoder = load_image(towers(zoo(kind)).image).requires_grad_(False)
+    with FlopCounterMode(display=False) as ours:
+        embedded(encoder)
+    with FlopCounterMode(display=False) as whole:
+        encoder(torch.stack([encoder.preprocess(picture) for picture in PICTURES]))
+    assert (ours.get_total_flops() < whole.get_total_flops()) == (
+        "resnet" not in kind and "siglip" not in kind
+    )
 
 
 def test_every_parameter_trains_and_the_tuned_tower_is_saved_whole(copy_of, kind, tmp_path):
