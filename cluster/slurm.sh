@@ -38,6 +38,10 @@ out_of_time() {
     scontrol requeue "$SLURM_JOB_ID"
     exit 0
 }
+give_up() {
+    echo "Not every node joined Ray within 10 minutes. Their errors are above." >&2
+    exit 1
+}
 trap finish EXIT
 trap out_of_time USR1
 
@@ -58,7 +62,7 @@ srun --export=ALL --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 \
 started+=($!)
 
 # The sweep sizes itself by the nodes that it finds, so all must have joined.
-timeout 600 python - "$address" "$SLURM_JOB_NUM_NODES" <<'PYTHON'
+timeout 600 python - "$address" "$SLURM_JOB_NUM_NODES" <<'PYTHON' || give_up
 import sys, time, ray
 
 ray.init(address=sys.argv[1], logging_level="ERROR")

@@ -150,6 +150,10 @@ def test_the_manifests_hold_no_secret_and_expose_nothing():
     assert "--app-name=basic-auth" in server
 
 
+def test_the_mlflow_server_starts_no_background_jobs():
+    assert {"name": "MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "value": "false"} in mappings(MANIFESTS)
+
+
 def test_every_claimed_volume_is_defined():
     claimed = {item["claimName"] for item in mappings(MANIFESTS) if "claimName" in item}
     assert claimed == {
@@ -175,12 +179,12 @@ def test_the_image_gets_every_file_that_the_install_needs():
 def slurm(tmp_path):
     """Starts the script among stand-ins for Slurm and Ray, which record how they were called."""
 
-    def start(sweep):
+    def start(sweep, python="echo the-token"):
         programs = {
             "ray": "exec sleep 600",
             "srun": "exec sleep 600",
             "scontrol": "true",
-            "python": "echo the-token",
+            "python": python,
             "widin-orch": sweep,
         }
         for name, body in programs.items():
@@ -215,6 +219,13 @@ def test_a_slurm_job_shares_its_nodes_ports_and_hands_on_its_data_and_credential
     assert head["dashboard_port"] == head["dashboard_agent_listen_port"] == 0
     assert worker["dashboard_agent_listen_port"] == 0
     assert worker["address"].endswith(f":{head['port']}")
+
+
+def test_a_slurm_job_whose_nodes_do_not_join_says_so(slurm, capfd):
+    with slurm("exit 0", python='[ "$1" = -c ] || exit 124') as job:
+        job.communicate(timeout=60)
+    assert job.returncode == 1
+    assert "Not every node joined" in capfd.readouterr().err
 
 
 def test_a_slurm_job_near_its_time_limit_stops_the_sweep_and_requeues(slurm, tmp_path):

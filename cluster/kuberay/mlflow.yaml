@@ -42,6 +42,8 @@ spec:
             - --backend-store-uri=sqlite:////mlflow/mlflow.db
             - --artifacts-destination=/mlflow/artifacts
           env:
+            # Its background jobs serve language-model features, in nine more processes of 240 MB each.
+            - {name: MLFLOW_SERVER_ENABLE_JOB_EXECUTION, value: "false"}
             - name: MLFLOW_AUTH_ADMIN_PASSWORD
               valueFrom:
                 secretKeyRef: {name: mlflow, key: password}
