@@ -1,13 +1,18 @@
 """The space that stages take, and which of them no kept sweep needs."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
+from orchestrator.stages import listings
 from orchestrator.stages.store import MANIFEST, Manifest, StageStore
 from orchestrator.storage.lease import holder
-from orchestrator.storage.place import Place
+from orchestrator.storage.place import Place, in_parallel
 from orchestrator.storage.records import SweepFolder
 from widin.core.errors import InputError
+
+KEY = re.compile(r"\w+-[0-9a-f]{24}")
+"""Whatever else lies among the stages is not ours to remove."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,8 @@ class StageUse:
     """Those that need it."""
     abandoned: dict[str, int]
     """The sizes of files that killed attempts left beside a finished output."""
+    listings: list[Place]
+    """They count towards the size, and go when the stage does."""
 
     @property
     def freeable(self) -> int:
@@ -28,16 +35,25 @@ def stage_uses(storage: Place) -> list[StageUse]:
     files: dict[str, dict[str, int]] = defaultdict(dict)
     for path, info in (storage / "stages").files().items():
         key, _, name = path.partition("/")
-        files[key][name] = info.size
+        if name and KEY.fullmatch(key):
+            files[key][name] = info.size
+    listed: dict[str, dict[Place, int]] = defaultdict(dict)
+    for path, info in (storage / listings.LISTINGS).files().items():
+        if match := listings.NAME.fullmatch(info.base_name):
+            listed[match["key"]][storage / listings.LISTINGS / path] = info.size
     needs = {sweep.place.name: _needed_by(sweep) for sweep in SweepFolder.all_in(storage)}
-    uses = []
-    for key, sizes in sorted(files.items()):
+
+    def use_of(key: str) -> StageUse:
+        sizes, its_listings = files.get(key, {}), listed.get(key, {})
         manifest = Manifest.read(StageStore(storage).folder(key) / MANIFEST)
         kept = (MANIFEST, f"{manifest.attempt}/") if manifest else ("",)
         abandoned = {name: size for name, size in sizes.items() if not name.startswith(kept)}
         sweeps = [name for name, needed in needs.items() if needed is None or key in needed]
-        uses.append(StageUse(key, sum(sizes.values()), sweeps, abandoned))
-    return uses
+        return StageUse(
+            key, sum([*sizes.values(), *its_listings.values()]), sweeps, abandoned, [*its_listings]
+        )
+
+    return in_parallel(use_of, sorted({*files, *listed}))
 
 
 def _needed_by(sweep: SweepFolder) -> set[str] | None:
@@ -64,6 +80,7 @@ def free(storage: Place) -> int:
                     f"The sweep '{sweep.place.name}' is running ({driver}). Clean when it has ended."
                 )
         folder = StageStore(storage).folder(use.key)
-        for place in [folder / name for name in use.abandoned] if use.sweeps else [folder / MANIFEST, folder]:
+        whole = [folder / MANIFEST, folder, *use.listings]
+        for place in [folder / name for name in use.abandoned] if use.sweeps else whole:
             place.remove()
     return sum(use.freeable for use in uses)

@@ -3,15 +3,19 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import torch
 
 from orchestrator.errors import IN_STAGE, StorageError
-from orchestrator.stages.store import Journal, StageStore, StoredTensors
+from orchestrator.stages.claims import claimed
+from orchestrator.stages.outputs import StoredTensors
+from orchestrator.stages.per_picture import JOIN, PictureStage
+from orchestrator.stages.store import Journal, StageStore
+from orchestrator.storage.place import Place
 from orchestrator.storage.records import Curves
 from widin.core.stage import Context, Stage, Tensors, under
 
@@ -30,9 +34,13 @@ class Job:
     checkpoint_seconds: float
 
     def execute(self, device: torch.device, rank: int = 0, world_size: int = 1) -> None:
-        # A retried task may find its work done. Ranks cannot ask: they might get different answers.
-        if world_size == 1 and self.store.get(self.key) is not None:
-            return
+        # Ranks might get different answers, so their pipeline claims for them. A brief stage costs less than a claim.
+        unclaimed = world_size > 1 or self.stage.brief
+        with nullcontext(True) if unclaimed else claimed(self.store, self.key, workers=1) as needed:
+            if needed:
+                self._compute(device, rank, world_size)
+
+    def _compute(self, device: torch.device, rank: int, world_size: int) -> None:
         started = time.monotonic()
         journal = Journal(self.store.folder(self.key), self.checkpoint_seconds)
         context = (
@@ -43,6 +51,7 @@ class Job:
         output = self.stage.compute(context, **self.inputs)
         if rank == 0:
             self.store.put(self.key, output, time.monotonic() - started)
+            journal.clear()
 
 
 class Launcher(Protocol):
@@ -61,7 +70,24 @@ class InProcess:
             job.execute(self.device)
 
 
-_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+_in_hand: dict[tuple[Place, str], threading.Event] = {}
+_dividing: defaultdict[Place, threading.Lock] = defaultdict(threading.Lock)
+
+
+@contextmanager
+def _shared_out(storage: Place, keys: Iterable[str]) -> Iterator[list[str]]:
+    """Gives the keys that no other thread has in hand, and afterwards waits for the threads that had the rest."""
+    done = threading.Event()
+    takers = {key: _in_hand.setdefault((storage, key), done) for key in keys}
+    mine = [key for key, taker in takers.items() if taker is done]
+    try:
+        yield mine
+    finally:
+        for key in mine:
+            del _in_hand[storage, key]
+        done.set()
+    for taker in takers.values():
+        taker.wait()
 
 
 @dataclass
@@ -93,21 +119,59 @@ class Pipeline:
 
     def _obtain(self, stage: Stage, inputs: Sequence[Mapping[str, Any]], workers: int) -> list[Tensors]:
         jobs = [Job(stage, stage.key(one), one, self.store, self.checkpoint_seconds) for one in inputs]
-        wanted = {job.key: job for job in jobs if job.key not in self.used}
-        with ExitStack() as held:
-            # Threads that need the same stage wait for one of them. Sorted, so that they cannot deadlock.
-            for key in sorted(wanted):
-                held.enter_context(_locks[key])
-            found = {key: self.store.get(key) for key in wanted}
-            if missing := [wanted[key] for key, output in found.items() if output is None]:
+        by_key, outputs = {job.key: job for job in jobs}, dict(self.used)
+        while wanted := [key for key in by_key if key not in outputs]:
+            with _shared_out(self.store.storage, wanted) as mine:
+                outputs |= {key: one for key in mine if (one := self.store.remembered(key)) is not None}
+                if unknown := [by_key[key] for key in mine if key not in outputs]:
+                    outputs |= self._find_or_compute(unknown, workers)
+        self.used |= {key: outputs[key] for key in by_key}
+        return [outputs[job.key] for job in jobs]
+
+    def _find_or_compute(self, jobs: Sequence[Job], workers: int) -> dict[str, StoredTensors]:
+        found = self.store.get_each(job.key for job in jobs)
+        if not jobs[0].stage.per_picture:
+            return found | self._launch([job for job in jobs if job.key not in found], workers)
+        alike: defaultdict[Place, list[Job]] = defaultdict(list)
+        for job in jobs:
+            alike[PictureStage(self.store, job.stage, job.inputs).listings.folder].append(job)
+        for some in alike.values():
+            found |= self._assemble(some, found)
+        return found
+
+    def _assemble(self, jobs: Sequence[Job], found: Mapping[str, StoredTensors]) -> dict[str, StoredTensors]:
+        """For jobs that differ only in their pictures: computes the pictures that are new, and joins each set."""
+        first, sets = jobs[0], {job.key: job.inputs["pictures"] for job in jobs}
+        stage = PictureStage(self.store, first.stage, first.inputs)
+        stage.ensure_listed({key: pictures for key, pictures in sets.items() if key in found})
+        if not (missing := {key: pictures for key, pictures in sets.items() if key not in found}):
+            return {}
+        # Sets may overlap, so a thread must see what the one before it computed.
+        with _dividing[stage.listings.folder]:
+            division = stage.divide(missing)
+            shards = [replace(first, key=key, inputs=inputs) for key, inputs in division.shards.items()]
+            parts = division.stored | self._launch(shards, 1)
+        joins = [
+            replace(first, stage=JOIN, key=key, inputs=division.origins[key].join_inputs(parts))
+            for key in missing
+            if key not in parts
+        ]
+        return {key: parts[key] for key in missing if key in parts} | self._launch(joins, 1)
+
+    def _launch(self, jobs: Sequence[Job], workers: int) -> dict[str, StoredTensors]:
+        keys = sorted(job.key for job in jobs)  # so that two pipelines cannot each wait for the other's claim
+        with ExitStack() as claims:
+            if workers > 1:
+                needed = [key for key in keys if claims.enter_context(claimed(self.store, key, workers))]
+                jobs = [job for job in jobs if job.key in needed]
+            if jobs:
                 try:
-                    with self.watch(missing, workers):
-                        self.launcher.launch(missing, workers)
+                    with self.watch(jobs, workers):
+                        self.launcher.launch(jobs, workers)
                 except Exception as error:
-                    error.add_note(f"{IN_STAGE} '{stage.name}'.")
+                    error.add_note(f"{IN_STAGE} '{jobs[0].stage.name}'.")
                     raise
-        for key, output in found.items():
-            if (output := self.store.get(key) if output is None else output) is None:
-                raise StorageError(f"{self.store.folder(key)} was written but cannot be read back.")
-            self.used[key] = output
-        return [self.used[job.key] for job in jobs]
+        outputs = self.store.get_each(keys, verify=False)
+        if lost := [key for key in keys if key not in outputs]:
+            raise StorageError(f"{self.store.folder(lost[0])} was written but cannot be read back.")
+        return outputs

@@ -2,20 +2,17 @@
 
 import hashlib
 import logging
-import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 
-from safetensors.torch import load, load_file, save
-from torch import Tensor
+from safetensors.torch import load
 
-from orchestrator.errors import StorageError
-from orchestrator.storage.place import Place
+from orchestrator.stages.outputs import StoredTensors, serialised, sha256_of
+from orchestrator.storage.place import Place, in_parallel
 from orchestrator.storage.records import Stored
 from widin.core.stage import Tensors
 
@@ -37,106 +34,69 @@ class Progress(Stored):
     loss: float | None
 
 
-@dataclass(frozen=True, eq=False)
-class StoredTensors(Mapping[str, Tensor]):
-    """A stage's output. It pickles as a reference, and is memory-mapped once in each process."""
-
-    file: Place
-    fingerprint: str
-
-    def __getitem__(self, name: str) -> Tensor:
-        return self._tensors[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._tensors)
-
-    def __len__(self) -> int:
-        return len(self._tensors)
-
-    @property
-    def _tensors(self) -> Tensors:
-        try:
-            return _mapped(self.file, self.fingerprint)
-        except FileNotFoundError:
-            raise StorageError(f"{self.file} went missing or was damaged while in use. Run again.") from None
-
-
-@lru_cache(maxsize=64)
-def _mapped(file: Place, digest: str) -> Tensors:
-    """Raises FileNotFoundError where there is no file with that digest."""
-
-    def verified(path: Path) -> Tensors:
-        with path.open("rb") as stream:
-            if hashlib.file_digest(stream, "sha256").hexdigest() != digest:
-                raise FileNotFoundError(path)
-        return load_file(path)
-
-    if file.local is not None:
-        return verified(file.local)
-    # The mapping outlives the file's name, so nothing is left on the node.
-    with tempfile.NamedTemporaryFile() as copy:
-        copy.write(file.read())
-        copy.flush()
-        return verified(Path(copy.name))
-
-
-@lru_cache(maxsize=100_000)
-def _verify(file: Place, digest: str) -> None:
-    """Remembers more than stays mapped: each trial asks for every shard, and reads none of them."""
-    _mapped(file, digest)
-
-
-def _serialised(tensors: Tensors) -> bytes:
-    # Views into a larger tensor, and tied weights, need memory of their own.
-    def own(tensor: Tensor) -> Tensor:
-        whole = tensor.untyped_storage().nbytes() == tensor.nbytes and tensor.data_ptr() not in seen
-        seen.add(tensor.data_ptr())
-        return tensor.detach().cpu().contiguous() if whole else tensor.detach().cpu().contiguous().clone()
-
-    seen: set[int] = set()
-    return save({name: own(tensor) for name, tensor in tensors.items()})
+@lru_cache(maxsize=16)
+def _found_by(visit: str) -> dict[str, StoredTensors]:
+    return {}
 
 
 @dataclass(frozen=True)
 class StageStore:
     storage: Place
+    visit: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
+    """A process remembers what this store and its pickled copies found. A new store looks afresh."""
 
     def folder(self, key: str) -> Place:
         return self.storage / "stages" / key
 
-    def get(self, key: str) -> StoredTensors | None:
-        """None where the stage was never finished, or has been damaged since."""
-        manifest = Manifest.read(self.folder(key) / MANIFEST)
-        if manifest is None:
+    def remembered(self, key: str) -> StoredTensors | None:
+        """Makes no request."""
+        return _found_by(self.visit).get(key)
+
+    def get(self, key: str, *, verify: bool = True) -> StoredTensors | None:
+        """None where the stage was never finished, or has been damaged since.
+
+        Without `verify` the output is not fetched, and damage is an error when it is first used.
+        """
+        if (output := self.remembered(key)) is not None:
+            return output
+        if (manifest := Manifest.read(self.folder(key) / MANIFEST)) is None:
             return None
-        file = self.folder(key) / manifest.attempt / OUTPUT
-        try:
-            _verify(file, manifest.digest)
-        except FileNotFoundError:
-            log.warning("%s is damaged, and will be computed again", file)
+        output = self._output(key, manifest)
+        if verify and not output.is_intact():
+            log.warning("%s is damaged, and will be computed again", output.file)
             return None
-        return StoredTensors(file, manifest.digest)
+        return _found_by(self.visit).setdefault(key, output)
+
+    def get_each(self, keys: Iterable[str], *, verify: bool = True) -> dict[str, StoredTensors]:
+        """Those that are stored."""
+        keys = list(dict.fromkeys(keys))
+        outputs = in_parallel(lambda key: self.get(key, verify=verify), keys)
+        return {key: output for key, output in zip(keys, outputs, strict=True) if output is not None}
 
     def put(self, key: str, tensors: Tensors, seconds: float) -> None:
         """Of attempts that finish together the first stays, so that everyone goes on from one output."""
-        content, folder = _serialised(tensors), self.folder(key)
-        digest = hashlib.sha256(content).hexdigest()
-        manifest = Manifest(attempt=uuid.uuid4().hex[:12], digest=digest, size=len(content), seconds=seconds)
-        (folder / manifest.attempt / OUTPUT).write(content)
+        pieces, folder = serialised(tensors), self.folder(key)
+        digest, size = sha256_of(pieces).hex(), sum(map(len, pieces))
+        manifest = Manifest(attempt=uuid.uuid4().hex[:12], digest=digest, size=size, seconds=seconds)
+        output = self._output(key, manifest)
+        output.write(pieces)
         try:
             manifest.write(folder / MANIFEST, replace=False)
         except FileExistsError:
-            if self.get(key) is None:
-                manifest.write(folder / MANIFEST)
-            else:
+            if self.get(key) is not None:
                 (folder / manifest.attempt).remove()
-        for leftover in (CHECKPOINT, PROGRESS):
-            (folder / leftover).remove()
+                return
+            manifest.write(folder / MANIFEST)
+        _found_by(self.visit)[key] = output
 
     def progress(self, key: str) -> Progress | None:
-        if (self.folder(key) / MANIFEST).exists():
+        files = {place.name for place in self.folder(key).children()}
+        if MANIFEST in files:
             return Progress(done=1, total=1, loss=None)
-        return Progress.read(self.folder(key) / PROGRESS)
+        return Progress.read(self.folder(key) / PROGRESS) if PROGRESS in files else None
+
+    def _output(self, key: str, manifest: Manifest) -> StoredTensors:
+        return StoredTensors(self.folder(key) / manifest.attempt / OUTPUT, manifest.digest)
 
 
 class Journal:
@@ -147,11 +107,13 @@ class Journal:
     def __init__(self, folder: Place, checkpoint_seconds: float) -> None:
         self._folder, self._checkpoint_seconds = folder, checkpoint_seconds
         self._saved = self._reported = time.monotonic()
+        self._left: set[str] = set()
 
     def load(self) -> Tensors | None:
         """A checkpoint is the SHA-256 of a safetensors file, then that file."""
         with suppress(FileNotFoundError):
             stored = (self._folder / CHECKPOINT).read()
+            self._left |= {CHECKPOINT, PROGRESS}
             digest, content = stored[:32], stored[32:]
             if hashlib.sha256(content).digest() == digest:
                 log.warning("%s goes on from its checkpoint", self._folder.name)
@@ -161,11 +123,18 @@ class Journal:
 
     def offer(self, state: Callable[[], Tensors]) -> None:
         if time.monotonic() - self._saved >= self._checkpoint_seconds:
-            content = _serialised(state())
-            (self._folder / CHECKPOINT).write(hashlib.sha256(content).digest() + content)
+            pieces = serialised(state())
+            (self._folder / CHECKPOINT).write([sha256_of(pieces), *pieces])
+            self._left.add(CHECKPOINT)
             self._saved = time.monotonic()
 
     def report(self, done: int, total: int, metrics: Mapping[str, float]) -> None:
         if time.monotonic() - self._reported >= self.PROGRESS_SECONDS:
             Progress(done=done, total=total, loss=metrics.get("loss")).write(self._folder / PROGRESS)
+            self._left.add(PROGRESS)
             self._reported = time.monotonic()
+
+    def clear(self) -> None:
+        """For when the output is stored."""
+        for name in self._left:
+            (self._folder / name).discard()

@@ -167,6 +167,8 @@ def _replace(place: Place, dead: bytes, claim: Claim) -> bool:
 def _outlast(place: Place, seen: bytes) -> None:
     """Returns when the claim is dead or released. Raises InputError when it shows life."""
     claim = _parse(seen)
+    if not seen:
+        time.sleep(SETTLE_SECONDS)  # Where there are no hard links, a new claim is empty at first.
     if claim is None or (running := claim.is_running()) is False:
         return
     if running:

@@ -1,23 +1,52 @@
 """A place on a disk, NFS or S3. Every stored byte goes through here."""
 
+import errno
+import hashlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import IO, TypeVar
 
-from pyarrow import fs
+from pyarrow import NativeFile, fs
 
 from orchestrator.errors import StorageError
 from widin.core.errors import InputError
+
+REQUESTS_AT_ONCE = 16
+RANGE_BYTES, RANGES_AT_ONCE = 8 * 2**20, 8
+UPLOAD_BYTES = 128 * 2**20
+"""The most that waits in memory to be sent to an object store."""
+NO_HARD_LINKS = {errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Piece = bytes | memoryview
+
+_background = ThreadPoolExecutor(REQUESTS_AT_ONCE, thread_name_prefix="discard")
+
+
+def in_parallel(
+    request: Callable[[Item], Result], items: Iterable[Item], at_once: int = REQUESTS_AT_ONCE
+) -> list[Result]:
+    """Overlaps the waits of requests to a storage. The results keep their order."""
+    items = list(items)
+    if len(items) < 2:
+        return [request(item) for item in items]
+    with ThreadPoolExecutor(at_once, thread_name_prefix="storage") as pool:
+        return list(pool.map(request, items))
 
 
 @lru_cache
 def _filesystem(root: str) -> tuple[fs.FileSystem, str]:
     if "://" not in root:
         return fs.LocalFileSystem(), root
+    if root.startswith("s3://"):  # A small object then takes one request to write, and not three.
+        root += f"{'&' if '?' in root else '?'}allow_delayed_open=true"
     filesystem, path = fs.FileSystem.from_uri(root)
     return filesystem, path
 
@@ -82,6 +111,11 @@ class Place:
     def children(self) -> list["Place"]:
         return [self / name for name in sorted(info.base_name for info in self._list(recursive=False))]
 
+    def folders(self) -> list["Place"]:
+        """The children, less any stray files."""
+        found = self._list(recursive=False)
+        return [self / name for name in sorted(info.base_name for info in found if not info.is_file)]
+
     def files(self) -> dict[str, fs.FileInfo]:
         """Every file below this folder, by relative path."""
         found = self._list(recursive=True)
@@ -90,40 +124,87 @@ class Place:
     def read(self) -> bytes:
         """Raises FileNotFoundError where there is no such file."""
         with self._doing("read"):
+            if self.local is not None:
+                return self.local.read_bytes()
             while True:
-                with self.filesystem.open_input_stream(self.path, compression=None) as stream:
-                    version, content = stream.metadata(), bytes(stream.read())
-                if self.local:
+                with self._opened() as file:
+                    version, content = file.metadata(), bytes(file.read())
+                # An object that is replaced after it is opened comes cut to its old size. Its ETag tells:
+                # most are the content's MD5, and for the rest we ask whether it has changed.
+                checksum = hashlib.md5(content, usedforsecurity=False).hexdigest()
+                if checksum.encode() in version.get("ETag", b""):
                     return content
-                # An object that is replaced after it is opened comes cut or padded to its old size.
-                # The metadata holds its ETag, which tells.
-                with self.filesystem.open_input_stream(self.path, compression=None) as stream:
-                    if stream.metadata() == version:
+                with self._opened() as file:
+                    if file.metadata() == version:
                         return content
 
-    def write(self, content: bytes | str, *, replace: bool = True) -> None:
+    def download(self, copy: IO[bytes]) -> None:
+        """For a large file that is never replaced: several ranges at once, and never all of it in memory."""
+        with self._doing("read"), self._opened() as file:
+
+            def fetch(start: int) -> None:
+                left = memoryview(file.read_at(RANGE_BYTES, start))
+                while written := os.pwrite(copy.fileno(), left, start):
+                    left, start = left[written:], start + written
+
+            in_parallel(fetch, range(0, file.size(), RANGE_BYTES), RANGES_AT_ONCE)
+
+    def write(self, content: bytes | str | Sequence[Piece], *, replace: bool = True) -> None:
         """All or nothing. Without `replace`, raises FileExistsError (best effort on an object store)."""
         data = content.encode() if isinstance(content, str) else content
+        pieces: Sequence[Piece] = [data] if isinstance(data, bytes) else data  # type: ignore[assignment]
         with self._doing("write"):
             if self.local is not None:
-                _write_atomically(self.local, data, replace)
-                return
-            if not replace and self.exists():
+                _write_atomically(self.local, pieces, replace)
+            elif replace or not self._is_object():
+                self._upload(pieces)
+            else:
                 raise FileExistsError(str(self))
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                stream.write(data)
 
     def remove(self) -> None:
         with self._doing("remove"), suppress(FileNotFoundError):
-            if self.filesystem.get_file_info(self.path).type == fs.FileType.Directory:
+            kind = self.filesystem.get_file_info(self.path).type
+            if kind == fs.FileType.Directory:
                 self.filesystem.delete_dir(self.path)
-            else:
+            elif kind != fs.FileType.NotFound or self.local is not None:  # A dangling link is not found.
                 self.filesystem.delete_file(self.path)
+
+    def discard(self) -> None:
+        """Removes a file that would do no harm if it stayed, without waiting for an object store."""
+        if self.local is None:
+            _background.submit(self.filesystem.delete_file, self.path)
+            return
+        with suppress(OSError):
+            self.local.unlink()
 
     def copy_to(self, destination: "Place") -> None:
         """Copies this folder's files."""
-        for name in self.files():
-            (destination / name).write((self / name).read())
+        in_parallel(lambda name: (destination / name).write((self / name).read()), self.files())
+
+    @contextmanager
+    def _opened(self) -> Iterator[NativeFile]:
+        with self.filesystem.open_input_file(self.path) as file:
+            try:
+                yield file
+            except OSError as error:
+                # Reading an object that was removed after it was opened fails with errors of many kinds.
+                if self._is_object():
+                    raise
+                raise FileNotFoundError(str(self)) from error
+
+    def _is_object(self) -> bool:
+        """One request, where `exists` also looks for a folder."""
+        with suppress(FileNotFoundError), self.filesystem.open_input_file(self.path):
+            return True
+        return False
+
+    def _upload(self, pieces: Sequence[Piece]) -> None:
+        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+            for piece in map(memoryview, pieces):
+                for start in range(0, len(piece), UPLOAD_BYTES):
+                    if start:
+                        stream.flush()
+                    stream.write(piece[start : start + UPLOAD_BYTES])
 
     def _list(self, recursive: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
@@ -140,17 +221,29 @@ class Place:
             raise StorageError(f"Cannot {verb} {self}: {error.strerror or error}") from error
 
 
-def _write_atomically(path: Path, data: bytes, replace: bool) -> None:
+def _write_atomically(path: Path, pieces: Sequence[Piece], replace: bool) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except FileExistsError as error:  # To callers, that error means that an earlier write won.
         raise NotADirectoryError(f"{error.filename} is a file, not a folder") from error
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        draft.write_bytes(data)
+        with draft.open("wb") as stream:
+            stream.writelines(pieces)
         if replace:
             draft.replace(path)
         else:
-            os.link(draft, path)
+            _publish_unless_taken(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _publish_unless_taken(draft: Path, path: Path) -> None:
+    try:
+        os.link(draft, path)
+    except OSError as error:
+        if error.errno not in NO_HARD_LINKS:
+            raise
+        # As on exFAT and many SMB and FUSE mounts. Readers may see the file empty for a moment.
+        path.touch(exist_ok=False)
+        draft.replace(path)

@@ -20,34 +20,31 @@ SEARCH = {"search": {"trials": 3, "concurrency": 1, "space": RATES}}
 
 @pytest.fixture(scope="module")
 def pair(new_bench):
-    """Two sweeps in one storage, each held inside the same shard of its own copy of the data."""
+    """Two sweeps in one storage, with a copy of the data each. One is held in a shard that the other needs."""
     bench = new_bench(SEARCH)
     copied = shutil.copytree(bench.data, bench.folder / "copy")
-    images = [bench.images(root=root)[-1] for root in (bench.data, copied)]
-    third_copy = shutil.copytree(bench.data, bench.folder / "ungated")
+    image, its_copy = (bench.images(root=root)[-1] for root in (bench.data, copied))
     hurried = ["name=hurried", f"data.root={copied}", "search.time_budget_minutes=0.001"]
     with socket.socket() as no_mlflow:
         no_mlflow.bind(("127.0.0.1", 0))
-        drivers = [
-            bench.start_sweep("--tracking-uri", f"http://127.0.0.1:{no_mlflow.getsockname()[1]}"),
-            bench.start_sweep(*(part for one in hurried for part in ("--set", one))),
-        ]
-        gates = {}
-
-        def both_held():
-            for driver, image in zip(drivers, images, strict=True):
-                if image not in gates and "Data:" in driver.output:
-                    gates[image] = Gate(image)
-            return [gate.reached() for gate in gates.values()] == [True, True]
-
-        drivers[0].until(both_held)
-        refusal = bench.start_sweep("--set", f"data.root={third_copy}").ends_with(2)
-        for gate in gates.values():
-            gate.open()
-        outputs = [driver.ends_with(0) for driver in drivers]
+        first = bench.start_sweep("--tracking-uri", f"http://127.0.0.1:{no_mlflow.getsockname()[1]}")
+        first.until_said("Data:")
+        gate = Gate(image)
+        first.until(gate.reached)
+        refused = bench.start_sweep("--set", f"data.root={shutil.copytree(copied, bench.folder / 'ungated')}")
+        second = bench.start_sweep(
+            "--tracking-uri", "none", *(part for one in hurried for part in ("--set", one))
+        )
+        second.until_said("Data:")
+        its_copy.write_bytes(b"Embedding this again would end the second sweep.")
+        second.until_said("Cluster:")
+        second.until(lambda: b"is being computed by" in (bench.storage / "sweeps/hurried/ray.log").read())
+        refusal = refused.ends_with(2)
+        gate.open()
+        outputs = [driver.ends_with(0) for driver in (first, second)]
     return SimpleNamespace(
         bench=bench,
-        first_pid=drivers[0].process.pid,
+        first_pid=first.process.pid,
         refusal=refusal,
         outputs=outputs,
         hurried=SweepFolder(bench.storage / "sweeps/hurried"),
@@ -59,7 +56,7 @@ def test_a_second_driver_is_refused_and_the_first_goes_on(pair):
     assert len(pair.bench.finished()) == 3
 
 
-def test_two_sweeps_that_compute_one_stage_at_once_both_get_it_whole(pair):
+def test_of_two_sweeps_that_need_one_stage_at_once_the_second_waits_and_both_get_it_whole(pair):
     assert_as_if_undisturbed(pair.bench, [*pair.bench.sweep.trials(), *pair.hurried.trials()])
     for stage in (pair.bench.storage / "stages").children():
         output = StageStore(pair.bench.storage).get(stage.name).file

@@ -62,6 +62,10 @@ class Drawn:
     def fingerprint(self):
         return digest_of(self.sizes, self.seeds)
 
+    @property
+    def digests(self):
+        return [digest_of(*one) for one in zip(self.sizes, self.seeds, strict=True)]
+
     def __len__(self):
         return len(self.sizes)
 

@@ -1,9 +1,13 @@
 """What an encoder is given: files, restyled views or crops, all behind one protocol."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate, groupby
 from typing import Protocol, Self
 
 from PIL.Image import Image
+
+from widin.core.hashing import digest_of
 
 
 class Pictures(Protocol):
@@ -13,8 +17,42 @@ class Pictures(Protocol):
     def fingerprint(self) -> str:
         """A digest of the pixels' sources, in order. Labels and locations are no part of it."""
 
+    @property
+    def digests(self) -> Sequence[str]:
+        """A SHA-256 for each picture, which is the same in any set."""
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, position: int) -> Image: ...
 
     def take(self, positions: Sequence[int]) -> Self: ...
+
+
+class Chained:
+    """Several sets of pictures, one after another."""
+
+    def __init__(self, parts: Sequence[Pictures]) -> None:
+        self.parts = tuple(parts)
+        self._starts = [0, *accumulate(map(len, parts))]
+
+    @property
+    def fingerprint(self) -> str:
+        return digest_of("chained", [part.fingerprint for part in self.parts])
+
+    @property
+    def digests(self) -> list[str]:
+        return [digest for part in self.parts for digest in part.digests]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, position: int) -> Image:
+        at = self._part_of(position)
+        return self.parts[at][position - self._starts[at]]
+
+    def take(self, positions: Sequence[int]) -> Self:
+        runs = groupby(positions, self._part_of)
+        return type(self)([self.parts[at].take([one - self._starts[at] for one in run]) for at, run in runs])
+
+    def _part_of(self, position: int) -> int:
+        return bisect_right(self._starts, position) - 1

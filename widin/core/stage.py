@@ -1,7 +1,6 @@
 """A stage is a pure function from named inputs to tensors. A runner decides where it runs and what is kept."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,11 +9,8 @@ from torch import Tensor
 
 from widin.core.hashing import digest_of
 from widin.core.keys import describe
-from widin.core.pictures import Pictures
 
 Tensors = Mapping[str, Tensor]
-
-MIN_SHARD, MAX_SHARDS = 128, 256
 
 
 class Checkpoints(Protocol):
@@ -56,6 +52,8 @@ class Stage:
     """It runs an image model, so it takes a whole GPU."""
     brief: bool = False
     """It is over before a GPU process could start."""
+    per_picture: bool = False
+    """Row i of each output depends on no picture but `pictures[i]`, so a runner may reuse rows of other sets."""
 
     def key(self, inputs: Mapping[str, Any]) -> str:
         return f"{self.name}-{digest_of(self.version, describe(inputs))[:24]}"
@@ -79,32 +77,6 @@ class MemoryRunner:
 
     def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]]) -> list[Tensors]:
         return [self.run(stage, **inputs) for inputs in jobs]
-
-
-def _join(context: Context, parts: Sequence[Tensors]) -> Tensors:
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-
-
-JOIN = Stage("join", 1, _join, brief=True)
-
-
-def run_sharded(
-    runner: Runner, stage: Stage, groups: Sequence[Sequence[Pictures]], **inputs: Any
-) -> list[Tensors]:
-    """Runs a per-image stage over each group of picture sets, and gives one output a group.
-
-    Shards depend on a set's size alone, so that clusters of any size share them.
-    """
-    shards = [[shard for pictures in group for shard in _shards(pictures)] for group in groups]
-    outputs = iter(runner.run_each(stage, [{"pictures": one, **inputs} for group in shards for one in group]))
-    grouped = [[next(outputs) for _ in group] for group in shards]
-    return [parts[0] if len(parts) == 1 else runner.run(JOIN, parts=parts) for parts in grouped]
-
-
-def _shards(pictures: Pictures) -> Iterator[Pictures]:
-    size = max(MIN_SHARD, math.ceil(len(pictures) / MAX_SHARDS))
-    for start in range(0, len(pictures), size):
-        yield pictures.take(range(start, min(start + size, len(pictures))))
 
 
 def under(prefix: str, tensors: Tensors) -> dict[str, Tensor]:

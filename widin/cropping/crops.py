@@ -161,6 +161,11 @@ class Cropped:
     def fingerprint(self) -> str:
         return digest_of("cropped", self._pictures.fingerprint, self._owners.tolist(), self._boxes.tolist())
 
+    @property
+    def digests(self) -> list[str]:
+        whole, pairs = self._pictures.digests, zip(self._owners.tolist(), self._boxes.tolist(), strict=True)
+        return [digest_of("cropped", whole[owner], box) for owner, box in pairs]
+
     def __len__(self) -> int:
         return len(self._boxes)
 

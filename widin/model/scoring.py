@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from widin.core.errors import Diverged
 from widin.core.pictures import Pictures
-from widin.core.stage import Context, Runner, Stage, Tensors, prefixed, run_sharded, under
+from widin.core.stage import Context, Runner, Stage, Tensors, prefixed, under
 from widin.cropping import Cropped, CroppingConfig, CropPlan, DetectorRef, detect, plan_crops, refine
 from widin.model.head import Head
 from widin.model.towers import ImageTower, embed
@@ -76,7 +76,9 @@ def score(runner: Runner, model: Model, eval_sets: Sequence[EvalSet]) -> list[Sc
 def detections(
     runner: Runner, detector: DetectorRef, queries: Sequence[str], pictures: Sequence[Pictures]
 ) -> list[Tensors]:
-    return run_sharded(runner, DETECT, [[one] for one in pictures], detector=detector, queries=queries)
+    return runner.run_each(
+        DETECT, [{"pictures": one, "detector": detector, "queries": queries} for one in pictures]
+    )
 
 
 def _plan(
@@ -135,5 +137,5 @@ def _score(
     return output
 
 
-DETECT = Stage("detect", 1, _detect, heavy=True)
+DETECT = Stage("detect", 1, _detect, heavy=True, per_picture=True)
 SCORE = Stage("score", 1, _score, brief=True)

@@ -9,8 +9,8 @@ import torch
 
 from widin.core.hashing import digest_of
 from widin.core.keys import describe
-from widin.core.pictures import Pictures
-from widin.core.stage import Context, Runner, Stage, Tensors, run_sharded, under
+from widin.core.pictures import Chained, Pictures
+from widin.core.stage import Context, Runner, Stage, Tensors, under
 from widin.encoders import EncoderRef, ImageEncoder, embed_pictures, load_image, load_text
 from widin.model.layers import unit
 
@@ -40,14 +40,18 @@ class Tower:
         return digest_of(self.ref.fingerprint, self.precision, describe(self.tuned))
 
     def load(self) -> ImageEncoder:
-        if self.tuned is None:
-            return _frozen(self.ref)
-        encoder = load_image(self.ref)
-        encoder.load_state_dict(under("tower", self.tuned))
-        return encoder
+        return _frozen(self.ref) if self.tuned is None else _fine_tuned(self, self.fingerprint)
 
 
 _frozen = lru_cache(maxsize=1)(load_image)
+
+
+@lru_cache(maxsize=1)
+def _fine_tuned(tower: Tower, fingerprint: str) -> ImageEncoder:
+    """The fingerprint tells apart towers that compare equal, as those that differ only in weights do."""
+    encoder = load_image(tower.ref)
+    encoder.load_state_dict(under("tower", tower.tuned or {}))
+    return encoder
 
 
 def _embed(context: Context, pictures: Pictures, tower: ImageTower) -> Tensors:
@@ -67,10 +71,11 @@ def _embed_texts(context: Context, text: EncoderRef, prompts: Sequence[str]) -> 
         return {"t": unit(load_text(text, context.device).encode(prompts))}
 
 
-EMBED = Stage("embed", 1, _embed, heavy=True)
+EMBED = Stage("embed", 1, _embed, heavy=True, per_picture=True)
 ANCHORS = Stage("anchors", 1, _embed_texts)
 
 
 def embed(runner: Runner, tower: ImageTower, *groups: Sequence[Pictures]) -> list[Tensors]:
     """One output for each group of picture sets."""
-    return run_sharded(runner, EMBED, groups, tower=tower)
+    sets = [group[0] if len(group) == 1 else Chained(group) for group in groups]
+    return runner.run_each(EMBED, [{"pictures": pictures, "tower": tower} for pictures in sets])

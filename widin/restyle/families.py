@@ -8,6 +8,7 @@ from PIL import ImageEnhance, ImageOps
 from PIL.Image import Image, Quantize, Resampling, fromarray
 from scipy import ndimage
 
+from widin.data import within_aspect
 from widin.restyle.filters import (
     SHORT_SIDE,
     blurred,
@@ -149,6 +150,7 @@ def texture(image: Image, rng: Generator) -> Image:
 
 def _at_working_size(style: Style) -> Style:
     def restyle(image: Image, rng: Generator) -> Image:
+        image = within_aspect(image)
         shrink = SHORT_SIDE / min(image.size)
         if shrink < 1:
             size = (round(image.width * shrink), round(image.height * shrink))

@@ -1,6 +1,7 @@
 """A set of pictures, each seen in a style."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -27,9 +28,14 @@ class Restyled:
         self.families = tuple(families)
         self.seed = seed
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         return digest_of("restyled", VERSION, self.pictures.fingerprint, self.families, self.seed)
+
+    @property
+    def digests(self) -> list[str]:
+        pairs = zip(self.pictures.digests, self.families, strict=True)
+        return [digest_of("restyled", VERSION, digest, family, self.seed) for digest, family in pairs]
 
     def __len__(self) -> int:
         return len(self.families)

@@ -1,16 +1,19 @@
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from threading import Barrier
 
 import pytest
 import torch
+from safetensors.torch import save
 
 from orchestrator.errors import StorageError
-from orchestrator.stages import store as store_module
+from orchestrator.stages import outputs
+from orchestrator.stages.pipeline import InProcess, Pipeline
 from orchestrator.stages.store import Journal, StageStore
 from orchestrator.storage.place import Place
-from tests.support.workshop import pipeline_in
+from tests.support.workshop import CPU, pipeline_in
 from widin.core.errors import InputError
 from widin.core.stage import Stage
 
@@ -26,8 +29,7 @@ def doubling(runs):
 
 
 def as_in_a_new_process():
-    store_module._mapped.cache_clear()
-    store_module._verify.cache_clear()
+    outputs._mapping.cache_clear()
 
 
 def test_a_stored_stage_is_not_run_again(tmp_path, doubling, runs):
@@ -99,6 +101,49 @@ def test_views_and_tied_weights_are_stored(tmp_path):
     torch.testing.assert_close(dict(store.get("key")), tensors)
 
 
+@pytest.mark.parametrize("names", ["", "x", "zyxwvutsr", ["é/0", 'a"b', "鳥", "a\n", "10", "9", "B", "b"]])
+def test_the_bytes_are_those_of_safetensors_so_that_digests_stay(names):
+    kinds = [
+        torch.int32,
+        torch.float32,
+        torch.bool,
+        torch.bfloat16,
+        torch.int64,
+        torch.float16,
+        torch.float64,
+    ]
+    shapes = [(2, 3), (), (0, 4), (1,), (3, 1, 2)]
+    tensors = {
+        name: (5 * torch.rand(shape, generator=torch.Generator().manual_seed(0))).to(kind)
+        for name, kind, shape in zip(names, cycle(kinds), cycle(shapes))
+    }
+    assert b"".join(outputs.serialised(tensors)) == save(tensors)
+
+
+def test_a_tensor_is_written_without_a_copy():
+    x = torch.zeros(4, dtype=torch.uint8)
+    _header, content = outputs.serialised({"x": x})
+    x += 7
+    assert bytes(content) == bytes([7] * 4)
+
+
+def test_many_callers_read_each_manifest_once_and_side_by_side(tmp_path, doubling, monkeypatch):
+    jobs, reads, read = [{"x": x} for x in range(8)], [], Place.read
+    pipeline_in(tmp_path).run_each(doubling, jobs)
+    store, overlapping = pickle.dumps(StageStore(Place.parse(tmp_path))), Barrier(len(jobs), timeout=30)
+
+    def read_together(place):
+        reads.append(place)
+        overlapping.wait()
+        return read(place)
+
+    monkeypatch.setattr(Place, "read", read_together)
+    with ThreadPoolExecutor(73) as pool:
+        callers = [Pipeline(pickle.loads(store), InProcess(CPU), 60) for _ in range(73)]
+        assert {len(one) for one in pool.map(lambda one: one.run_each(doubling, jobs), callers)} == {8}
+    assert len(reads) == len(set(reads)) == len(jobs)
+
+
 def test_an_output_travels_as_a_reference_and_its_loss_is_the_storages_fault(tmp_path):
     store = StageStore(Place.parse(tmp_path))
     store.put("key", {"x": torch.ones(100_000)}, 0)
@@ -121,11 +166,16 @@ def test_a_cut_checkpoint_is_ignored(tmp_path, kept):
     assert journal.load() is None
 
 
-def test_checkpoints_wait_their_interval_and_go_when_the_stage_ends(tmp_path):
+def test_checkpoints_wait_their_interval(tmp_path):
     store = StageStore(Place.parse(tmp_path))
     Journal(store.folder("key"), 3600).offer(lambda: {"x": torch.ones(1)})
     assert not (store.folder("key") / "checkpoint").exists()
-    Journal(store.folder("key"), 0).offer(lambda: {"x": torch.ones(1)})
-    assert (store.folder("key") / "checkpoint").exists()
-    store.put("key", {"x": torch.ones(1)}, 0)
-    assert not (store.folder("key") / "checkpoint").exists()
+
+
+def test_a_checkpoint_of_an_earlier_attempt_goes_when_the_stage_ends(tmp_path):
+    resuming = Stage("resuming", 1, lambda context: context.checkpoints.load())
+    folder = StageStore(Place.parse(tmp_path)).folder(resuming.key({}))
+    Journal(folder, 0).offer(lambda: {"x": torch.ones(1)})
+    output = pipeline_in(tmp_path).run(resuming)
+    assert output["x"] == 1
+    assert sorted(folder.files()) == sorted(["manifest.json", "/".join(output.file.parts[-2:])])

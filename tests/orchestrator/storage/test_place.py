@@ -1,16 +1,22 @@
 # ruff: noqa: F811
+import errno
+import os
 import pickle
+import random
 import resource
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import product
 
 import pytest
 
 from orchestrator.errors import StorageError
+from orchestrator.storage import place as place_module
+from orchestrator.storage.lease import holder, leased
 from orchestrator.storage.place import Place
-from tests.support.s3 import s3, storage  # noqa: F401
+from tests.support.s3 import counted, s3, storage  # noqa: F401
 from widin.core.errors import InputError
 
 
@@ -48,8 +54,8 @@ class Overtaken:
         return getattr(self.real, name)
 
     @contextmanager
-    def open_input_stream(self, path, compression):
-        with self.real.open_input_stream(path, compression=compression) as stream:
+    def open_input_file(self, path):
+        with self.real.open_input_file(path) as stream:
             self.write_next()
             yield stream
         self.write_next()
@@ -72,6 +78,17 @@ def test_an_object_that_is_replaced_during_a_read_comes_whole(s3, monkeypatch, s
     assert overtaken.versions == []
 
 
+@pytest.mark.slow
+def test_an_object_that_is_removed_during_a_read_is_missing(s3, monkeypatch):
+    place = Place.parse(s3.uri("removed")) / "file"
+    place.write("short")
+    overtaken = Overtaken(place, [])
+    overtaken.write_next = lambda: overtaken.real.delete_file(place.path)
+    monkeypatch.setattr(Place, "filesystem", overtaken)
+    with pytest.raises(FileNotFoundError):
+        place.read()
+
+
 def test_a_write_replaces_unless_told_not_to(storage):
     place = storage / "file"
     place.write("one", replace=False)
@@ -80,6 +97,55 @@ def test_a_write_replaces_unless_told_not_to(storage):
         place.write("three", replace=False)
     assert place.read() == b"two"
     assert list(storage.files()) == ["file"]
+
+
+@pytest.mark.parametrize("refusal", [errno.EPERM, errno.ENOTSUP, errno.ENOSYS], ids=errno.errorcode.get)
+def test_without_hard_links_one_of_many_writers_still_wins(tmp_path, monkeypatch, refusal):
+    def link(*_):
+        raise OSError(refusal, os.strerror(refusal))
+
+    def wins(number):
+        try:
+            (storage / "file").write(str(number), replace=False)
+        except FileExistsError:
+            return False
+        return True
+
+    monkeypatch.setattr(os, "link", link)
+    storage = Place.parse(tmp_path)
+    with ThreadPoolExecutor(8) as pool:
+        won = list(pool.map(wins, range(8)))
+    assert won.count(True) == 1
+    assert {name: (storage / name).read() for name in storage.files()} == {"file": b"%d" % won.index(True)}
+    with leased(storage / "lease.json"):
+        assert holder(storage / "lease.json")
+
+
+def test_folders_leave_out_stray_files(storage):
+    for name in ("auto/sweep.json", "auto.zip"):
+        (storage / name).write(name)
+    assert storage.folders() == [storage / "auto"]
+
+
+@pytest.mark.slow
+def test_a_small_object_takes_one_request_to_write_and_two_to_read(counted):
+    storage, requests = counted
+    (storage / "file").write("content")
+    assert (storage / "file").read() == b"content"
+    assert [request.split()[0] for request in requests] == ["PUT", "HEAD", "GET"]
+
+
+@pytest.mark.slow
+def test_a_large_object_is_read_in_a_few_requests(counted, tmp_path, monkeypatch):
+    (storage, requests), content = counted, random.Random(0).randbytes(64 * 2**20 - 5)
+    monkeypatch.setattr(place_module, "UPLOAD_BYTES", 25 * 2**20)
+    (storage / "file").write([content[:9], memoryview(content)[9:]])
+    requests.clear()
+    with (tmp_path / "copy").open("wb") as copy:
+        (storage / "file").download(copy)
+    assert len(requests) == 9
+    assert (tmp_path / "copy").read_bytes() == (storage / "file").read() == content
+    assert len(requests) == 9 + 3
 
 
 def test_removing_a_folder_spares_one_whose_name_starts_alike(storage):

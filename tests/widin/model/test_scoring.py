@@ -5,11 +5,13 @@ import torch
 
 from tests.support.datasets import make_dataset
 from tests.support.detectors import Drawn
-from tests.support.workshop import Recording
+from tests.support.workshop import Recording, pipeline_in
 from widin.core.errors import Diverged
+from widin.core.stage import prefixed
 from widin.data import DataConfig, ImageSet, build_index
+from widin.encoders import load_image
 from widin.evaluation.selection import eval_set_of
-from widin.model import scoring
+from widin.model import scoring, towers
 from widin.model.head import Head
 from widin.model.scoring import EvalSet, score
 from widin.model.towers import embed
@@ -64,11 +66,27 @@ def test_scores_do_not_depend_on_how_many_rows_go_at_once(workshop, monkeypatch)
     torch.testing.assert_close((found.classes, found.loss), (expected.classes, expected.loss))
 
 
-def test_shards_are_joined_in_order(workshop):
-    tower, pictures, runner = workshop.lab().tower, Drawn([(8, 8)] * 130), Recording(workshop.memory)
-    whole, ends = embed(runner, tower, [pictures], [pictures.take([0, 129])])
-    assert len(runner.keys("embed")) == 3
-    torch.testing.assert_close(whole["x"][[0, 129]], ends["x"])
+@pytest.mark.parametrize("runner", ["memory", "stored"])
+def test_a_group_is_embedded_in_order(workshop, runner):
+    tower, pictures = workshop.lab().tower, Drawn([(8, 8)] * 5)
+    groups = [pictures], [pictures.take([4, 0]), pictures.take([2])]
+    whole, some = embed(getattr(workshop, runner), tower, *groups)
+    torch.testing.assert_close(whole["x"][[4, 0, 2]], some["x"])
+
+
+def test_a_fine_tuned_tower_is_built_once_for_all_its_shards(workshop, tmp_path, monkeypatch):
+    base, built = workshop.lab().tower, []
+    weights = prefixed("tower", base.load().state_dict())
+    first, second = (
+        replace(base, tuned={name: one + shift for name, one in weights.items()}) for shift in (1, 2)
+    )
+    monkeypatch.setattr(towers, "load_image", lambda ref: built.append(ref) or load_image(ref))
+    runner, pictures = pipeline_in(tmp_path), Drawn([(8, 8)] * 300)
+    (one,) = embed(runner, first, [pictures])
+    assert len(built) == 1
+    (other,) = embed(runner, second, [pictures.take([0])])
+    assert len(built) == 2
+    assert not torch.equal(one["length"][:1], other["length"])
 
 
 def test_scores_that_are_not_finite_are_refused(workshop):

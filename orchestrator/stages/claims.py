@@ -1,0 +1,99 @@
+"""One process computes a stage, and the others that need it wait.
+
+A process writes a claim of its own in the stage's folder, and then lists the folder. Of two that do so at
+once, at least one sees the other and steps back. That takes no exclusive write, so it also holds on S3.
+A claim only saves work: if a slow holder is taken for dead, both finish and the first output stays.
+"""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from orchestrator.errors import StorageError
+from orchestrator.stages.store import MANIFEST, StageStore
+from orchestrator.storage.lease import Claim
+from orchestrator.storage.place import Place
+
+HEARTBEAT_SECONDS = 2.0
+EXPIRY_SECONDS = 10.0
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def claimed(store: StageStore, key: str, workers: int) -> Iterator[bool]:
+    """Gives true when the stage is this process's to compute, or false when it is stored.
+
+    Claims count only against those for as many workers. Otherwise a waiter could hold the very CPU that
+    the holder's workers are waiting for.
+    """
+    contest = _Contest(store, key, f"claim-{workers}-")
+    while store.remembered(key) is None:
+        claim = Claim.mine()
+        with _held(claim, store.folder(key) / f"{contest.prefix}{claim.id}.json") as mine:
+            if not contest.has_rival(mine) and not contest.over:
+                yield True
+                return
+        contest.wait()
+        if contest.over:
+            break
+    yield False
+
+
+@contextmanager
+def _held(claim: Claim, place: Place) -> Iterator[Place]:
+    def renew() -> None:
+        while not released.wait(HEARTBEAT_SECONDS):
+            claim.renewed = time.time()
+            with suppress(StorageError):
+                claim.write(place)
+
+    released, heartbeat = threading.Event(), threading.Thread(target=renew, name="claim", daemon=True)
+    claim.write(place)
+    heartbeat.start()
+    try:
+        yield place
+    finally:
+        released.set()
+        heartbeat.join()
+        place.discard()
+
+
+class _Contest:
+    """What one process has seen of the others' claims on a stage."""
+
+    def __init__(self, store: StageStore, key: str, prefix: str) -> None:
+        self._store, self._key, self.prefix = store, key, prefix
+        self._first_seen: dict[tuple[Place, float], float] = {}
+        self.over = False
+        """The stage was stored at the last look."""
+
+    def has_rival(self, mine: Place | None = None) -> bool:
+        files = self._store.folder(self._key).children()
+        self.over = any(one.name == MANIFEST for one in files) and self._store.get(self._key) is not None
+        claims = [one for one in files if one.name.startswith(self.prefix) and one != mine]
+        return not self.over and sum(map(self._is_live, claims)) > 0
+
+    def wait(self) -> None:
+        """Pauses are random, so that two who stepped back together do not return together."""
+        pause = SHORTEST_PAUSE
+        while not self.over:
+            time.sleep(pause * random.SystemRandom().uniform(0.2, 1.8))
+            if not self.has_rival():
+                return
+            pause = min(1.3 * pause, LONGEST_PAUSE)
+
+    def _is_live(self, place: Place) -> bool:
+        """A claim that has just gone still counts, since its holder may have stored the stage meanwhile."""
+        claim = Claim.read(place)
+        if claim and not self._first_seen:
+            log.warning("%s is being computed by %s", self._key, claim)
+        # Silence is timed by this process's clock, since the holder's may differ.
+        since = self._first_seen.setdefault((place, claim.renewed if claim else 0), time.monotonic())
+        if time.monotonic() - since < EXPIRY_SECONDS and (claim is None or claim.is_running() is not False):
+            return True
+        place.discard()
+        return False

@@ -1,0 +1,136 @@
+"""Computes each picture once for each encoder, whatever set asks for it.
+
+A set's rows come from outputs that are stored already, and from shards of its new pictures. They are
+joined and stored under the set's own key. A picture's last bits can depend on the batch that it was in, so
+it is this stored join that keeps a set's digest, and with it the keys of all later stages, the same for good.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from orchestrator.stages.listings import Listings, Row
+from orchestrator.stages.outputs import StoredTensors
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.place import in_parallel
+from widin.core.pictures import Chained, Pictures
+from widin.core.stage import Context, Stage, Tensors
+
+# Earlier releases stored whole slices of these sizes and no listing, so a change would lose their embeddings.
+MIN_SLICE, MAX_SLICES = 128, 256
+BYTES_AT_ONCE = 2**22
+
+
+def slices(pictures: Pictures) -> Iterator[Pictures]:
+    """They depend on a set's size alone, so that clusters of any size, and a resumed sweep, cut it alike."""
+    for part in pictures.parts if isinstance(pictures, Chained) else [pictures]:
+        size = max(MIN_SLICE, math.ceil(len(part) / MAX_SLICES))
+        for start in range(0, len(part), size):
+            yield part.take(range(start, min(start + size, len(part))))
+
+
+def _join(context: Context, parts: Sequence[Tensors], owners: Tensor, rows: Tensor) -> Tensors:
+    """Row i is row `rows[i]` of `parts[owners[i]]`. Only the result is held whole."""
+    joined = {name: one.new_empty(len(rows), *one.shape[1:]) for name, one in parts[0].items()}
+    rows_at_once = max(1, BYTES_AT_ONCE // sum(one[0].nbytes for one in joined.values()))
+
+    def copy_from(owner: int) -> None:
+        part = dict(parts[owner])
+        for positions in (owners == owner).nonzero()[:, 0].split(rows_at_once):
+            for name, tensor in joined.items():
+                tensor[positions] = part[name][rows[positions]]
+
+    in_parallel(copy_from, range(len(parts)))
+    return joined
+
+
+JOIN = Stage("join", 2, _join, brief=True)
+
+
+@dataclass(frozen=True)
+class Origins:
+    """Where each row of a set comes from."""
+
+    keys: list[str]
+    owners: Tensor
+    """[N] positions in `keys`."""
+    rows: Tensor
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> Self:
+        numbers: dict[str, int] = {}
+        owners = [numbers.setdefault(key, len(numbers)) for key, _ in rows]
+        return cls(list(numbers), torch.tensor(owners), torch.tensor([row for _, row in rows]))
+
+    def join_inputs(self, outputs: Mapping[str, Tensors]) -> dict[str, Any]:
+        return {"parts": [outputs[key] for key in self.keys], "owners": self.owners, "rows": self.rows}
+
+
+@dataclass
+class Division:
+    """The work that some sets need. Everything is by key."""
+
+    stored: dict[str, StoredTensors]
+    shards: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The inputs of the jobs that compute the new pictures."""
+    origins: dict[str, Origins] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PictureStage:
+    """A per-picture stage with all its inputs fixed, except for `pictures`."""
+
+    store: StageStore
+    stage: Stage
+    inputs: Mapping[str, Any]
+
+    @cached_property
+    def listings(self) -> Listings:
+        return Listings(self.store, self.stage.key(self._on(None)))
+
+    def ensure_listed(self, stored_sets: Mapping[str, Pictures]) -> None:
+        """Lets other sets find these. An earlier release stored them without a listing."""
+        if stored_sets:
+            unlisted = stored_sets.keys() - self.listings.sets()
+            in_parallel(lambda key: self.listings.add(key, {key: stored_sets[key].digests}), unlisted)
+
+    def divide(self, sets: Mapping[str, Pictures]) -> Division:
+        """It also writes the sets' listings, so that every shard that finishes can be found after a kill."""
+        sliced = {key: [(self._key(one), one) for one in slices(pictures)] for key, pictures in sets.items()}
+        by_key = {key: one for some in sliced.values() for key, one in some}
+        digests = {key: one.digests for key, one in by_key.items()}
+        stored = self.store.get_each(by_key)
+        known = {digest: (key, row) for key in stored for row, digest in enumerate(digests[key])}
+        listed, holders = self.listings.find(
+            [one for key in by_key for one in digests[key] if one not in known]
+        )
+        known |= listed
+        division, contents = Division(stored | holders), {}
+        for set_key, some in sliced.items():
+            rows: list[Row] = []
+            contents[set_key] = outputs = {set_key: [one for key, _ in some for one in digests[key]]}
+            for key, pictures in some:
+                if key in stored:
+                    outputs[key] = list(digests[key])
+                    rows += [(key, row) for row in range(len(pictures))]
+                    continue
+                if new := {digest: at for at, digest in enumerate(digests[key]) if digest not in known}:
+                    shard = pictures.take(list(new.values()))
+                    shard_key = self._key(shard)
+                    division.shards[shard_key], outputs[shard_key] = self._on(shard), list(new)
+                    known |= {digest: (shard_key, row) for row, digest in enumerate(new)}
+                rows += [known[digest] for digest in digests[key]]
+            division.origins[set_key] = Origins.of(rows)
+        in_parallel(lambda key: self.listings.add(key, contents[key]), contents)
+        return division
+
+    def _on(self, pictures: Pictures | None) -> dict[str, Any]:
+        return {**self.inputs, "pictures": pictures}
+
+    def _key(self, pictures: Pictures) -> str:
+        return self.stage.key(self._on(pictures))
