@@ -10,12 +10,16 @@ from typing import NoReturn
 
 import click
 
-from orchestrator.errors import Interrupted, StorageError, SweepFailed
+from orchestrator.errors import StorageError, SweepFailed
 from orchestrator.runtime.start import quiet_environment
 from widin.core.errors import InputError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 STOP_SECONDS = 20
+ON_WINDOWS = (
+    "This command needs Linux or macOS. On Windows, install and run widin-orch inside WSL, "
+    "which `wsl --install` sets up: https://learn.microsoft.com/windows/wsl/install"
+)
 _received: list[int] = []
 
 
@@ -40,23 +44,29 @@ def _interrupt(number: int, frame: object) -> None:
     _received.append(number)
     # Python drops an exception that happens to be raised in a finaliser, and a storage can hang.
     threading.Timer(STOP_SECONDS, os._exit, [128 + number]).start()
-    raise Interrupted(number)
+    raise KeyboardInterrupt  # for SIGTERM too: Ray waits on through any other exception
 
 
 def _status_of(command: click.Command) -> int:
     try:
-        command.main(prog_name="widin-orch")
+        return int(command.main(prog_name="widin-orch", standalone_mode=False) or 0)
     except SystemExit as done:
         return done.code if isinstance(done.code, int) else 1
-    except Interrupted as stop:
+    except (click.Abort, KeyboardInterrupt):
         click.echo("Stopped. The same command goes on from here.", err=True)
-        return 128 + stop.signal_number
+        return 128 + signal.SIGINT
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
     except InputError as error:
         key = f"{error.key}: " if error.key else ""
         click.echo(f"Error: {key}{error}", err=True)
         return 2
     except (SweepFailed, ArithmeticError, OSError, StorageError) as error:
         click.echo(f"Failed: {error}", err=True)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "fcntl":
+            click.echo(f"Error: {ON_WINDOWS}", err=True)
+            return 2
         traceback.print_exc()
     return 1

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread, side_by_side
 from orchestrator.stages.pipeline import Job, Pipeline
@@ -50,4 +49,4 @@ def train_together(session: Session, recipes: Sequence[Recipe]) -> None:
 
 def _launch(session: Session, jobs: Sequence[Job], workers: int, callers: int) -> None:
     with session.display.watching(jobs, workers):
-        Dispatcher(session.placement, callers).launch(jobs, workers)
+        session.dispatcher(callers).launch(jobs, workers)

@@ -71,6 +71,11 @@ class Capacity:
         """At full size."""
         return sum(node.gpus for node in self.nodes + self.addable)
 
+    @property
+    def largest_cpus(self) -> int:
+        """Of one node."""
+        return int(max(node.cpus for node in self.nodes + self.addable))
+
     def slots(self, cpus: float, gpus: float) -> int:
         """How many bundles of this size fit at once, at full size."""
         return min(sys.maxsize, sum(node.slots(cpus, gpus) for node in self.nodes + self.addable))

@@ -1,42 +1,34 @@
 """Sends stages to the cluster, for a process that holds no CPU or GPU itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import ray
 from ray.exceptions import RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from orchestrator.runtime.gpu_workers import RETRIES, GpuWorkers, Work
 from orchestrator.runtime.placement import Placement, Share
-from orchestrator.runtime.threads import WAIT_SECONDS, side_by_side
+from orchestrator.runtime.threads import off_main_thread, recalls_threads, results_of, side_by_side
 from orchestrator.stages.pipeline import Job
-from widin.core.devices import native_bf16
-
-RETRIES = 3
+from widin.core.devices import native_bf16, pick_device
 
 
-def _execute(jobs: Sequence[Job], share: Share) -> None:
-    device = share.occupy()
-    for job in jobs:
-        job.execute(device)
+def _run(work: Work, share: Share) -> Any:
+    return work(share.occupy())
 
 
-def _has_bf16(share: Share) -> bool:
-    return native_bf16(share.occupy())
+def _train(jobs: Sequence[Job], workers: int, share: Share) -> None:
+    from orchestrator.runtime.train import train_on_workers
+
+    off_main_thread(lambda: train_on_workers(jobs, workers, share))
 
 
-@cache
-def _task(work: Callable[..., Any], share: Share) -> Any:
-    return ray.remote(
-        num_cpus=share.cpus,
-        num_gpus=share.gpus,
-        # A process that has started CUDA keeps that GPU and its memory, so it must end with its task.
-        max_calls=1 if share.gpus else 0,
-        max_retries=RETRIES,
-        # By default a trial's tasks would be confined to its own reservation, which holds no CPU.
-        scheduling_strategy="DEFAULT",
-    )(work)
+# By default a trial's tasks would be confined to its own reservation, which holds no CPU.
+_run_task: Any = ray.remote(max_retries=RETRIES, scheduling_strategy="DEFAULT")(_run)
+_train_task: Any = ray.remote(max_retries=RETRIES, num_cpus=0)(_train)
 
 
 @dataclass(frozen=True)
@@ -44,33 +36,54 @@ class Dispatcher:
     placement: Placement
     callers: int = 1
     """How many others dispatch at the same time, this one included."""
+    gpu_workers: GpuWorkers | None = None
+    """Long-lived ones. Without them, a launch starts its own and ends them."""
 
     def launch(self, jobs: Sequence[Job], workers: int) -> None:
-        heavy = jobs[0].stage.heavy
+        stage = jobs[0].stage
         # Callers mostly want the same images embedded, and then all but one of them only wait.
-        share = self.placement.share(len(jobs) * (1 if heavy else self.callers), workers, heavy)
-        if workers > 1:
-            from orchestrator.runtime.train import train_on_workers
-
-            groups = max(1, min(len(jobs), self.placement.at_once(workers, heavy)))
-            side_by_side(lambda first: train_on_workers(jobs[first::groups], workers, share), range(groups))
+        share = self.placement.share(len(jobs) * (1 if stage.heavy else self.callers), workers, stage.heavy)
+        if workers == 1:
+            works = [_on_cpu(job.execute) if stage.brief else job.execute for job in jobs]
+            self._run(works, replace(share, gpus=0) if stage.brief else share, stage.name)
             return
-        if jobs[0].stage.brief:
-            share = replace(share, gpus=0)
-        # A GPU task pays for a new process, so it takes many jobs.
-        tasks = min(len(jobs), self.placement.at_once(1, heavy)) if share.gpus else len(jobs)
-        execute = _task(_execute, share).options(name=jobs[0].stage.name)
-        pending = [execute.remote(jobs[first::tasks], share) for first in range(tasks)]
-        try:
-            while pending:
-                done, pending = ray.wait(pending, timeout=WAIT_SECONDS)
-                ray.get(done)
-        except RayTaskError as error:
-            for task in pending:
-                ray.cancel(task)
-            raise error.cause from error
+        groups = max(1, min(len(jobs), self.placement.at_once(workers, stage.heavy)))
+        with self.gpu_workers.standing_aside() if self.gpu_workers else nullcontext():
+            side_by_side(lambda first: _train_group(jobs[first::groups], workers, share), range(groups))
 
     def has_bf16(self) -> bool:
         """Asks a machine that will run the image tower."""
         share = self.placement.share(self.placement.at_once(1, heavy=True), heavy=True)
-        return bool(ray.get(_task(_has_bf16, share).remote(share)))
+        return bool(self._run([native_bf16], share, "precision")[0])
+
+    def _run(self, works: Sequence[Work], share: Share, name: str) -> list[Any]:
+        if self.gpu_workers:  # Work for a CPU goes there too, because they may hold every core.
+            return self.gpu_workers.run(works)
+        if share.gpus:
+            own = GpuWorkers(share, self.placement.capacity.slots(share.cpus, share.gpus))
+            with closing(own), own.standing_aside():
+                return own.run(works)
+        task = _run_task.options(num_cpus=share.cpus, name=name)
+        return _awaited([task.remote(work, share) for work in works])
+
+
+def _on_cpu(work: Work) -> Work:
+    return lambda device: work(pick_device(accelerated=False))
+
+
+def _train_group(jobs: Sequence[Job], workers: int, share: Share) -> None:
+    if not recalls_threads():
+        _train(jobs, workers, share)
+        return
+    # Train waits inside Ray until its job ends, and nothing can call that thread back. So a task does it.
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    _awaited([_train_task.options(scheduling_strategy=here).remote(jobs, workers, share)])
+
+
+def _awaited(tasks: Sequence[Any]) -> list[Any]:
+    try:
+        return results_of(tasks)
+    except RayTaskError as error:
+        for task in tasks:
+            ray.cancel(task)
+        raise error.cause from error

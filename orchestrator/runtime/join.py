@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import ray
-from ray._private import ray_constants, services
-from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
 
-from orchestrator.runtime.overrides import attribute
+from orchestrator.runtime.overrides import environment
+from orchestrator.runtime.ray_internals import head_address, reread_token
 from widin.core.errors import InputError
 
 CONNECT_SECONDS = 5
@@ -29,12 +28,6 @@ def joined(address: str, worker_settings: dict[str, str]) -> Iterator[None]:
         ray.shutdown()
 
 
-def reread_token() -> None:
-    """Ray reads its authentication settings once, and keeps them."""
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
-
-
 def _reachable_head(address: str) -> str:
     """Ray itself would go on trying a dead address for minutes."""
     if "://" in address:
@@ -43,7 +36,7 @@ def _reachable_head(address: str) -> str:
             "`ray job submit --address http://HEAD:8265 -- widin-orch sweep ...`."
         )
     try:
-        head = str(services.canonicalize_bootstrap_address(address))
+        head = head_address(address)
         host, _, port = head.rpartition(":")
         with socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS) as connection:
             connection.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
@@ -66,7 +59,7 @@ def _join(head: str, worker_settings: dict[str, str]) -> None:
     wanted = worker_settings | {"RAY_ADDRESS": head}
     variables = {name: value for name, value in wanted.items() if name not in taken}
     try:
-        with attribute(ray_constants, "NUM_REDIS_GET_RETRIES", 1):
+        with environment(RAY_gcs_server_port_wait_time_s="1"):  # one attempt: something answers there
             ray.init(address=head, runtime_env={"env_vars": variables})
     except AuthenticationError as error:
         raise InputError(

@@ -7,13 +7,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
-
-from ray._private import ray_constants, worker
+from typing import TextIO
 
 from orchestrator.runtime.overrides import attribute
+from orchestrator.runtime.ray_internals import worker_output_to
 
 LOGGERS = ("ray", "ray.tune", "ray.train", "ray.data")
+FORMAT = "%(asctime)s\t%(levelname)s %(filename)s:%(lineno)s -- %(message)s"
 
 
 class _QuietHandler(logging.StreamHandler[TextIO]):
@@ -37,15 +37,11 @@ def logs_to(log_file: Path) -> Iterator[TextIO]:
     log_file.parent.mkdir(parents=True, exist_ok=True)
     with _appending(log_file) as log, ExitStack() as stack:
         handler = _QuietHandler(log)
-        handler.setFormatter(logging.Formatter(ray_constants.LOGGER_FORMAT))
+        handler.setFormatter(logging.Formatter(FORMAT))
 
         def note(source: str, number: object, text: str) -> None:
             record = {"levelname": "OUTPUT", "filename": source, "lineno": number, "msg": text}
             handler.handle(logging.makeLogRecord(record))
-
-        def print_worker_logs(data: dict[str, Any], *_: object, **__: object) -> None:
-            for line in data.get("lines", []):
-                note(data.get("actor_name") or "process", data.get("pid"), line)
 
         def show_warning(message: str, category: type[Warning], file: str, line: int, *_: object) -> None:
             note(file, line, f"{category.__name__}: {message}")
@@ -53,7 +49,7 @@ def logs_to(log_file: Path) -> Iterator[TextIO]:
         for logger in map(logging.getLogger, LOGGERS):
             stack.enter_context(attribute(logger, "handlers", [handler]))
             stack.enter_context(attribute(logger, "propagate", False))
-        stack.enter_context(attribute(worker, "print_worker_logs", print_worker_logs))
+        stack.enter_context(worker_output_to(note))
         stack.enter_context(attribute(warnings, "showwarning", show_warning))
         yield log
 

@@ -1,14 +1,18 @@
 """How much of the cluster each piece of work reserves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
 from orchestrator.runtime.capacity import Capacity
+from orchestrator.runtime.gpus import gpu_device
+from orchestrator.runtime.needs import Needs
 from orchestrator.spec.resources import ResourceSettings
+from widin.core.devices import pick_device
 
 GPU_SHARE = 0.25
 MOST_THREADS = 8
+"""More do not speed up sums on CPUs. A GPU that runs an image model gets all its cores, to decode on."""
 
 
 @dataclass(frozen=True)
@@ -17,17 +21,28 @@ class Share:
 
     cpus: int
     gpus: float
+    needs: Needs | None = field(default=None, compare=False, repr=False)
 
     def occupy(self) -> torch.device:
-        """Called in the worker: matches its threads to its CPUs, and gives its device."""
+        """Called in the worker: matches its threads to its CPUs, and gives its device.
+
+        Raises UnfitNode where its node cannot do the work.
+        """
+        if self.needs:
+            self.needs.require(gpu=self.gpus > 0)
         torch.set_num_threads(self.cpus)
-        return torch.device("cuda" if self.gpus else "cpu")
+        return gpu_device() if self.gpus else pick_device(accelerated=False)
 
 
 @dataclass(frozen=True)
 class Placement:
     capacity: Capacity
     settings: ResourceSettings
+    needs: Needs | None = None
+
+    @property
+    def uses_gpus(self) -> bool:
+        return self.gpus(1, heavy=True) > 0
 
     def gpus(self, workers: int, heavy: bool) -> float:
         if self.settings.gpus_per_worker is not None:
@@ -47,15 +62,19 @@ class Placement:
         """The most CPUs a worker can have while `jobs` run side by side, or as many as fit."""
         gpus, least_cpus = self.gpus(workers, heavy), self.settings.cpus_per_worker or 1
         needed = workers * max(1, min(jobs, self.at_once(workers, heavy)))
+        feeds_gpu = heavy and gpus > 0
+        if feeds_gpu:  # Its cores are the same however few GPUs are busy, so the others keep theirs.
+            needed = max(needed, self.capacity.slots(least_cpus, gpus))
         if gpus and self.settings.gpus_per_worker is None:
             # Ray packs shares onto one GPU, so few jobs must take larger ones to use them all.
             gpus = max(
                 gpus, next((one for one in (1, 0.5) if self.capacity.slots(least_cpus, one) >= needed), 0)
             )
         if self.settings.cpus_per_worker:
-            return Share(least_cpus, gpus)
-        fitting = [cpus for cpus in range(2, MOST_THREADS + 1) if self.capacity.slots(cpus, gpus) >= needed]
-        return Share(max(fitting, default=1), gpus)
+            return Share(least_cpus, gpus, self.needs)
+        most = self.capacity.largest_cpus if feeds_gpu else MOST_THREADS
+        fitting = [cpus for cpus in range(2, most + 1) if self.capacity.slots(cpus, gpus) >= needed]
+        return Share(max(fitting, default=1), gpus, self.needs)
 
     def require(self, workers: int, heavy: bool, key: str) -> None:
         """Raises InputError for a job that could never start. `key` names its worker count."""

@@ -1,6 +1,5 @@
 """Checks, before any work, that the storage and the data can be used from wherever work will run."""
 
-import os
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,15 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import StorageError
+from orchestrator.runtime.needs import SHARE_STORAGE, faults_here, node_name
 from orchestrator.storage.place import Place
 from widin.core.errors import InputError
 
 ANSWER_SECONDS = 120
-SHARE_STORAGE = (
-    "Give --storage a folder that every node mounts at the same path and can write, or an s3:// URI "
-    "with credentials in every node's environment."
-)
-SHARE_DATA = "Mount the data, and any model folder, at the same path on every node."
 INSTALL = "Install the same widin-orch on every node, and see that none is overloaded or has a hung mount."
 
 
@@ -29,8 +24,9 @@ def check_storage(storage: Place) -> None:
         )
     probe = storage / f".probe-{uuid.uuid4().hex}"
     try:
-        probe.write("probe")
-        probe.remove()
+        # A stage's manifest and the lease are written only where there is none, which some disks cannot do.
+        probe.write("probe", replace=False)
+        probe.discard()
     except (StorageError, OSError) as error:
         raise InputError(
             f"The storage {storage} cannot be written: {error.__cause__ or error}. "
@@ -38,62 +34,59 @@ def check_storage(storage: Place) -> None:
         ) from error
 
 
-def check_nodes(storage: Place, files: Sequence[Path]) -> None:
-    """Asks each live node. Nodes that an autoscaler adds later are not asked."""
+def check_nodes(storage: Place, files: Sequence[Path], gpus: bool = False) -> set[str]:
+    """Asks each live node, about its GPUs too if `gpus`. Gives the names of the devices that those are."""
     import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     nodes = [node for node in ray.nodes() if node["Alive"]]
     paths = [path.absolute() for path in files]
-    token = uuid.uuid4().hex
-    probe = storage / f".probe-{token}"
-    (probe / "token").write(token)
-    look = ray.remote(num_cpus=0, max_retries=0)(_look)
+    probe = storage / f".probe-{uuid.uuid4().hex}"
+    probe.write("probe")
     lines: list[str] = []
     fixes: list[str] = []
+    devices: set[str] = set()
     try:
-        answers = [
-            look.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(probe, token, paths if _computes(node) else [])
-            for node in nodes
-        ]
+        answers = [_ask(node, storage, probe, paths, gpus) for node in nodes]
         ray.wait(answers, num_returns=len(answers), timeout=ANSWER_SECONDS)
         for node, answer in zip(nodes, answers, strict=True):
             try:
-                faults = ray.get(answer, timeout=1)
+                faults, its_devices = ray.get(answer, timeout=1)
+                devices |= its_devices
             except ray.exceptions.GetTimeoutError:
                 faults = {INSTALL: f"did not answer in {ANSWER_SECONDS} s"}
             except ray.exceptions.RayError as error:
                 if not any(now["Alive"] for now in ray.nodes() if now["NodeID"] == node["NodeID"]):
                     continue  # Pre-empted meanwhile, so no work will go there.
                 faults = {INSTALL: f"could not run the check: {str(error).strip().splitlines()[-1]}"}
-            name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, {node['NodeID'][:8]})"
-            lines += [f"  {name} {fault}" for fault in faults.values()]
+            lines += [f"  {node_name(node)} {fault}" for fault in faults.values()]
             fixes += faults
     finally:
         with suppress(StorageError):
             probe.remove()
     if lines:
         raise InputError("\n".join(["Some nodes cannot do the work:", *lines, *dict.fromkeys(fixes)]))
+    return devices
 
 
-def _computes(node: dict[str, Any]) -> bool:
-    """A node with no CPU or GPU reads no data, but may host a trial that only waits for its workers."""
-    return bool({"CPU", "GPU"} & node["Resources"].keys())
+def _ask(node: dict[str, Any], storage: Place, probe: Place, files: list[Path], gpus: bool) -> Any:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    gpu = gpus and "GPU" in node["Resources"]
+    # A node with no CPU or GPU reads no data, but may host a trial that only waits for its workers.
+    computes = bool({"CPU", "GPU"} & node["Resources"].keys())
+    # Other jobs may hold the GPUs, so it looks at them without reserving one, from a process that then ends.
+    seeing_gpus = {"max_calls": 1, "runtime_env": {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}}
+    options: dict[str, Any] = seeing_gpus if gpu else {}
+    there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    look = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=there, **options)(_look)
+    return look.remote(storage, probe, files if computes else [], gpu)
 
 
-def _look(probe: Place, token: str, files: list[Path]) -> dict[str, str]:
-    """What is wrong on this node, by its fix."""
-    faults = {}
-    try:
-        if (probe / "token").read().decode() != token:
-            raise FileNotFoundError
-        (probe / uuid.uuid4().hex).write(token)
-    except FileNotFoundError:
-        faults[SHARE_STORAGE] = f"does not see what the driver wrote in {probe.root}"
-    except StorageError as error:
-        faults[SHARE_STORAGE] = f"cannot use the storage: {error}"
-    if unseen := [path for path in files if not os.access(path, os.R_OK)]:
-        faults[SHARE_DATA] = f"cannot read {len(unseen)} of the {len(files)} files tried, such as {unseen[0]}"
-    return faults
+def _look(storage: Place, probe: Place, files: list[Path], gpu: bool) -> tuple[dict[str, str], set[str]]:
+    faults = faults_here(storage, probe, files, gpu)
+    if not gpu:
+        return faults, set()
+    from orchestrator.runtime.gpus import device_name
+
+    return faults, {device_name()}

@@ -1,26 +1,121 @@
-"""Every use of Ray's private parts."""
+"""Every use of Ray's private parts, each with its reason. No other file may import or change one.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+tests/orchestrator/runtime/test_ray_internals.py says which of them a new Ray has changed.
+"""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from ray.air.execution._internal.actor_manager import RayActorManager
+from ray._common.utils import get_system_memory
+from ray._private import auto_init_hook, ray_constants, services, utils, worker
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 from ray.exceptions import RayActorError, RayTaskError
-from ray.tune.execution import class_cache
 
 from orchestrator.errors import reason
 from orchestrator.runtime.overrides import attribute
 
 
+def cpu_quota() -> int:
+    """Ray knows a container's limits, but tells them only after it has started with them."""
+    return int(utils.get_num_cpus(override_docker_cpu_warning=True))
+
+
+def memory_quota() -> int:
+    """In bytes. See `cpu_quota`."""
+    return int(get_system_memory())
+
+
+def head_address(address: str) -> str:
+    """HOST:PORT, also for `auto`. ray.init finds it too, but then tries a dead one for minutes."""
+    return str(services.canonicalize_bootstrap_address(address))
+
+
+def reread_token() -> None:
+    """Ray reads its authentication settings once, and each private Ray has a token of its own."""
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+def forbid_implicit_start() -> None:
+    """A thread that calls Ray after the end would start another, with none of our precautions.
+
+    Ray reads its variable for this only as it is imported, which a caller may have done already.
+    """
+    auto_init_hook.enable_auto_connect = False
+
+
+def loopback_only() -> AbstractContextManager[None]:
+    """Ray would swap 127.0.0.1 for the machine's outside address. Its variable is read only on import too."""
+    return attribute(ray_constants, "ENABLE_RAY_CLUSTER", False)
+
+
+def worker_output_to(note: Callable[[str, object, str], None]) -> AbstractContextManager[None]:
+    """Gives `note` each line's actor, process and text. Ray can only print them or drop them.
+
+    They hold the tracebacks of failed trials, and an embedded Ray's own files go when it ends.
+    """
+
+    def print_worker_logs(data: dict[str, Any], *_: object, **__: object) -> None:
+        for line in data.get("lines", []):
+            if data.get("pid") == "autoscaler" and ray_constants.LOG_PREFIX_EVENT_SUMMARY not in line:
+                continue  # its whole status, every few seconds
+            note(data.get("actor_name") or "process", data.get("pid"), line)
+
+    return attribute(worker, "print_worker_logs", print_worker_logs)
+
+
+@contextmanager
+def confined_head(worker_variables: Mapping[str, str], started: Callable[[int], None]) -> Iterator[None]:
+    """Adjusts the processes that ray.init starts, and tells `started` each one's id.
+
+    Where ray.init is interrupted, Ray keeps no record of them to end them by.
+    """
+    start = services.start_ray_process
+
+    def start_confined(command: list[str], process_type: str, **options: Any) -> Any:
+        if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
+            # Train needs the state API to free a stopped trial's workers. Of the other modules, one asks
+            # cloud metadata addresses where it runs and one runs submitted commands.
+            command = [*command, "--modules-to-load=StateHead"]
+        if process_type == ray_constants.PROCESS_TYPE_RAYLET:
+            command = list(map(_confined_agent, command))
+            # Without the address, Train's helpers pick any Ray that runs on the machine.
+            address = next(part for part in command if part.startswith("--gcs-address=")).partition("=")[2]
+            inherited = {**worker_variables, "RAY_ADDRESS": address}
+            options["env_updates"] = (options.get("env_updates") or {}) | inherited
+        info = start(command, process_type, **options)
+        started(info.process.pid)
+        return info
+
+    with attribute(services, "start_ray_process", start_confined):
+        yield
+
+
+def _confined_agent(raylet_argument: str) -> str:
+    option, _, command = raylet_argument.partition("=")
+    if not option.endswith("_agent_command"):
+        return raylet_argument
+    if option == "--dashboard_agent_command":
+        command += " --minimal"  # Its full form also opens ports, for jobs and metrics.
+    if setpriv := shutil.which("setpriv"):
+        # After kill -9, the agents would spend a minute trying to tell the dead GCS about it.
+        command = f"{setpriv} --pdeathsig KILL {command}"
+    return f"{option}={command}"
+
+
 @contextmanager
 def adjusted_tune() -> Iterator[None]:
-    with _any_death_handled(), _plain_actors():
+    with _any_death_handled(), _plain_actors(), _idle_actors_kept():
         yield
 
 
 @contextmanager
 def _any_death_handled() -> Iterator[None]:
     """When Ray's memory monitor kills an actor, Tune does not know the error, and ends the whole search."""
+    from ray.air.execution._internal.actor_manager import RayActorManager  # Only a search imports Tune.
+
     handle = RayActorManager._actor_task_failed
 
     def as_death(manager: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
@@ -36,5 +131,32 @@ def _any_death_handled() -> Iterator[None]:
 @contextmanager
 def _plain_actors() -> Iterator[None]:
     """Tune would copy the driver's AWS keys into a runtime_env, which Ray logs and its dashboard shows."""
+    from ray.tune.execution import class_cache
+
     with attribute(class_cache, "DEFAULT_ENV_VARS", {}), attribute(class_cache, "ENV_VARS_TO_PROPAGATE", ()):
+        yield
+
+
+@contextmanager
+def _idle_actors_kept() -> Iterator[None]:
+    """Whenever the searcher waits for results, Tune would end the idle actors, and later start new ones.
+
+    Kept ones starve nothing: all trials ask for the same resources, and Tune forces them out at the end.
+    """
+    from ray.tune.utils.object_cache import _ObjectCache
+
+    flush = _ObjectCache.flush_cached_objects
+
+    def keep(cache: Any, key: object, actor: object) -> bool:
+        cache._cached_objects[key].append(actor)
+        cache._num_cached_objects += 1
+        return True
+
+    def flush_if_forced(cache: Any, force_all: bool = False) -> Iterator[Any]:
+        return flush(cache, force_all) if force_all else iter(())
+
+    with (
+        attribute(_ObjectCache, "cache_object", keep),
+        attribute(_ObjectCache, "flush_cached_objects", flush_if_forced),
+    ):
         yield

@@ -1,14 +1,15 @@
 """A plan joined to a running cluster: how the driver gets stages run."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import torch
-
+from orchestrator.runtime import gpus
 from orchestrator.runtime.capacity import Capacity
 from orchestrator.runtime.dispatch import Dispatcher
+from orchestrator.runtime.gpu_workers import GpuWorkers
+from orchestrator.runtime.needs import Needs
 from orchestrator.runtime.nodes import losses_told
 from orchestrator.runtime.observer import Observer
 from orchestrator.runtime.placement import Placement
@@ -19,7 +20,7 @@ from orchestrator.spec.plan import Plan
 from orchestrator.stages.pipeline import Pipeline
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
-from widin.core.devices import native_bf16
+from widin.core.devices import native_bf16, pick_device
 from widin.core.stage import Runner
 from widin.fitting.lab import Rungs, Task
 from widin.methods.recipe import Recipe
@@ -35,11 +36,21 @@ class Session:
     placement: Placement
     display: Observer
     _pipelines: list[Pipeline] = field(default_factory=list)
+    workers: GpuWorkers = field(init=False)
+    """They keep their GPUs while idle, so whatever reserves its own runs inside `workers.standing_aside()`."""
+
+    def __post_init__(self) -> None:
+        room = self.placement.at_once(1, heavy=True)
+        self.workers = GpuWorkers(self.placement.share(room, heavy=True), room)
+
+    def dispatcher(self, callers: int = 1) -> Dispatcher:
+        """For the driver's own threads. It cannot travel to a trial."""
+        return Dispatcher(self.placement, callers, self.workers if self.placement.uses_gpus else None)
 
     def pipeline(self, callers: int = 1) -> Pipeline:
         """`callers` is how many pipelines will be busy at once."""
         seconds = self.plan.spec.resources.checkpoint_seconds
-        pipeline = Pipeline(self.store, Dispatcher(self.placement, callers), seconds, self.display.watching)
+        pipeline = Pipeline(self.store, self.dispatcher(callers), seconds, self.display.watching)
         self._pipelines.append(pipeline)
         return pipeline
 
@@ -66,13 +77,17 @@ def session_for(
 ) -> Iterator[Session]:
     """`precision` is what `auto` meant when the sweep began, so that it keeps its stages on other hardware."""
     with connected(address, log_file), losses_told(display.warn):
-        placement = Placement(Capacity.measure(), plan.spec.resources)
+        needs = Needs.of(plan, storage)
+        placement = Placement(Capacity.measure(), plan.spec.resources, needs)
         with located(plan.document):
             _require_room(plan, placement)
-        check_nodes(storage, _sample_of_files(plan))
+        devices = check_nodes(storage, needs.files, gpus=placement.uses_gpus)
         display.say(f"Cluster: {placement.capacity}")
-        task = replace(plan.task, precision=precision or _native_precision(placement))
-        yield Session(plan, task, StageStore(storage), placement, display)
+        display.say(f"Device: {_device_line(placement, devices)}")
+        session = Session(plan, plan.task, StageStore(storage), placement, display)
+        with closing(session.workers):
+            session.task = replace(plan.task, precision=precision or _native_precision(session))
+            yield session
 
 
 def _require_room(plan: Plan, placement: Placement) -> None:
@@ -80,19 +95,17 @@ def _require_room(plan: Plan, placement: Placement) -> None:
         placement.require(step.workers, step.heavy, f"{step.section}.workers")
 
 
-def _native_precision(placement: Placement) -> Precision:
-    if placement.gpus(1, heavy=True) or len(placement.capacity.nodes) > 1:
-        return "bf16" if Dispatcher(placement).has_bf16() else "fp32"
-    return "bf16" if native_bf16(torch.device("cpu")) else "fp32"
+def _device_line(placement: Placement, devices: set[str]) -> str:
+    if placement.uses_gpus:
+        return " and ".join(sorted(devices)) or "GPUs that are still to be added"
+    if placement.settings.gpus_per_worker == 0:
+        return "CPU, because resources.gpus_per_worker is 0"
+    if gpus.seem_present() and (cause := gpus.why_unusable()):
+        return f"CPU, because this machine's GPU cannot be used: {cause}"
+    return "CPU"
 
 
-def _sample_of_files(plan: Plan) -> list[Path]:
-    index = plan.index
-    parts = [plan.task.train, *(index.select(domain, "test") for domain in (index.source, *index.targets))]
-    images = [file for part in parts if len(part) for file in part.take([0, len(part) - 1]).files()]
-    refs = [ref for towers in plan.task.towers.values() for ref in (towers.image, towers.text) if ref]
-    local = [
-        files for ref in (*refs, *plan.task.detectors.values()) for files in ref.files if not files.revision
-    ]
-    models = [Path(files.location, name) for files in local for name in files.names[:1]]
-    return [*images, *models, *{one.prompts.descriptions for one in plan.recipes if one.prompts.descriptions}]
+def _native_precision(session: Session) -> Precision:
+    if session.placement.uses_gpus or len(session.placement.capacity.nodes) > 1:
+        return "bf16" if session.dispatcher().has_bf16() else "fp32"
+    return "bf16" if native_bf16(pick_device(accelerated=False)) else "fp32"

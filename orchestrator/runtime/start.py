@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 WORKER_SETTINGS = {
+    # Work that reserves no GPU sees none.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
     # A report is a barrier that Train's controller opens at this interval.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
     # Workers may queue behind other trials or an autoscaler. What can never fit is refused beforehand.
@@ -36,22 +38,22 @@ def connected(address: str | None, log_file: Path) -> Iterator[None]:
     """Joins `address`, or else RAY_ADDRESS, which `ray job submit` sets. With neither, embeds Ray.
 
     Ray's output is appended to `log_file`. sys.stdout, sys.stderr and signal handlers stay the caller's.
+    A handler that is to end a wait for Ray must raise KeyboardInterrupt: Ray waits on through anything else.
     """
     quiet_environment()
     import ray
-    from ray._private import auto_init_hook
 
     from orchestrator.runtime.embedded import embedded
     from orchestrator.runtime.join import joined
     from orchestrator.runtime.logs import logs_to, native_errors_to
-    from orchestrator.runtime.signals import handlers_kept, waits_interruptible
+    from orchestrator.runtime.ray_internals import forbid_implicit_start
+    from orchestrator.runtime.signals import handlers_kept
     from orchestrator.runtime.threads import threads_recalled
 
     if ray.is_initialized():  # a caller that runs several sweeps keeps its workers warm
         yield
         return
-    # Or a thread that calls Ray after the end would start another, with none of our precautions.
-    auto_init_hook.enable_auto_connect = False
+    forbid_implicit_start()
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     settings = {name: os.environ[name] for name in WORKER_SETTINGS}
     session = embedded() if address == "local" else joined(address, settings)
@@ -59,7 +61,7 @@ def connected(address: str | None, log_file: Path) -> Iterator[None]:
         try:
             with handlers_kept(), native_errors_to(log):
                 stack.enter_context(session)
-            with waits_interruptible(), threads_recalled():
+            with threads_recalled():
                 yield
         finally:
             with handlers_kept(), native_errors_to(log):

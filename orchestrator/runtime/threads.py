@@ -2,12 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeVar
-
-from orchestrator.runtime.overrides import attribute
 
 WAIT_SECONDS = 0.2
 """The longest that one of these threads stays inside Ray at a time."""
@@ -16,17 +14,22 @@ RECALL_SECONDS = 5
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-
-class _Waiter(threading.Thread):
-    pass
+_will_leave, _leaving = threading.Event(), threading.Event()
 
 
-class _Recalled(BaseException):
-    pass
+class Waiter(threading.Thread):
+    """A thread that may use Ray, if it waits only through `results_of`. It does not hold up the exit."""
+
+    def __init__(self, work: Callable[..., None], *arguments: object) -> None:
+        super().__init__(target=work, args=arguments, daemon=True)
+
+
+class Recalled(BaseException):
+    """Nobody wants what this thread was waiting for."""
 
 
 def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Raises the first error at once. Unlike an executor's, these threads do not hold up the exit."""
+    """Raises the first error at once."""
 
     def run(item: Item, future: Future[Result]) -> None:
         try:
@@ -37,7 +40,12 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
     futures: list[Future[Result]] = []
     for item in items:
         futures.append(Future())
-        _Waiter(target=run, args=(item, futures[-1]), daemon=True).start()
+        Waiter(run, item, futures[-1]).start()
+    return gathered(futures)
+
+
+def gathered(futures: Sequence[Future[Result]]) -> list[Result]:
+    """Raises the first error at once."""
     for future in wait(futures, return_when=FIRST_EXCEPTION).done:
         future.result()
     return [future.result() for future in futures]
@@ -48,26 +56,33 @@ def off_main_thread(work: Callable[[], Result]) -> Result:
     return side_by_side(lambda _: work(), [None])[0]
 
 
+def results_of(references: Sequence[Any], unwanted: Callable[[], bool] = lambda: False) -> list[Any]:
+    """ray.get in short turns. Raises the first error at once, and Recalled when Ray is about to be left."""
+    import ray
+
+    pending = list(references)
+    while pending:
+        if _leaving.is_set() or unwanted():
+            raise Recalled
+        done, pending = ray.wait(pending, timeout=WAIT_SECONDS)
+        ray.get(done)
+    return list(ray.get(list(references)))
+
+
+def recalls_threads() -> bool:
+    """Whether this process will leave Ray, so that none of its threads may wait inside Ray for long."""
+    return _will_leave.is_set()
+
+
 @contextmanager
 def threads_recalled() -> Iterator[None]:
     """On the way out, ends the threads that still wait. Ray aborts a process that uses it as it shuts down."""
-    import ray
-
-    leaving, get = threading.Event(), ray.get
-
-    def get_in_turns(references: Any, *, timeout: float | None = None, **options: Any) -> Any:
-        if timeout is not None or not isinstance(threading.current_thread(), _Waiter):
-            return get(references, timeout=timeout, **options)
-        while not leaving.is_set():
-            with suppress(ray.exceptions.GetTimeoutError):
-                return get(references, timeout=WAIT_SECONDS, **options)
-        raise _Recalled
-
-    with attribute(ray, "get", get_in_turns):
-        try:
-            yield
-        finally:
-            leaving.set()
-            deadline = time.monotonic() + RECALL_SECONDS
-            while time.monotonic() < deadline and any(isinstance(t, _Waiter) for t in threading.enumerate()):
-                time.sleep(0.02)
+    _leaving.clear()
+    _will_leave.set()
+    try:
+        yield
+    finally:
+        _leaving.set()
+        deadline = time.monotonic() + RECALL_SECONDS
+        while time.monotonic() < deadline and any(isinstance(one, Waiter) for one in threading.enumerate()):
+            time.sleep(0.02)

@@ -24,15 +24,17 @@ log = logging.getLogger(__name__)
 
 
 def _work(config: dict[str, Any]) -> None:
-    config["share"].occupy()
+    device = config["share"].occupy()
+    if device.type == "cuda":  # A rank sees every GPU of its group on the node.
+        device = ray.train.torch.get_device()
     context = ray.train.get_context()
     for job in config["jobs"]:
-        job.execute(ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size())
+        job.execute(device, context.get_world_rank(), context.get_world_size())
 
 
 def _fit(jobs: Sequence[Job], workers: int, share: Share, folder: Place) -> None:
     reservation = {"CPU": share.cpus} | ({"GPU": share.gpus} if share.gpus else {})
-    with torch_config(gpus=share.gpus > 0) as config:
+    with torch_config() as config:
         TorchTrainer(
             _work,
             train_loop_config={"jobs": jobs, "share": share},

@@ -41,6 +41,7 @@ OWN_PROJECTORS = {"search.heads_per_projector": 1}
 RATES = {"projector.lr": {"loguniform": [1e-4, 1e-2]}, "head.lr": {"loguniform": [1e-3, 1e-1]}}
 TWINS = {"head.hidden": {"grid": [32]}}
 """32 is also the default width, so the two trials do the same sums under different stage keys."""
+UNTRACKED = ("--tracking-uri", "none")
 FAIR_SHARE = {"RAY_worker_niceness": "0"}
 """At Ray's own low priority, workers starve while other tests run."""
 

@@ -71,7 +71,7 @@ def descendants(title, pid=None):
 
 
 def assert_all_end(processes):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 45  # Left to themselves, Ray's agents outlive a kill by a minute.
     while (alive := [*filter(_is_alive, processes)]) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert alive == []

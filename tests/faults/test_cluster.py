@@ -2,23 +2,18 @@
 
 import csv
 import io
-import json
 import secrets
 import time
 from collections import defaultdict
-from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import ray
-import torch
+from ray.util.state import list_actors, list_tasks
 
-from orchestrator.console.display import Display
-from orchestrator.runtime.placement import Placement, Share
-from orchestrator.runtime.session import session_for
-from orchestrator.search.driver import run_search
-from orchestrator.search.ledger import Ledger
+from orchestrator.runtime.overrides import environment
+from orchestrator.runtime.preflight import check_nodes, check_storage
+from orchestrator.runtime.start import connected
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
 from tests.faults.bench import (
@@ -26,16 +21,18 @@ from tests.faults.bench import (
     NAME,
     RATES,
     TWINS,
+    UNTRACKED,
     assert_as_if_undisturbed,
     assert_mirrored,
     assert_same_weights,
     stage_of,
 )
-from tests.faults.processes import PATIENCE_SECONDS, Gate, assert_all_end, descendants
-from tests.support.cluster import local_cluster
+from tests.faults.processes import Gate, assert_all_end, descendants
+from tests.support.cluster import local_cluster, lose_node
 from tests.support.mlflow_runs import runs_of
 from tests.support.mlflow_server import MlflowServer
 from tests.support.s3 import s3_server
+from widin.core.errors import InputError
 
 pytestmark = pytest.mark.slow
 
@@ -243,35 +240,62 @@ def test_a_trial_outlives_its_node_and_ends_with_undisturbed_weights(node_lost):
     assert "1 node(s) left the cluster, which now has 1 x 1 CPU 0 GPU." in node_lost.output
 
 
-@pytest.mark.on_demand
-def test_three_trials_share_one_gpu(new_bench, cluster):
-    """Ray's side of it: the GPU is pretended, so each trial takes its share and then computes on the CPU."""
-    bench = new_bench({"search": {"trials": 3, "space": RATES}, "resources.gpus_per_worker": None})
-    (meeting := bench.folder / "meeting").mkdir()
-
-    class PretendedShare(Share):
-        def occupy(self):
-            held = [ray.get_runtime_context().get_node_id(), ray.get_gpu_ids(), self.gpus]
-            (meeting / secrets.token_hex(4)).write_text(json.dumps(held))
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while len(list(meeting.iterdir())) < 3:
-                assert time.monotonic() < deadline
-                time.sleep(0.1)
-            return torch.device("cpu")
-
-    @dataclass(frozen=True)
-    class PretendedPlacement(Placement):
-        def share(self, *arguments):
-            return PretendedShare(**vars(super().share(*arguments)))
-
-    plan, node = bench.plan(), cluster.add_node(cpus=3, gpus=1)
-    ledger = Ledger(plan.spec, 3, [], bench.sweep.write_trial, deadline=float("inf"))
+def test_only_the_node_with_a_wrong_key_is_named(cluster, tmp_path):
+    storage = Place.parse(cluster.s3.uri("preflight"))
+    locked_out = cluster.add_node(env={"AWS_SECRET_ACCESS_KEY": "wrong"})
     try:
-        with session_for(
-            plan, bench.storage, cluster.address, bench.folder / "log", Display(), "fp32"
-        ) as session:
-            run_search(replace(session, placement=PretendedPlacement(**vars(session.placement))), ledger)
+        with connected(cluster.address, tmp_path / "log"), pytest.raises(InputError) as caught:
+            check_nodes(storage, [])
+    finally:
+        lose_node(cluster, locked_out)
+    assert f"{locked_out[:8]}) cannot use the storage" in str(caught.value)
+    assert not any(node[:8] in str(caught.value) for node in cluster.nodes)
+    assert storage.files() == {}
+    with environment(AWS_SECRET_ACCESS_KEY="wrong"), pytest.raises(InputError, match="cannot be written"):
+        check_storage(Place.parse(cluster.s3.uri("other")))
+
+
+@pytest.fixture(scope="module")
+def on_a_gpu(new_bench, cluster):
+    """A sweep on one logical GPU, whose comparison has dozens of stages."""
+    compare = {"baselines": ["zero_shot", "linear_probe"], "seeds": 3}
+    bench = new_bench({"search": {"trials": 4, "space": RATES}, "compare": compare, "resources": {}})
+    node = cluster.add_node(cpus=2, gpus=1)
+    try:
+        output = bench.start_sweep("--address", cluster.address, *UNTRACKED, env=cluster.env).ends_with(0)
+    finally:
+        lose_node(cluster, node)
+    actors = list_actors(cluster.dashboard, [("node_id", "=", node)], detail=True)
+    tasks = list_tasks(cluster.dashboard, [("node_id", "=", node), ("type", "=", "NORMAL_TASK")], detail=True)
+    return SimpleNamespace(bench=bench, output=output, actors=actors, tasks=tasks)
+
+
+def test_a_gpu_gets_one_process_before_the_search_and_one_after_it(on_a_gpu):
+    def on_gpu(held):
+        return sum(amount for name, amount in held.required_resources.items() if name.startswith("GPU"))
+
+    shares = defaultdict(list)
+    for actor in filter(on_gpu, on_a_gpu.actors):
+        shares[actor.class_name].append(actor.required_resources)
+    assert shares.pop("GpuWorker") == [{"CPU": 2, "GPU": 1}] * 2
+    assert [len(trial_actors) for trial_actors in shares.values()] in ([1], [2])
+    assert on_a_gpu.tasks
+    assert not any(map(on_gpu, on_a_gpu.tasks))
+    assert "Device: CPU, because WIDIN_LOGICAL_GPUS=1" in on_a_gpu.output
+    assert [trial.state for trial in on_a_gpu.bench.sweep.trials()] == ["complete"] * 4
+
+
+def test_a_node_that_joins_late_without_the_model_stops_the_sweep_and_fails_no_trial(on_a_gpu, cluster):
+    bench, awaited = on_a_gpu.bench, {"WIDIN_NODE_GROUPS": "1 x 2 CPU 1 GPU"}
+    options = ["--address", cluster.address, "--trials", "5", *UNTRACKED]
+    driver = bench.start_sweep(*options, env=cluster.env | awaited)
+    driver.until_said("Search:")
+    (bench.folder / "clip").rename(bench.folder / "elsewhere")
+    node = cluster.add_node(cpus=2, gpus=1)
+    try:
+        output = driver.ends_with(1)
     finally:
         cluster.kill_node(node)
-    assert [json.loads(file.read_text()) for file in meeting.iterdir()] == [[node, [0], 0.25]] * 3
-    assert [trial.state for trial in bench.sweep.trials()] == ["complete"] * 3
+    assert f"{node[:8]}) cannot read" in output
+    assert f"such as {bench.folder}/clip/" in output
+    assert [trial.state for trial in bench.sweep.trials()] == ["complete"] * 4 + ["running"]

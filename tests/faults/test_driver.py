@@ -1,6 +1,7 @@
 """One sweep's hard life: its driver is stopped and killed, and then its spec, data and disk let it down."""
 
 import copy
+import os
 import random
 import shutil
 import signal
@@ -13,7 +14,7 @@ import pytest
 
 from orchestrator.stages.store import CHECKPOINT, MANIFEST, Journal, StageStore
 from orchestrator.storage.place import Place
-from tests.faults.bench import RATES, assert_as_if_undisturbed, assert_mirrored, stage_of
+from tests.faults.bench import RATES, UNTRACKED, assert_as_if_undisturbed, assert_mirrored, stage_of
 from tests.faults.processes import Gate
 from tests.support.datasets import picture
 
@@ -21,6 +22,7 @@ pytestmark = pytest.mark.slow
 
 SECONDS_AFTER = {"starting": 3, "embedding": 5, "searching": 0.4, "comparing": 1, "reporting": 0.3}
 """A kill comes at a seeded time within this long of the phase's start."""
+UNUSABLE_GPU = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
 
 
 def search_of(trials):
@@ -77,7 +79,9 @@ def life(new_bench):
     life = SimpleNamespace(bench=bench)
 
     image = bench.images()[-1]
-    driver = bench.start_sweep()
+    driver = bench.start_sweep(
+        *UNTRACKED, "--set", "resources.gpus_per_worker=null", env=os.environ | UNUSABLE_GPU
+    )
     driver.until_said("Data:")
     gate = Gate(image)
     driver.until(lambda: gate.reached() and len(bench.manifests("embed")) >= 2)
@@ -102,10 +106,14 @@ def test_sigterm_and_ctrl_c_stop_the_sweep_and_leave_no_process(life):
         assert state == "interrupted"
 
 
+def test_a_gpu_that_torch_cannot_use_is_left_alone_and_the_cause_is_given(life):
+    output, _ = life.terminated
+    assert " CPU 0 GPU\nDevice: CPU, because this machine's GPU cannot be used: torch " in output
+
+
 def test_embedding_resumes_by_shard(life):
     shards = life.bench.manifests("embed")
-    of_a_trial = [key for key in life.bench.finished()[0].stages if key.startswith("embed-")]
-    assert 2 <= len(life.shards) < len(of_a_trial)
+    assert 2 <= len(life.shards) < len(shards)
     assert life.shards.items() <= shards.items()
 
 

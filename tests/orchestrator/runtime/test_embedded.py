@@ -19,12 +19,11 @@ import pytest
 pytestmark = pytest.mark.slow
 
 DRIVER = """
-import json, logging, os, signal, sys, threading, time, warnings
+import json, logging, os, signal, sys, time, warnings
 from pathlib import Path
 from orchestrator.runtime.start import connected, quiet_environment
 
-class Stop(BaseException): pass
-def stop(number, frame): raise Stop
+def stop(number, frame): raise KeyboardInterrupt
 def tell(value): print(json.dumps(value), flush=True)
 
 signal.signal(signal.SIGTERM, stop)
@@ -33,26 +32,14 @@ quiet_environment()
 try:
     with connected(None, Path("ray.log")):
         import ray
-        tell(os.path.dirname(ray._private.worker._global_node.temp_dir))
+        tell(os.path.dirname(os.path.dirname(ray._private.worker._global_node.get_session_dir_path())))
 {body}
-except Stop:
+except KeyboardInterrupt:
     sys.exit(77)
 try:
     signal.raise_signal(signal.SIGTERM)
-except Stop:
+except KeyboardInterrupt:
     tell("handler kept")
-"""
-BUSY = """
-    @ray.remote
-    class Busy:
-        def ready(self): return True
-        def work(self): time.sleep(600)
-    actor = Busy.remote()
-    ray.get(actor.ready.remote())
-    ray.util.state.list_actors(ray.get_runtime_context().gcs_address)
-    work = actor.work.remote()
-    threading.Timer(1, tell, ["busy"]).start()
-    ray.get(work)
 """
 
 
@@ -100,18 +87,25 @@ def test_it_is_private_quiet_and_leaves_nothing(tmp_path):
         import urllib.error, urllib.request
         from ray.dashboard.utils import get_address_for_submission_client
 
+        gcs = ray.get_runtime_context().gcs_address
+
         @ray.remote
         def chat():
             print("from a worker")
             print("from its errors", file=sys.stderr)
-            return os.environ["HOME"], os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"]
+            return os.environ["HOME"], os.environ["RAY_ADDRESS"] == gcs, os.environ["CUDA_VISIBLE_DEVICES"]
         tell(ray.get(chat.remote()))
-        tell(ray.cluster_resources()["CPU"])
+        tell([ray.cluster_resources().get(name) for name in ("CPU", "GPU", "own")])
         warnings.warn("from a library")
         logging.getLogger("ray.tune.tune").error("from Tune")
-        address = get_address_for_submission_client(ray.get_runtime_context().gcs_address)
+        address = get_address_for_submission_client(gcs)
         try:
             urllib.request.urlopen(address + "/api/v0/actors")
+        except urllib.error.HTTPError as error:
+            tell(error.code)
+        token = {"Authorization": "Bearer " + os.environ["RAY_AUTH_TOKEN"]}
+        try:
+            urllib.request.urlopen(urllib.request.Request(address + "/api/jobs/", headers=token))
         except urllib.error.HTTPError as error:
             tell(error.code)
         while not all(text in Path("ray.log").read_text() for text in ("from a worker", "from its errors")):
@@ -119,11 +113,14 @@ def test_it_is_private_quiet_and_leaves_nothing(tmp_path):
         input()
     """
     one_cpu = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
-    with driver(tmp_path, body, one_cpu, RAY_TMPDIR=str(tmp_path), RAY_AUTH_MODE="disabled") as process:
+    unusable_gpu = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1, "own": 2}', "CUDA_VISIBLE_DEVICES": "99"}
+    variables = {"RAY_TMPDIR": str(tmp_path), "RAY_AUTH_MODE": "disabled", **unusable_gpu}
+    with driver(tmp_path, body, one_cpu, **variables) as process:
         folder = Path(told(process))
-        assert told(process) == [str(Path.home()), "0.1"]
-        assert told(process) == 1
+        assert told(process) == [str(Path.home()), True, ""]
+        assert told(process) == [1, None, 2]
         assert told(process) == 401
+        assert told(process) == 404
         assert folder.stat().st_mode & 0o077 == 0
         family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
         pids = {member.pid for member in family}
@@ -138,32 +135,41 @@ def test_it_is_private_quiet_and_leaves_nothing(tmp_path):
     assert "from Tune" in log
 
 
-TRAIN_JOB = """
-    import ray.util.state, torch
+TRAIN_JOBS = """
+    import torch
+    from orchestrator.runtime.capacity import Capacity
+    from orchestrator.runtime.dispatch import Dispatcher
+    from orchestrator.runtime.gpu_workers import GpuWorkers
+    from orchestrator.runtime.placement import Placement, Share
+    from orchestrator.spec.resources import ResourceSettings
     from orchestrator.stages.pipeline import Job
-    from orchestrator.runtime.placement import Share
-    from orchestrator.runtime.train import train_on_workers
-    from orchestrator.storage.place import Place
     from orchestrator.stages.store import StageStore
+    from orchestrator.storage.place import Place
     from widin.core.stage import Stage
     from widin.training.loop import sum_over_workers
-    ray.util.state.list_actors(ray.get_runtime_context().gcs_address)
-    stage = Stage("count", 1, lambda context: {"workers": sum_over_workers(context, torch.ones(1))})
+
+    def count(context):
+        return {"gpus": sum_over_workers(context, torch.tensor([len(ray.get_gpu_ids())]))}
+
     store = StageStore(Place.parse("runs"))
-    train_on_workers([Job(stage, "count", {}, store, 60)], 2, Share(1, 0))
-    assert store.get("count")["workers"] == 2
+    dispatcher = Dispatcher(Placement(Capacity.measure(), ResourceSettings()), 1, GpuWorkers(Share(1, 1), 2))
+    for workers in (1, 2):  # The second needs the GPU that the first one's worker would keep.
+        dispatcher.launch([Job(Stage("count", 1, count), f"count-{workers}", {}, store, 60)], workers)
+        tell(store.get(f"count-{workers}")["gpus"].item())
 """
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace is not on PATH: run .ci/tools")
-def test_it_contacts_nothing(tmp_path):
+def test_it_contacts_nothing_while_it_trains_on_two_logical_gpus(tmp_path):
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmmsg", "-o", "trace"]
     # With no network at all, a regression is seen in the trace and still reaches nobody.
     alone = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     if subprocess.run([*alone, "true"], capture_output=True).returncode:
         pytest.skip("a network namespace cannot be made here")
-    with driver(tmp_path, TRAIN_JOB, [*alone, *trace]) as process:
-        assert process.wait(300) == 0, process.stderr.read()
+    gpus = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2, "GPU": 2}', "WIDIN_LOGICAL_GPUS": "1"}
+    with driver(tmp_path, TRAIN_JOBS, [*alone, *trace], **gpus) as process:
+        output, errors = process.communicate(timeout=400)
+    assert (process.returncode, output.splitlines()[1:3]) == (0, ["1", "2"]), errors
     calls = (tmp_path / "trace").read_text()
     addresses = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls)
     assert addresses
@@ -171,32 +177,17 @@ def test_it_contacts_nothing(tmp_path):
     assert "htons(53)" not in calls
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_no_process_outlives_the_driver(tmp_path, number):
-    with driver(tmp_path, "    import ray.util.state" + BUSY) as process:
-        folder = Path(told(process))
-        assert told(process) == "busy"
-        family = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(number)
-        status = process.wait(120)
-        assert survivors(family) == []
-        if number == signal.SIGKILL:
-            shutil.rmtree(folder, ignore_errors=True)
-        else:
-            assert (status, process.stderr.read(), folder.exists()) == (77, "", False)
-
-
-def test_ctrl_c_while_ray_starts_leaves_no_process(tmp_path):
+def test_sigterm_while_ray_starts_reaches_the_caller_and_leaves_no_process(tmp_path):
     with driver(tmp_path, "time.sleep(600)") as process:
         while len(family := psutil.Process(process.pid).children(recursive=True)) < 4:
             assert process.poll() is None
             time.sleep(0.05)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM)
         assert process.wait(120) == 77
         assert survivors(family) == []
 
 
-def test_train_workers_are_freed_when_their_trial_is_killed(tmp_path):
+def test_a_killed_trials_train_workers_are_freed_and_sigterm_ends_a_wait(tmp_path):
     body = """
         from ray.train import RunConfig, ScalingConfig
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
@@ -218,10 +209,17 @@ def test_train_workers_are_freed_when_their_trial_is_killed(tmp_path):
             if ray.wait([fitting], timeout=0.2)[0]:
                 ray.get(fitting)
         ray.kill(trial)
-        everything = ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: "freed")
-        tell(ray.get(everything.remote(), timeout=180))
+        everything = ray.remote(num_cpus=ray.cluster_resources()["CPU"])
+        tell(ray.get(everything(lambda: "freed").remote(), timeout=180))
+        ray.get(everything(lambda: (here / "waited for").touch() or time.sleep(600)).remote())
     """
     with driver(tmp_path, body) as process:
-        told(process)
+        folder = Path(told(process))
         assert told(process) == "freed"
-        assert process.communicate(timeout=180) == ('"handler kept"\n', "")
+        while not (tmp_path / "waited for").exists():
+            assert process.poll() is None
+            time.sleep(0.1)
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGTERM)
+        assert (process.wait(120), process.stderr.read(), folder.exists()) == (77, "", False)
+        assert survivors(family) == []

@@ -4,15 +4,21 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
+from contextlib import closing
 
 import pytest
+import ray
 
 from orchestrator.runtime.capacity import Capacity, Node
+from orchestrator.runtime.gpu_workers import GpuWorkers
+from orchestrator.runtime.placement import Share
 from orchestrator.runtime.preflight import check_nodes
 from orchestrator.runtime.start import connected
+from orchestrator.runtime.threads import side_by_side
 from orchestrator.storage.place import Place
-from tests.support.cluster import local_cluster, submit
+from tests.support.cluster import local_cluster, lose_node, submit
 from tests.support.s3 import free_ports
 from widin.core.errors import InputError
 
@@ -43,7 +49,7 @@ except InputError as error:
 
 @pytest.fixture(scope="module")
 def cluster():
-    with local_cluster([(1, 0), (1, 2)]) as running:
+    with local_cluster([(1, 0), (2, 2)], {"RAY_health_check_period_ms": "1000"}) as running:
         yield running
 
 
@@ -88,16 +94,8 @@ def test_an_address_that_is_no_head_is_refused(cluster, tmp_path):
 
 def test_capacity_is_that_of_the_live_nodes_and_the_stated_groups(cluster, tmp_path, monkeypatch):
     with connected(cluster.address, tmp_path / "ray.log"):
-        assert sorted(Capacity.measure().nodes, key=str) == [Node(1, 0), Node(1, 2)]
-        cluster.add_node(cpus=3)
-        assert Capacity.measure().cpus == 5
-        cluster.kill_node()
-        for _ in range(600):
-            if Capacity.measure().cpus == 2:
-                break
-            time.sleep(0.2)
-        assert Capacity.measure().cpus == 2
-        monkeypatch.setenv("WIDIN_NODE_GROUPS", "3 x 1 CPU 2 GPU")
+        assert sorted(Capacity.measure().nodes, key=str) == [Node(1, 0), Node(2, 2)]
+        monkeypatch.setenv("WIDIN_NODE_GROUPS", "3 x 2 CPU 2 GPU")
         assert Capacity.measure().gpus == 6
 
 
@@ -117,3 +115,58 @@ def test_every_node_that_lacks_the_data_or_the_storage_is_named(cluster, tmp_pat
             caught.value
         )
     assert str(caught.value).count("Mount the data") == 1
+
+
+def test_a_gpu_keeps_one_worker_and_work_outlives_its_worker_and_its_node(cluster, tmp_path, monkeypatch):
+    def where(device=None):
+        return os.getpid(), ray.get_runtime_context().get_node_id(), os.environ["CUDA_VISIBLE_DEVICES"]
+
+    def meeting(name, count):
+        """It ends once `count` workers have been in it."""
+
+        def work(device):
+            (tmp_path / f"{name}-{os.getpid()}").touch()
+            while len(list(tmp_path.glob(f"{name}-*"))) < count:
+                time.sleep(0.05)
+            return where()
+
+        return work
+
+    with connected(cluster.address, tmp_path / "ray.log"), closing(GpuWorkers(Share(1, 1), 3)) as workers:
+        # Three may be started, but the third's node is not there yet, and no work waits for it.
+        first = workers.run([meeting("first", 2)] * 3)
+        later = side_by_side(lambda _: workers.run([where])[0], range(60))
+        assert sorted(gpu for _, _, gpu in {*first, *later}) == ["0", "1"]
+        assert ray.get(ray.remote(where).remote())[2] == ""
+
+        doomed = cluster.add_node(
+            cpus=1, gpus=1, env={"WIDIN_LOGICAL_GPUS": "0", "CUDA_VISIBLE_DEVICES": "99"}
+        )
+        with pytest.raises(
+            InputError, match=r"(?s)GPU that cannot be used: torch .*gpus_per_worker=0"
+        ) as caught:
+            check_nodes(Place.parse(tmp_path / "runs"), [], gpus=True)
+        assert [node for node in cluster.nodes if node[:8] in str(caught.value)] == [doomed]
+        assert check_nodes(Place.parse(tmp_path / "runs"), [], gpus=False) == set()
+
+        def stuck_on_the_doomed_node(device):
+            if (place := meeting("third", 3)(device))[1] == doomed:
+                (tmp_path / "stuck").touch()
+                time.sleep(600)
+            return place
+
+        def kill_it():
+            while not (tmp_path / "stuck").exists():
+                time.sleep(0.05)
+            lose_node(cluster, doomed)
+
+        (killer := threading.Thread(target=kill_it, daemon=True)).start()
+        assert set(workers.run([stuck_on_the_doomed_node] * 3)) == set(first)
+        killer.join()
+        assert Capacity.measure().gpus == 2
+
+        monkeypatch.setattr("orchestrator.runtime.gpu_workers.RETRIES", 0)
+        with pytest.raises(ray.exceptions.ActorDiedError):
+            workers.run([lambda device: os._exit(1)])
+        with pytest.raises(ZeroDivisionError):
+            workers.run([lambda device: 1 / 0])

@@ -1,3 +1,4 @@
+import errno
 import subprocess
 import sys
 
@@ -18,6 +19,19 @@ def test_a_storage_that_cannot_be_written_is_refused(tmp_path, below):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="cannot be written"):
         check_storage(Place.parse(tmp_path / below))
+
+
+def test_a_storage_that_cannot_write_exclusively_is_refused(tmp_path, monkeypatch):
+    write = Place.write
+
+    def only_replacing(place, content, *, replace=True):
+        if not replace:
+            raise OSError(errno.ENOTSUP, "Operation not supported")
+        write(place, content)
+
+    monkeypatch.setattr(Place, "write", only_replacing)
+    with pytest.raises(InputError, match=r"cannot be written: .*Operation not supported"):
+        check_storage(Place.parse(tmp_path))
 
 
 def test_the_runtime_is_imported_without_ray_or_torch():

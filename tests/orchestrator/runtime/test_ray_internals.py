@@ -1,0 +1,175 @@
+"""Each test shows what Ray does when left alone, and so fails when a new Ray changes it, or mends it."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import ray
+from ray._private import auto_init_hook, ray_constants, services, worker
+from ray._raylet import AuthenticationTokenLoader
+from ray.exceptions import OutOfMemoryError, RayActorError
+
+from orchestrator.runtime import ray_internals
+from orchestrator.runtime.overrides import environment
+
+ROOT = Path(__file__).parents[3]
+PRIVATE = re.compile(r"ray(\.\w+)*\.(_[a-z_A-Z](?!\w*__$)\w*|execution|object_cache)\b")
+
+
+def names_in(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{one.name}" for one in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (one.name for one in node.names)
+        elif isinstance(node, ast.Attribute):
+            yield ast.unparse(node)
+
+
+def meddles_with_ray(source):
+    if not re.search(r"\bray\b", source):
+        return False
+    return any(map(PRIVATE.match, names_in(source))) or bool(re.search(r"(attribute|setattr)\(ray\b", source))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from ray._private import utils",
+        "from ray.train.torch.config import _TorchBackend",
+        "import ray.air._internal",
+        "ray._private.worker.global_worker",
+        "attribute(ray, 'get', other)",
+    ],
+)
+def test_meddling_is_recognised(source):
+    assert meddles_with_ray(source)
+
+
+def test_one_file_holds_every_use_of_rays_private_parts():
+    packages = ("orchestrator", "widin", "cluster", "benchmarks")
+    files = [file for package in packages for file in (ROOT / package).rglob("*.py")]
+    assert [file.name for file in files if meddles_with_ray(file.read_text())] == ["ray_internals.py"]
+
+
+def test_quotas_are_within_the_machine():
+    assert 1 <= ray_internals.cpu_quota() <= psutil.cpu_count()
+    assert 2**20 < ray_internals.memory_quota() <= psutil.virtual_memory().total
+
+
+def test_a_heads_address_is_resolved_without_contacting_it():
+    with ray_internals.loopback_only():
+        assert ray_internals.head_address("localhost:1") == "127.0.0.1:1"
+
+
+def test_a_new_token_is_used_only_once_it_is_reread():
+    def sent():
+        return str(AuthenticationTokenLoader.instance().get_token_for_http_header())
+
+    try:
+        with environment(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN="first"):
+            ray_internals.reread_token()
+            assert "first" in sent()
+            with environment(RAY_AUTH_TOKEN="second"):
+                assert "first" in sent()
+                ray_internals.reread_token()
+                assert "second" in sent()
+    finally:
+        ray_internals.reread_token()
+
+
+def test_ray_starts_itself_unless_forbidden(monkeypatch):
+    starts = []
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(ray, "init", lambda: starts.append("start"))
+    monkeypatch.setattr(auto_init_hook, "enable_auto_connect", True)
+    auto_init_hook.auto_init_ray()
+    ray_internals.forbid_implicit_start()
+    auto_init_hook.auto_init_ray()
+    assert starts == ["start"]
+
+
+def test_ray_takes_an_outside_address_unless_kept_on_loopback(monkeypatch):
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda *_: "192.0.2.1")
+    monkeypatch.setattr(worker, "_global_node", None)
+    assert services.get_node_ip_address() == "192.0.2.1"
+    with ray_internals.loopback_only():
+        assert services.get_node_ip_address() == "127.0.0.1"
+
+
+def test_worker_output_is_printed_unless_diverted(capsys):
+    def print_from_a_worker(line):
+        batch = {"lines": [line], "pid": 7, "is_err": False, "actor_name": "Trial", "ip": "localhost"}
+        worker.print_to_stdstream(batch, ignore_prefix=False)
+
+    noted = []
+    print_from_a_worker("printed")
+    with ray_internals.worker_output_to(lambda *parts: noted.append(parts)):
+        print_from_a_worker("diverted")
+        worker.print_to_stdstream({"lines": ["status"], "pid": "autoscaler"}, ignore_prefix=False)
+    assert capsys.readouterr().out.endswith(" printed\n")
+    assert noted == [("Trial", 7, "diverted")]
+
+
+@pytest.mark.parametrize(
+    ("file", "texts"),
+    [
+        (
+            "_private/services.py",
+            ["--dashboard_agent_command=", "--runtime_env_agent_command=", "--gcs-address="],
+        ),
+        ("dashboard/dashboard.py", ['"--modules-to-load"']),
+        ("dashboard/agent.py", ['"--minimal"']),
+        ("dashboard/modules/state/state_head.py", ["class StateHead("]),
+    ],
+)
+def test_the_heads_processes_still_take_the_options_that_confine_them(file, texts):
+    """test_embedded.py shows their effect."""
+    source = (Path(ray.__file__).parent / file).read_text()
+    assert [text for text in texts if text not in source] == []
+    parameters = list(inspect.signature(services.start_ray_process).parameters)
+    assert parameters[:2] == ["command", "process_type"]
+    assert "env_updates" in parameters
+
+
+def test_tune_ends_the_search_on_a_kill_for_memory_unless_adjusted():
+    from ray.air.execution._internal.actor_manager import RayActorManager
+
+    errors = []
+    actor = SimpleNamespace(actor_id=0, _on_error=lambda _, error: errors.append(error))
+    task = SimpleNamespace(_tracked_actor=actor, _on_error=None)
+    manager = SimpleNamespace(_failed_actor_ids=set(), _cleanup_actor=lambda tracked_actor: None)
+    with pytest.raises(RuntimeError, match="unexpected exception"):
+        RayActorManager._actor_task_failed(manager, task, OutOfMemoryError("no memory"))
+    with ray_internals.adjusted_tune():
+        RayActorManager._actor_task_failed(manager, task, OutOfMemoryError("no memory"))
+    assert [type(error) for error in errors] == [RayActorError]
+
+
+def test_tune_copies_aws_keys_unless_adjusted(monkeypatch):
+    from ray.tune.execution.class_cache import _ActorClassCache
+
+    def runtime_env():
+        return str(_ActorClassCache().get(type("Trainable", (), {}))._default_options)
+
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hidden")
+    assert "hidden" in runtime_env()
+    with ray_internals.adjusted_tune():
+        assert "hidden" not in runtime_env()
+
+
+def test_tune_ends_idle_actors_unless_adjusted():
+    from ray.tune.utils.object_cache import _ObjectCache
+
+    assert [*map(_ObjectCache().cache_object, "kk", "ab")] == [True, False]
+    with ray_internals.adjusted_tune():
+        cache = _ObjectCache()
+        assert [*map(cache.cache_object, "kkk", "abc")] == [True] * 3
+        assert list(cache.flush_cached_objects()) == []
+        assert cache.pop_cached_object("k") == "a"
+        assert list(cache.flush_cached_objects(force_all=True)) == ["b", "c"]
