@@ -23,6 +23,8 @@ from orchestrator.runtime.threads import Recalled, Waiter, gathered, results_of
 
 RETRIES = 3
 """How often work begins again after its process has died."""
+IDLE_SECONDS = 300
+"""Then a worker gives its GPU back, as when one long stage is all that is left of a comparison."""
 Work = Callable[[torch.device], Any]
 log = logging.getLogger("ray")
 
@@ -119,7 +121,7 @@ class GpuWorkers:
 
     def _take(self) -> _Call | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._queue or self._unwanted())
+            self._changed.wait_for(lambda: self._queue or self._unwanted(), IDLE_SECONDS)
             if not self._queue:
                 return None
             self._busy += 1

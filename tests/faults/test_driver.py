@@ -29,13 +29,13 @@ def search_of(trials):
     return {"search.trials": trials, "search.concurrency": 2, "search.space": RATES, "projector.epochs": 12}
 
 
-def start_until(bench, phase):
+def start_until(bench, phase, *options):
     def written(name):
         with suppress(FileNotFoundError):
             return (bench.sweep / name).local.stat().st_mtime_ns
 
     lease, results, finished = written("lease.json"), written("results.json"), len(bench.finished())
-    driver = bench.start_sweep()
+    driver = bench.start_sweep(*options)
     begun = {
         "starting": lambda: written("lease.json") not in (None, lease),
         "embedding": lambda: "Cluster:" in driver.output,
@@ -90,7 +90,7 @@ def life(new_bench):
     life.terminated = gate_closed, bench.sweep.record().state
     life.shards = bench.manifests("embed")
 
-    driver = start_until(bench, "searching")
+    driver = start_until(bench, "searching", *UNTRACKED, "--set", "search.concurrency=1")
     life.interrupted = (
         driver.stop(signal.SIGINT, 128 + signal.SIGINT, whole_group=True),
         bench.sweep.record().state,
