@@ -5,6 +5,7 @@ import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,11 +16,15 @@ from orchestrator.stages.pipeline import InProcess, Pipeline
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
 from orchestrator.storage.scratch import scratch_folder
+from widin.core.pictures import Pictures
+from widin.core.stage import Context, Tensors
 from widin.data import DataConfig, build_index
 from widin.model.layers import unit
+from widin.model.towers import EMBED
 from widin.training.heads import HEAD, HeadLoss, HeadSettings
 
 IMAGES, WIDTH, CLASSES = 437_513, 512, 8_142
+ADDED = 5
 TRIALS, LAST_TRIALS = 1_000, 50
 Result = TypeVar("Result")
 
@@ -31,7 +36,8 @@ def run() -> dict[str, Any]:
     for images in (IMAGES // 10, IMAGES):
         with scratch_folder() as folder:
             _in_new_process(_write, folder, images)
-            sizes.append(_in_new_process(_index_and_train, folder, images))
+            trained = _in_new_process(_index_and_train, folder, images)
+            sizes.append(trained | _in_new_process(_embed_and_join, folder, images))
     with scratch_folder() as folder:
         ends = idle_search(folder, TRIALS).ends
     tenth, full = sizes
@@ -92,5 +98,38 @@ def _index_and_train(folder: Path, images: int) -> dict[str, float]:
     return {
         "index_seconds": indexed - began,
         "head_seconds": time.perf_counter() - indexed,
-        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+        "peak_gb": _peak_gb(),
     }
+
+
+def _embed_and_join(folder: Path, images: int) -> dict[str, float]:
+    """Shards, lists and joins all but a few of the images, and then all. Random rows stand in for a tower's."""
+    index = build_index(DataConfig(layout="lists", root=folder / "data"), None, folder / "cache")
+    train, storage, embedded = index.select(index.source, "train"), Place.parse(folder / "embedded"), []
+
+    def compute(context: Context, pictures: Pictures) -> Tensors:
+        embedded.append(len(pictures))
+        return {"x": unit(torch.randn(len(pictures), WIDTH)), "length": torch.ones(len(pictures), 1)}
+
+    def seconds_to_embed(pictures: Pictures) -> float:
+        began = time.perf_counter()
+        pipeline = Pipeline(StageStore(storage), InProcess(torch.device("cpu")), float("inf"))
+        pipeline.run(replace(EMBED, compute=compute), pictures=pictures)
+        return time.perf_counter() - began
+
+    figures = {
+        "join_seconds": seconds_to_embed(train.take(range(ADDED, len(train)))),
+        "join_peak_gb": _peak_gb(),
+    }
+    embedded.clear()
+    return figures | {
+        "join_again_seconds": seconds_to_embed(train),
+        "join_again_peak_gb": _peak_gb(),
+        f"embedded_after_adding_{ADDED}": sum(embedded),
+        "stored_files": len(storage.files()),
+    }
+
+
+def _peak_gb() -> float:
+    """It counts the pages of mapped files too, which the system can take back."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

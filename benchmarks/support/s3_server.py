@@ -49,15 +49,13 @@ def running_s3() -> Iterator[S3Server]:
         command = [
             *(PROGRAM, "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
             *("-master.telemetry=false", "-master.raftHashicorp", "-master.electionTimeout=1s"),
-            *("-master.volumeSizeLimitMB=4096", "-volume.max=64", "-s3.port.iceberg=0"),
+            *("-master.volumeSizeLimitMB=256", "-volume.max=64", "-s3.port.iceberg=0"),
             *(f"-{part}.localSocket={folder}/{part}.sock" for part in ("filer", "s3")),
             *(f"-{name}={port}" for name, port in ports.items()),
         ]
-        # A new server makes one volume at once, and holds up writes for 15 s if it is to make more.
-        own = {"TMPDIR": folder, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with log.open("w") as output:
             process = subprocess.Popen(
-                command, cwd=folder, env=os.environ | own, stdout=output, stderr=output
+                command, cwd=folder, env=os.environ | {"TMPDIR": folder}, stdout=output, stderr=output
             )
         try:
             _make_bucket(server, process, log)

@@ -99,18 +99,19 @@ class PictureStage:
             unlisted = stored_sets.keys() - self.listings.sets()
             in_parallel(lambda key: self.listings.add(key, {key: stored_sets[key].digests}), unlisted)
 
+    def count_new(self, pictures: Pictures) -> int:
+        """How many of the pictures are yet to be computed. It writes nothing."""
+        if self.store.get(self._key(pictures)) is not None:
+            return 0
+        known, _ = self._find({self._key(one): one.digests for one in slices(pictures)})
+        return len(set(pictures.digests) - known.keys())
+
     def divide(self, sets: Mapping[str, Pictures]) -> Division:
         """It also writes the sets' listings, so that every shard that finishes can be found after a kill."""
         sliced = {key: [(self._key(one), one) for one in slices(pictures)] for key, pictures in sets.items()}
-        by_key = {key: one for some in sliced.values() for key, one in some}
-        digests = {key: one.digests for key, one in by_key.items()}
-        stored = self.store.get_each(by_key)
-        known = {digest: (key, row) for key in stored for row, digest in enumerate(digests[key])}
-        listed, holders = self.listings.find(
-            [one for key in by_key for one in digests[key] if one not in known]
-        )
-        known |= listed
-        division, contents = Division(stored | holders), {}
+        digests = {key: one.digests for some in sliced.values() for key, one in some}
+        known, stored = self._find(digests)
+        division, contents = Division(stored), {}
         for set_key, some in sliced.items():
             rows: list[Row] = []
             contents[set_key] = outputs = {set_key: [one for key, _ in some for one in digests[key]]}
@@ -128,6 +129,15 @@ class PictureStage:
             division.origins[set_key] = Origins.of(rows)
         in_parallel(lambda key: self.listings.add(key, contents[key]), contents)
         return division
+
+    def _find(self, digests: Mapping[str, Sequence[str]]) -> tuple[dict[str, Row], dict[str, StoredTensors]]:
+        """As `Listings.find`, for slices by their keys. One that is stored whole needs no listing."""
+        whole = self.store.get_each(digests)
+        known = {digest: (key, row) for key in whole for row, digest in enumerate(digests[key])}
+        listed, holders = self.listings.find(
+            [one for some in digests.values() for one in some if one not in known]
+        )
+        return known | listed, whole | holders
 
     def _on(self, pictures: Pictures | None) -> dict[str, Any]:
         return {**self.inputs, "pictures": pictures}

@@ -125,7 +125,10 @@ class Place:
         """Raises FileNotFoundError where there is no such file."""
         with self._doing("read"):
             if self.local is not None:
-                return self.local.read_bytes()
+                try:
+                    return self.local.read_bytes()
+                except NotADirectoryError as error:
+                    raise FileNotFoundError(str(self)) from error
             while True:
                 with self._opened() as file:
                     version, content = file.metadata(), bytes(file.read())

@@ -43,7 +43,7 @@ class Tower:
         return _frozen(self.ref) if self.tuned is None else _fine_tuned(self, self.fingerprint)
 
 
-_frozen = lru_cache(maxsize=1)(load_image)
+_frozen = lru_cache(maxsize=2)(load_image)
 
 
 @lru_cache(maxsize=1)

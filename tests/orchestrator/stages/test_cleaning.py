@@ -84,6 +84,7 @@ def test_nothing_is_removed_while_a_sweep_runs(storage):
 
 def test_what_is_not_a_stage_is_left_alone(storage):
     strays = [
+        "sweeps/auto.zip",
         "stages/backup.zip",
         f"stages/{key_of('a-file')}",
         "stages/my-notes/a",

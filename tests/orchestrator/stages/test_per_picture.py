@@ -11,6 +11,7 @@ from rich.console import Console
 from orchestrator.console.display import Display
 from orchestrator.stages import outputs
 from orchestrator.stages.cleaning import free
+from orchestrator.stages.per_picture import PictureStage
 from orchestrator.stages.pipeline import InProcess, Pipeline
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
@@ -94,6 +95,8 @@ def test_whatever_sets_ask_each_picture_is_embedded_once(embedder):
     draw, seen = random.Random(0), set()
     for _ in range(12):
         sets = [draw.choices(range(900), k=draw.choice([1, 40, 128, 300])) for _ in range(draw.randint(1, 3))]
+        stage = PictureStage(pipeline_in(embedder.folder).store, embedder.stage, {"encoder": "one"})
+        assert stage.count_new(Numbers(sets[0])) == len(set(sets[0]) - seen)
         embedder(*sets)
         asked = {number for numbers in sets for number in numbers}
         assert sorted(embedder.embedded) == sorted(asked - seen)

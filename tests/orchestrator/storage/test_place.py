@@ -125,6 +125,9 @@ def test_folders_leave_out_stray_files(storage):
     for name in ("auto/sweep.json", "auto.zip"):
         (storage / name).write(name)
     assert storage.folders() == [storage / "auto"]
+    assert (storage / "auto.zip/trials").children() == []
+    with pytest.raises(FileNotFoundError):
+        (storage / "auto.zip/sweep.json").read()
 
 
 @pytest.mark.slow

@@ -1,9 +1,14 @@
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import pytest
 import torch
+from pydantic import create_model
 
+from widin.core.keys import UNHASHED, describe
+from widin.core.settings import AddedLater, Settings, later_fields
 from widin.core.stage import Stage
+from widin.cropping import CroppingConfig
 from widin.encoders import EncoderRef, Towers
 from widin.fitting.lab import Task
 from widin.methods import METHODS
@@ -29,6 +34,22 @@ GOLDEN = [
     "supervised-a52803337a0371d46e6100d5",
 ]
 
+LOOP = "lr epochs batch_size weight_decay"
+# Every section that enters a key, with its fields as first released. Add a new section, but never a field.
+RELEASED = {
+    "LoopSettings": LOOP,
+    "AlignSettings": f"{LOOP} mode temperature prompts batch_norm augment",
+    "HeadSettings": f"{LOOP} hidden temperature init scale adapter",
+    "ProjectorSettings": f"{LOOP} momentum hidden instance_temperature class_temperature precision compile",
+    "LadsSettings": f"{LOOP} alpha temperature",
+    "TrainedTipSettings": f"{LOOP} shots alpha beta",
+    "HeadLoss": "feature classification feature_kind logit_adjustment",
+    "WordLoss": "instance_alignment class_alignment instance_kind",
+    "ProbeSettings": "weight_decay iterations",
+    "CroppingConfig": "guide detector query top_k min_score primary square margin center_ratio augment crops "
+    "random_side margins pool seed",
+}
+
 
 @dataclass(frozen=True)
 class Files:
@@ -45,8 +66,15 @@ class Files:
 class Keys(dict):
     """A runner that computes nothing, so that the keys after the first are the same on every machine too."""
 
+    def __init__(self, edit=lambda section: section):
+        self.edit, self.sections = edit, {}
+
     def run(self, stage, /, workers=1, **inputs):
-        self.setdefault(stage.name, stage.key(inputs))
+        sections = {name: one for name, one in inputs.items() if isinstance(one, Settings)}
+        self.sections.setdefault(stage.name, set()).update(map(type, sections.values()))
+        self.setdefault(
+            stage.name, stage.key(inputs | {name: self.edit(one) for name, one in sections.items()})
+        )
         rows = torch.eye(2)
         names = ("x", "t", "length", "weight", "bias", "keys", "classifier/weight", "projection/weight")
         return dict.fromkeys(names, rows) | {
@@ -57,9 +85,9 @@ class Keys(dict):
         return [self.run(stage, **inputs) for inputs in jobs]
 
 
-def test_golden_keys():
+def of_every_stage(keys):
     image, text = (EncoderRef(f"hf:{name}", name, (), "{}") for name in ("image", "text"))
-    keys, plain = Keys(), Recipe(encoders={"image": "hf:image"})
+    plain = Recipe(encoders={"image": "hf:image"})
     task = Task(
         Files(), "ab", "ab", "photo", ["sketch"], {plain.encoders: Towers(image, text, False)}, {}, "fp32"
     )
@@ -70,7 +98,61 @@ def test_golden_keys():
     ]:
         model = plain.with_values(changes).fit(task, keys)
         score(keys, model, [EvalSet(Files())])
-    assert sorted(keys.values()) == sorted(GOLDEN)
+    return keys
+
+
+def test_golden_keys():
+    assert sorted(of_every_stage(Keys()).values()) == sorted(GOLDEN)
+
+
+def with_later_field(section, value):
+    """The default is not the compatible value, which alone must count."""
+    field = Annotated[float, AddedLater(0.0)], 0.5
+    return create_model("Later", __base__=type(section), later=field)(**dict(section), later=value)
+
+
+def test_a_later_field_at_its_compatible_value_leaves_every_golden_key():
+    assert sorted(of_every_stage(Keys(lambda one: with_later_field(one, 0.0))).values()) == sorted(GOLDEN)
+
+
+def test_a_later_field_at_another_value_changes_the_key_of_each_stage_that_has_settings():
+    keys = of_every_stage(Keys(lambda one: with_later_field(one, 0.5)))
+    changed = {name for name, key in keys.items() if key not in GOLDEN}
+    assert changed == {name for name, sections in keys.sections.items() if sections} >= {"finetune", "word"}
+
+
+def test_a_later_field_of_a_nested_section_counts_only_away_from_its_compatible_value():
+    inner = create_model("Inner", __base__=Settings, lr=(float, 0.1))()
+
+    def described(section):
+        return describe(create_model("Outer", __base__=Settings, inner=(type(section), section))())
+
+    assert described(with_later_field(inner, 0.0)) == described(inner) == {"inner": {"lr": 0.1}}
+    assert described(with_later_field(inner, 0.5)) == {"inner": {"lr": 0.1, "later": 0.5}}
+
+
+def unmarked_additions(section):
+    return set(section.model_fields) - {
+        *RELEASED[section.__name__].split(),
+        *UNHASHED,
+        *later_fields(section),
+    }
+
+
+def test_a_field_that_joins_a_hashed_section_is_marked_as_added_later():
+    """Cropping enters the score's key only where it is on, which no golden key covers."""
+    sections = {CroppingConfig}.union(*of_every_stage(Keys()).sections.values())
+    assert {section.__name__ for section in sections} == set(RELEASED)
+    assert {section.__name__: unmarked_additions(section) for section in sections} == {
+        name: set() for name in RELEASED
+    }
+
+
+def test_that_guard_catches_a_field_without_the_marker():
+    added = {"marked": (Annotated[int, AddedLater(0)], 0), "unmarked": (int, 0)}
+    assert unmarked_additions(create_model("CroppingConfig", __base__=CroppingConfig, **added)) == {
+        "unmarked"
+    }
 
 
 @pytest.mark.parametrize(
