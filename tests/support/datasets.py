@@ -1,7 +1,10 @@
 """Tiny data sets that a model can learn, in the layouts that real ones have."""
 
+import hashlib
 import io
 import json
+import re
+import shlex
 import zlib
 from pathlib import Path
 
@@ -9,7 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
+from ruamel.yaml import YAML
 
+from widin.core.settings import assign
+from widin.data import DataConfig, build_index
 from widin.data.catalogue import folder_of
 
 BIRDS = ("001.Black_footed_Albatross", "014.Indigo_Bunting", "029.American_Crow")
@@ -235,3 +241,30 @@ _WRITERS = {
     "imagenet-a": _imagenet_variant(WNIDS, "adversarial"),
     "imagenet-r": _imagenet_variant(WNIDS, "rendition"),
 }
+
+
+def stand_ins(root, paths):
+    """A distinct two-pixel image for each path."""
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_bytes(b"P6 2 1 255\n" + hashlib.sha256(path.encode()).digest()[:6])
+
+
+def index_of(root, **keys):
+    return build_index(DataConfig(root=root, **keys))
+
+
+def column_of(index, name):
+    """Path -> its cell in the index, with labels by name."""
+    cells = index.table[name].to_pylist()
+    cells = [index.classes[cell] for cell in cells] if name == "label" else cells
+    return dict(zip(index.table["path"].to_pylist(), cells, strict=True))
+
+
+def as_advised(root, message, **keys):
+    """The index that the first `--set` in a message gives, as a shell and the spec reader would take it."""
+    assignment = shlex.split(re.search(r"--set ('.*?'(?!\")|\S*[^\s.,])", message)[1])[0]
+    key, _, text = assignment.partition("=")
+    tree = {"root": root, **keys}
+    assign(tree, key.removeprefix("data."), YAML(typ="safe", pure=True).load(text))
+    return build_index(DataConfig(**tree))

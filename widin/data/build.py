@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from widin.core.errors import InputError
+from widin.data.advice import set_option
+from widin.data.archives import as_given
 from widin.data.config import DataConfig
 from widin.data.images import PixelRange, digest_within
 from widin.data.index import SCHEMA, Index
@@ -15,9 +17,9 @@ from widin.data.inspection import Facts, inspect
 from widin.data.layouts import LAYOUTS
 from widin.data.listing import Box, Entry
 from widin.data.names import prompt_names, some
-from widin.data.remarks import on_pixel_range, remarks
-from widin.data.splits import assign_splits, cut_long_tail
-from widin.data.subset import choose_domains, class_table, for_testing, label_numbers
+from widin.data.remarks import on_pixel_range, on_split_groups, remarks
+from widin.data.splits import assign_grouped_splits, assign_splits, cut_long_tail
+from widin.data.subset import choose_domains, class_table, for_testing, label_numbers, relabel
 
 _UNREADABLE_SHOWN = 1000
 
@@ -33,23 +35,27 @@ def build_index(
     listing = LAYOUTS[config.layout].read(config)
     root, notes = listing.root or Path("/"), listing.notes
     domains = choose_domains(listing, config)
+    relabel(domains, listing, config.relabel)
+    listing.entries.clear()  # so that each domain's are freed once its rows are made
     source, *targets = domains
     classes = class_table(domains[source], listing)
     names = prompt_names(classes, config.class_names, listing.root, notes)
     for domain in domains if config.evaluation_only else targets:
         domains[domain] = for_testing(domains[domain])
-    numbers = {domain: label_numbers(domain, entries, classes) for domain, entries in domains.items()}
+    numbers = label_numbers(domains, classes, config)
+    notes += on_split_groups(domains, config.columns.group)
 
     readable, unreadable = _inspect_all(domains, root, cache, progress)
+    domains.clear()
     if unreadable:
-        _refuse_or_skip(unreadable, readable, root, config)
+        _refuse_or_skip(unreadable, readable, as_given(root), config)
         notes.append(f"Skipped {len(unreadable)} unreadable images: {some(unreadable)}.")
-
     notes += on_pixel_range(
         {domain: [facts.brightest for _, facts in images] for domain, images in readable.items()},
         config.pixel_range,
     )
-    tables = [_rows(domain, readable.pop(domain), numbers[domain]) for domain in domains]
+
+    tables = [_rows(domain, readable.pop(domain), numbers) for domain in (source, *targets)]
     tables[0] = _split_source(tables[0], config, notes)
     tables[1:] = [_with_column(rows, "split", ["test"] * len(rows)) for rows in tables[1:]]
     if config.max_object_size is not None:
@@ -57,7 +63,9 @@ def build_index(
     table = pa.concat_tables(tables)
     if config.pixel_range:  # after splitting, so that a change of range moves no image
         table = _within(config.pixel_range, table)
-    index = Index(table, classes, names, source, targets, root, notes, len(unreadable), listing.group_weights)
+    index = Index(
+        table, classes, names, source, targets, as_given(root), notes, len(unreadable), listing.group_weights
+    )
     notes += remarks(index)
     return index
 
@@ -112,7 +120,7 @@ def _rows(domain: str, images: list[tuple[Entry, Facts]], numbers: dict[str, int
     boxes = [_clipped(entry.box or facts.mask_box, facts) for entry, facts in images]
     columns = {
         name: [getattr(entry, name) for entry, _ in images]
-        for name in ("path", "split", "group", "row", "content")
+        for name in ("path", "split", "group", "split_group", "row", "content")
     }
     columns |= {
         "domain": [domain] * len(images),
@@ -146,11 +154,17 @@ def _within(pixel_range: PixelRange, rows: pa.Table) -> pa.Table:
 
 def _split_source(rows: pa.Table, config: DataConfig, notes: list[str]) -> pa.Table:
     digests, labels = rows["digest"].to_pylist(), rows["label"].to_pylist()
-    splits = assign_splits(digests, labels, rows["split"].to_pylist(), config)
+    official = rows["split"].to_pylist()
+    splits: Sequence[str | None]
+    if config.columns.group:
+        splits = assign_grouped_splits(digests, labels, official, rows["split_group"].to_pylist(), config)
+        notes += _on_shared_groups(splits, config.columns.group)
+    else:
+        splits = assign_splits(digests, labels, official, config)
     rows = _with_column(rows, "split", splits)
     train = [position for position, split in enumerate(splits) if split == "train"]
     if config.long_tail is None or not train:
-        return rows
+        return rows.filter(rows["split"].is_valid()) if None in splits else rows
     cut = cut_long_tail(
         [digests[at] for at in train], [labels[at] for at in train], config.long_tail, config.split_seed
     )
@@ -160,7 +174,22 @@ def _split_source(rows: pa.Table, config: DataConfig, notes: list[str]) -> pa.Ta
         f"Long tail: training keeps {len(kept)} of {len(train)} images, "
         f"from {max(sizes)} down to {min(sizes)} a class."
     )
-    return rows.filter([split != "train" or position in kept for position, split in enumerate(splits)])
+    return rows.filter(
+        [split in ("val", "test") or position in kept for position, split in enumerate(splits)]
+    )
+
+
+def _on_shared_groups(splits: Sequence[str | None], column: str) -> list[str]:
+    if not (left_out := splits.count(None)):
+        return []
+    redraw = f"To keep every image and draw new splits, use {set_option('data.columns.split', False)}."
+    if left_out > splits.count("train"):
+        raise InputError(
+            f"The data's own splits do not keep each {column} in one split: {left_out} images share theirs with "
+            f"a later split. {redraw}",
+            key="data.columns.group",
+        )
+    return [f"Left out {left_out} images whose {column} is also in the official val or test split. {redraw}"]
 
 
 def _keep_small_objects(tables: list[pa.Table], limit: float, notes: list[str]) -> list[pa.Table]:

@@ -20,7 +20,8 @@ class DataConfig(DataSettings):
     @model_validator(mode="after")
     def _has_no_key_of_another_layout(self) -> Self:
         for key in sorted({key for layout in LAYOUTS.values() for key in layout.keys}):
-            if getattr(self, key) and key not in LAYOUTS[self.layout].keys:
+            is_set = getattr(self, key) != DataSettings.model_fields[key].default
+            if is_set and key not in LAYOUTS[self.layout].keys:
                 owners = " or ".join(name for name, layout in LAYOUTS.items() if key in layout.keys)
                 raise ValueError(f"'{key}' belongs to layout {owners}, and the layout is {self.layout}.")
         return self

@@ -5,13 +5,13 @@ import os
 import shutil
 import tarfile
 import tempfile
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
 import pooch
 
 from widin.core.errors import InputError, suggest
+from widin.data.archives import inside, unpack
 from widin.data.catalogue import CATALOGUE, Part, folder_of, how_to_get
 from widin.data.files import is_clutter
 from widin.data.images import opened
@@ -19,6 +19,7 @@ from widin.data.layouts.parquet import entries_in
 from widin.data.listing import ONLY_DOMAIN
 from widin.data.names import some
 from widin.data.parquet_images import read_embedded
+from widin.data.settings import DataSettings
 
 __all__ = ["CATALOGUE", "DownloadError", "download", "without_checksum"]
 
@@ -53,7 +54,7 @@ def download(name: str, data_folder: Path | None = None, progress: Progress | No
             try:
                 downloads.mkdir(parents=True, exist_ok=True)
                 _install(_fetch(part, downloads, progress), part, Path(os.path.realpath(root / part.to)))
-            except (OSError, ValueError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
+            except (OSError, ValueError) as error:
                 raise DownloadError(f"Could not get {part.url}: {error}") from error
     return root
 
@@ -108,10 +109,10 @@ def _install(file: Path, part: Part, destination: Path) -> None:
     with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=beside) as scratch:
         unpacked = Path(scratch, "files")
         try:
-            _unpack(file, unpacked)
+            (_write_folders if file.suffix == ".parquet" else unpack)(file, unpacked)
             if not (unpacked / part.inside).exists():
                 raise ValueError(f"the archive does not hold {part.inside}")
-        except (ValueError, EOFError, tarfile.TarError, zipfile.BadZipFile):
+        except ValueError:
             file.unlink()  # a bad copy would fail for ever; after a full disk, a good one is kept
             raise
         _move(unpacked / part.inside, destination)
@@ -130,30 +131,11 @@ def _move(unpacked: Path, destination: Path) -> None:
         (unpacked / name).replace(destination / name)
 
 
-def _unpack(file: Path, folder: Path) -> None:
-    if file.suffix == ".parquet":
-        _write_folders(file, folder)
-    elif file.suffix == ".zip":
-        with zipfile.ZipFile(file) as zipped:
-            for name in zipped.namelist():
-                _inside(folder, name)
-            zipped.extractall(folder)
-    else:
-        with tarfile.open(file) as tar:
-            tar.extractall(folder, filter="data")
-
-
 def _write_folders(file: Path, folder: Path) -> None:
-    for row, entry in enumerate(entries_in(file.parent, file.name, ONLY_DOMAIN)):
+    for row, entry in enumerate(entries_in(file.parent, file.name, ONLY_DOMAIN, DataSettings())):
         content = read_embedded(str(file), row)
         with opened(content) as image:
             suffix = "jpg" if image.format in ("JPEG", "MPO") else str(image.format).lower()
-        path = _inside(folder, f"{entry.domain}/{entry.label}/{row:05}.{suffix}")
+        path = inside(folder, f"{entry.domain}/{entry.label}/{row:05}.{suffix}")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
-
-
-def _inside(folder: Path, name: str) -> Path:
-    if name.startswith("/") or ".." in name.replace("\\", "/").split("/"):
-        raise ValueError(f"the archive would write outside its folder, to {name}")
-    return folder / name

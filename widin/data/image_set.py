@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL.Image import Image
 
+from widin.data.archives import archive_in, on_disk
 from widin.data.files import joined
 from widin.data.images import UnreadableImageError, open_image
 from widin.data.parquet_images import read_embedded
@@ -37,7 +38,7 @@ class ImageSet:
         pixel_range = cells.get("pixel_range")
         if cells.get("content") is not None:
             return open_image(cells["content"], pixel_range)
-        path, row = joined(self._root, cells["path"]), cells.get("row")
+        path, row = joined(self._folder, cells["path"]), cells.get("row")
         if row is None:
             return open_image(path, pixel_range)
         try:
@@ -56,7 +57,14 @@ class ImageSet:
         """The files that a machine must see to read these pictures."""
         if self._has("content"):
             return []
-        return [Path(joined(self._root, path)) for path in self._rows["path"].unique().to_pylist()]
+        files = [Path(joined(self._root, path)) for path in self._rows["path"].unique().to_pylist()]
+        if archive := archive_in(self._root):
+            return list(dict.fromkeys(archive if file.is_relative_to(archive) else file for file in files))
+        return files
+
+    @cached_property
+    def _folder(self) -> Path:
+        return on_disk(self._root)
 
     @cached_property
     def fingerprint(self) -> str:

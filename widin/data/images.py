@@ -163,7 +163,8 @@ def _as_rgb(image: Image.Image, pixel_range: PixelRange | None = None) -> Image.
 
 def _eight_bits(values: NDArray[np.float32], pixel_range: PixelRange) -> NDArray[np.uint8]:
     black, white = pixel_range
-    return ((values.clip(black, white) - black) * (255 / (white - black))).round().astype(np.uint8)
+    spread = (values.clip(black, white) - black) * (255 / (white - black))
+    return np.asarray(spread.round(), dtype=np.uint8)
 
 
 def _is_deep_grey(image: Image.Image) -> bool:

@@ -20,6 +20,7 @@ SCHEMA = pa.schema(
         "label": pa.int64(),
         "digest": pa.string(),
         "group": pa.string(),
+        "split_group": pa.string(),
         "object_size": pa.float64(),
         "box": pa.list_(pa.float64()),
         "row": pa.int64(),
@@ -40,14 +41,17 @@ class Index:
     source: str
     targets: list[str]
     root: Path
-    """Where the table's paths start."""
+    """Where the table's paths start. It may be an archive, or lead into one."""
     notes: list[str] = field(default_factory=list)
     skipped: int = 0
     """How many unreadable images were left out."""
     group_weights: dict[str, float] = field(default_factory=dict)
     """Each evaluation group's share of the official training split."""
-    has_split_groups: bool = False
-    """Whether `data.columns.group` named the images that must stay in one split."""
+
+    @property
+    def has_split_groups(self) -> bool:
+        """Whether `data.columns.group` named the images that must stay in one split."""
+        return bool(self.table["split_group"].null_count < len(self.table))
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Domain -> split -> images."""

@@ -4,8 +4,6 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from widin.core.errors import InputError, suggest
-
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -30,6 +28,7 @@ class Entry:
     number: int = 0
     """The class's official number. Classes are sorted by it, then by name."""
     group: str | None = None
+    """The evaluation group, for worst-group accuracy."""
     box: Box | None = None
     mask: tuple[str, int] | None = None
     """A segmentation file and the object's id in it, from which to take the box."""
@@ -37,6 +36,8 @@ class Entry:
     """For an image inside the Parquet file at `path`."""
     content: bytes | None = None
     """For an image that is in no file."""
+    split_group: str | None = None
+    """Images that share one stay in one split."""
 
 
 @dataclass
@@ -54,10 +55,3 @@ class Listing:
 def splits_in(name: str) -> list[str]:
     """The splits that the words of a file's or folder's name mention, as `seg_train` and `test1` do."""
     return [SPLIT_NAMES[word] for word in re.split("[^a-z]+", name.lower()) if word in SPLIT_NAMES]
-
-
-def split_named(name: str, place: str) -> str | None:
-    """The split that a cell names. An empty cell leaves the choice to us."""
-    if name and name.lower() not in SPLIT_NAMES:
-        raise InputError(f"{place}: '{name}' is not a split. {suggest(name, SPLITS)}", key="data.root")
-    return SPLIT_NAMES.get(name.lower())

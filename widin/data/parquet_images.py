@@ -17,6 +17,16 @@ IMAGE_COLUMNS = ("image", "img")
 _reading = threading.Lock()
 
 
+def holds_images(file: Path) -> bool:
+    """Or is it a table of paths, or unreadable?"""
+    try:
+        schema = pq.read_schema(file)
+    except (OSError, pa.ArrowException):
+        return False
+    kinds = (field.type for field in schema if column_names([field.name])[0] in IMAGE_COLUMNS)
+    return any(pa.types.is_struct(kind) or kind in (pa.binary(), pa.large_binary()) for kind in kinds)
+
+
 def read_embedded(path: str, row: int) -> bytes:
     """One image's bytes. Only its row group is read, and the last few groups are kept."""
     try:

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from widin.data.images import PixelRange
 from widin.data.index import Index
+from widin.data.listing import Entry
 from widin.data.names import some
 
 # Bits of data in a 16-bit file -> the brightest that they can come out, of 255.
@@ -27,6 +28,21 @@ def on_pixel_range(brightest: dict[str, list[int | None]], pixel_range: PixelRan
                 f"{len(dim)} images of '{domain}' look like {bits}-bit data in 16-bit files, and come out "
                 f"nearly black. To spread their values, use --set 'data.pixel_range=[0, {2**bits - 1}]'."
             )
+    return notes
+
+
+def on_split_groups(domains: dict[str, list[Entry]], column: str | None) -> list[str]:
+    if column is None:
+        return []
+    source, *targets = domains
+    groups = Counter(entry.split_group for entry in domains[source])
+    alone = groups.pop(None, 0)
+    notes = [f"Each {column} stays in one split. The source has {len(groups)} of them."]
+    if alone:
+        notes.append(f"Images of the source with no {column}, each split on its own: {alone}.")
+    for target in targets:
+        if shared := sum(entry.split_group in groups for entry in domains[target]):
+            notes.append(f"Images of the target '{target}' whose {column} is also in the source: {shared}.")
     return notes
 
 

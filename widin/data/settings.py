@@ -8,18 +8,35 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from widin.core.errors import InputError, suggest
 from widin.core.settings import Settings, SpecPath
+from widin.data.archives import on_disk
 from widin.data.catalogue import CATALOGUE, locate
 from widin.data.images import PixelRange
+
+
+class Columns(Settings):
+    """A table's own names for its columns. Those left out are found by their names and contents."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    path: str | None = None
+    label: str | list[str] | None = None
+    """A list names one-hot columns."""
+    domain: str | Literal[False] | None = None
+    """`false` says that no column is the domain."""
+    split: str | Literal[False] | None = None
+    """`false` sets the data's own splits aside."""
+    group: str | None = None
+    """Images that share a value here, such as a patient's, stay in one split."""
 
 
 class DataSettings(Settings):
     # YAML reads a domain called 2019, or a class called 7, as a number.
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    layout: str = "folders"
+    layout: str = "auto"
     """How the images and their labels are stored."""
     root: SpecPath | None = None
-    """The data's folder. For `manifest` and `parquet` it may be the file itself."""
+    """The data's folder, a zip or tar file of it, or its table."""
     dataset: str | None = None
     """A public set. It supplies defaults for the other keys, and `root` under $WIDIN_DATA."""
     source: str | None = None
@@ -35,6 +52,8 @@ class DataSettings(Settings):
     """Test on the official validation split, for sets whose test labels are secret."""
     class_names: dict[str, str] | SpecPath | None = None
     """Label -> the words that go into prompts, or a file of such pairs."""
+    relabel: dict[str, str | None] = {}
+    """Label -> the class that it joins, or null to leave its images out."""
     skip_unreadable: bool = False
     """Leave out missing and damaged images, and count them, rather than stop."""
     max_object_size: float | None = Field(None, gt=0, le=1)
@@ -51,7 +70,10 @@ class DataSettings(Settings):
     lists: str | None = None
     """lists: their names under `root`, such as `{domain}_{split}.txt`."""
     images: SpecPath | None = None
-    """lists, manifest: the folder that listed paths start from, if not `root`."""
+    """lists, tables: the folder or archive that holds the images, if not `root`."""
+    columns: Columns = Columns()
+    split_names: dict[str, Literal["train", "val", "test"]] = {}
+    """Tables: what the values of the split column mean, as in {0: train, 1: test}."""
     paintings: SpecPath | None = None
     """cub: the folder of CUB-200-Paintings, if it is not beside `root`."""
     official_train: bool = False
@@ -99,13 +121,21 @@ class DataSettings(Settings):
         return self.test_fraction == 1
 
     def location(self) -> Path:
-        """Where the data is, as an absolute path that exists."""
+        """Where the data is on this machine, as an absolute path that exists. An archive is unpacked."""
         if self.root is not None:
-            if not self.root.exists():
-                siblings = sorted(path.name for path in self.root.parent.glob("[!.]*"))
-                hint = f" {suggest(self.root.name, siblings)}" if siblings else ""
-                raise InputError(f"{self.root} does not exist.{hint}", key="data.root")
-            return Path(os.path.normpath(self.root.absolute()))
+            return _existing(self.root, "data.root")
         if self.dataset is None:
             raise InputError("Say where the images are: set data.root or data.dataset.", key="data.root")
         return locate(self.dataset)
+
+    def images_folder(self) -> Path | None:
+        return self.images and _existing(self.images, "data.images")
+
+
+def _existing(given: Path, key: str) -> Path:
+    path = on_disk(Path(os.path.normpath(given.absolute())))
+    if not path.exists():
+        siblings = sorted(one.name for one in path.parent.glob("[!.]*"))
+        hint = f" {suggest(given.name, siblings)}" if siblings else ""
+        raise InputError(f"{given} does not exist.{hint}", key=key)
+    return path

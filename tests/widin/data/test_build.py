@@ -63,7 +63,7 @@ def test_unreadable_images_are_all_named_or_counted(root):
 
 def test_target_classes_unknown_and_absent(root):
     (root / "sketch/dog").rename(root / "sketch/dogs")
-    with pytest.raises(InputError, match=r"lacks: dogs.*Did you mean 'dog'"):
+    with pytest.raises(InputError, match=r"(?s)also has: dogs \(12 images\)\. It lacks: dog.*\{dogs: dog\}"):
         index_of(root)
     shutil.rmtree(root / "sketch/dogs")
     index = index_of(root)

@@ -1,17 +1,17 @@
 """What every layout promises: on tiny sets, and on the real sets' own index files."""
 
-import hashlib
 import json
 import pickle
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 from tests.support import datasets
-from tests.support.datasets import make_dataset, make_folders, picture, save, write_lines
+from tests.support.datasets import make_dataset, make_folders, picture, save, stand_ins, write_lines
 from widin.data import DataConfig, build_index, class_key
 from widin.data.catalogue import CATALOGUE
 from widin.data.layouts import LAYOUTS
@@ -27,13 +27,6 @@ class Case:
     """Displayed path -> its label."""
 
 
-def stand_ins(root, paths):
-    """A distinct two-pixel image for each path of a real index file."""
-    for path in paths:
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        (root / path).write_bytes(b"P6 2 1 255\n" + hashlib.sha256(path.encode()).digest()[:6])
-
-
 def excerpt(source, destination, keep):
     """The lines whose class number is in `keep`, thinned, with their own line ends."""
     lines = [line for line in source.read_bytes().splitlines(True) if int(line.split()[-1]) in keep]
@@ -46,7 +39,20 @@ def excerpt(source, destination, keep):
 
 
 def folders(tmp, real):
-    return Case({"root": make_folders(tmp / "set"), "source": "photo"}, 3, {"photo": 36, "sketch": 36})
+    config = {"layout": "folders", "root": make_folders(tmp / "set"), "source": "photo"}
+    return Case(config, 3, {"photo": 36, "sketch": 36})
+
+
+def auto(tmp, real):
+    """A table for each domain, in an archive."""
+    labels = ("cat", "dog", "owl")
+    for domain in ("photo", "sketch"):
+        stand_ins(tmp / "set", [f"{domain}/{n}.ppm" for n in range(24)])
+        write_lines(
+            tmp / "set" / domain / "labels.csv", ["id,label", *(f"{n},{labels[n % 3]}" for n in range(24))]
+        )
+    config = {"root": Path(shutil.make_archive(tmp / "set", "zip", tmp, "set")), "source": "photo"}
+    return Case(config, 3, {"photo": 24, "sketch": 24}, lambda path: labels[int(Path(path).stem) % 3])
 
 
 def manifest(tmp, real):
@@ -139,7 +145,7 @@ def real_imagenet_s(tmp, real):
 
 
 CASES = [
-    *(folders, manifest, parquet, digits, real_cub, real_domainnet_mini),
+    *(auto, folders, manifest, parquet, digits, real_cub, real_domainnet_mini),
     *(real_imagenet_lt, real_inaturalist, real_waterbirds, real_imagenet_s),
 ]
 
@@ -199,7 +205,7 @@ def test_the_source_is_the_same_elsewhere_and_without_targets(built, tmp_path):
 
 
 def test_the_cases_cover_every_layout():
-    covered = {"folders", "manifest", "parquet", "digits", "cub", "lists", "waterbirds", "imagenet_s"}
+    covered = {"auto", "folders", "manifest", "parquet", "digits", "cub", "lists", "waterbirds", "imagenet_s"}
     assert covered == set(LAYOUTS)
 
 

@@ -7,14 +7,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support.datasets import BIRDS, make_dataset, picture, save, write_hub_parquet, write_lines
+from tests.support.datasets import (
+    BIRDS,
+    index_of,
+    make_dataset,
+    picture,
+    save,
+    write_hub_parquet,
+    write_lines,
+)
 from widin.core.errors import InputError
-from widin.data import DataConfig, build_index
+from widin.data import DataConfig
 from widin.data.layouts import LAYOUTS
-
-
-def index_of(root, **keys):
-    return build_index(DataConfig(root=root, **keys))
 
 
 def described(index):
@@ -46,7 +50,7 @@ def test_class_folders_alone_are_one_domain(tmp_path, above):
     write(
         tmp_path, *(f"{above}{label}/{n}.png" for label in ("test", "train") for n in range(7)), "cover.png"
     )
-    index = index_of(tmp_path)
+    index = index_of(tmp_path, layout="folders")
     assert index.counts() == {"source": {"train": 10, "val": 2, "test": 2}}
     assert index.classes == ["test", "train"]
     assert index.notes == ["Images in no class folder were left out: cover.png."]
@@ -139,6 +143,7 @@ def test_lists_and_images_may_lie_apart(tmp_path):
 
 
 CLEAN = "path,label,split\na/1.png,cat,train\na/2.png,dög,train\na/3.png,cat,test\n"
+CODED = CLEAN.replace("train", "0").replace("test", "1")
 ROWS = {
     "a/1.png": ("source", "cat", "train"),
     "a/2.png": ("source", "dög", "train"),
@@ -169,20 +174,21 @@ def test_a_manifest_as_people_save_it(tmp_path, text):
     [
         (CLEAN.encode("cp1252"), "UTF-8"),
         (CLEAN.encode("utf-16-le"), "UTF-8"),
-        (CLEAN.replace("path", "file").encode(), "columns path, label"),
+        (CLEAN.replace("label", "a,b").replace(",t", ",x,t").encode(), "data.columns.label=a"),
         (CLEAN.replace("split", "Label").encode(), "more than one column called 'label'"),
         (CLEAN.replace("test", "tset").encode(), "line 4: 'tset' is not a split. Did you mean 'test'"),
-        (CLEAN.replace("dög", "").encode(), "line 3: the label is empty"),
+        (CLEAN.replace("a/2.png", "").encode(), "line 3: the path is empty"),
         (CLEAN.replace("dög", "dog,wild").encode(), "line 3: 4 cells"),
         (CLEAN.replace("dög", '"dog').encode(), "line 3: a double quote"),
         (CLEAN.replace("3.png", "1.png").encode(), "line 4: a/1.png is also listed"),
-        (CLEAN.replace("split", "splits").encode(), "column 'splits' and none called 'split'"),
-        (CLEAN.replace("split", "spilt").encode(), "column 'spilt' and none called 'split'"),
-        (CLEAN.replace("split", "Domain name").encode(), "column 'domain name' and none called 'domain'"),
+        (CODED.replace("split", "splits").encode(), "column 'splits' and none called 'split'"),
+        (CODED.replace("split", "spilt").encode(), "data.columns.split=spilt"),
+        (CODED.replace("split", "Domain name").encode(), "column 'Domain name' and none called 'domain'"),
         (b"path,label", "lists no images"),
     ],
 )
 def test_a_faulty_manifest_names_the_cause(tmp_path, content, cause):
+    write(tmp_path, *ROWS)
     (tmp_path / "m.csv").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         index_of(tmp_path / "m.csv", layout="manifest")
@@ -233,8 +239,9 @@ def write_parquet(root, *paths, **columns):
 
 @pytest.mark.parametrize("layout", ["manifest", "parquet"])
 def test_a_near_miss_among_parquet_columns_is_refused(tmp_path, layout):
+    write(tmp_path, "1.png", "2.png")
     write_parquet(tmp_path, "manifest.parquet", path=["1.png", "2.png"], Domains=["photo", "sketch"])
-    with pytest.raises(InputError, match="column 'domains' and none called 'domain'"):
+    with pytest.raises(InputError, match="column 'Domains' and none called 'domain'"):
         index_of(tmp_path, layout=layout, source="photo")
 
 

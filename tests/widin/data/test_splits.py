@@ -1,11 +1,15 @@
+import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.datasets import as_advised, column_of, index_of, stand_ins, write_lines
+from widin.core.errors import InputError
 from widin.data import DataConfig
-from widin.data.splits import assign_splits
+from widin.data.splits import assign_grouped_splits, assign_splits
 
 CONFIG = DataConfig()
 
@@ -51,3 +55,72 @@ def test_copies_stay_together_in_any_order(images, random):
     random.shuffle(images)
     assert outcome() == first
     assert len(first) == len({digest for digest, _ in images})
+
+
+IMAGES = st.tuples(st.integers(0, 60).map(str), st.integers(0, 3), st.none() | st.integers(0, 15).map(str))
+
+
+@given(st.lists(IMAGES, min_size=1), st.randoms())
+def test_groups_and_copies_stay_together_and_every_class_is_trained(images, random):
+    def outcome():
+        digests, labels, groups = zip(*images, strict=True)
+        splits = assign_grouped_splits(digests, labels, [None] * len(images), groups, CONFIG)
+        return set(zip(digests, labels, groups, splits, strict=True))
+
+    rows = outcome()
+    random.shuffle(images)
+    assert outcome() == rows
+    for column in (0, 2):
+        pairs = {(row[column], row[3]) for row in rows if row[column] is not None}
+        assert len(pairs) == len(dict(pairs))
+    assert {row[1] for row in rows if row[3] == "train"} == {row[1] for row in rows}
+
+
+def lesions(root, split=lambda lesion, view: "", folder=lambda lesion: "all"):
+    rows = {
+        f"{folder(lesion)}/{lesion}_{view}.png": f"{'ab'[lesion % 2]},L{lesion},{split(lesion, view)}"
+        for lesion in range(40)
+        for view in range(3)
+    }
+    stand_ins(root, rows)
+    write_lines(root / "t.csv", ["path,label,lesion_id,split", *map(",".join, rows.items())])
+    return root
+
+
+def straddling(index):
+    pairs = {(Path(path).stem.split("_")[0], split) for path, split in column_of(index, "split").items()}
+    return len(pairs) - len(dict(pairs))
+
+
+@pytest.mark.parametrize(
+    "folder", [lambda lesion: "all", lambda lesion: "ab"[lesion % 2]], ids=["table", "folders"]
+)
+def test_a_group_column_keeps_each_lesion_in_one_split(tmp_path, folder):
+    plain = index_of(lesions(tmp_path, folder=folder))
+    assert (straddling(plain) > 0, plain.has_split_groups) == (True, False)
+    grouped = as_advised(tmp_path, next(note for note in plain.notes if "columns.group" in note))
+    assert (straddling(grouped), grouped.has_split_groups) == (0, True)
+    assert grouped.counts() == {"source": {"train": 84, "val": 18, "test": 18}}
+    assert grouped.select("source", "test").groups is None
+
+
+def test_official_splits_that_share_a_group(tmp_path):
+    keys = {"columns": {"group": "lesion_id"}}
+    index = index_of(
+        lesions(tmp_path, lambda lesion, view: "test" if lesion < 4 and not view else "train"), **keys
+    )
+    assert (straddling(index), index.counts()["source"]["test"], len(index.table)) == (0, 4, 112)
+    assert any("Left out 8 images" in note for note in index.notes)
+    with pytest.raises(InputError, match="do not keep each lesion_id in one split") as caught:
+        index_of(lesions(tmp_path, lambda lesion, view: "train" if view else "test"), **keys)
+    redrawn = as_advised(tmp_path, str(caught.value), **keys)
+    assert (straddling(redrawn), len(redrawn.table)) == (0, 120)
+
+
+def test_copies_of_training_images_are_counted_by_domain(tmp_path):
+    stand_ins(
+        tmp_path, [f"{top}/{label}/0.png" for top in ("a/train", "a/val", "a/test", "b") for label in "xy"]
+    )
+    for copy in ("a/test/x/1.png", "b/x/1.png", "b/x/2.png"):
+        shutil.copy(tmp_path / "a/train/x/0.png", tmp_path / copy)
+    assert index_of(tmp_path, source="a").copies_of_training() == {"a": 1, "b": 2}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from widin.data.layouts import cub, digits, folders, imagenet_s, lists, manifest, parquet, waterbirds
+from widin.data.layouts import auto, cub, digits, folders, imagenet_s, lists, manifest, parquet, waterbirds
 from widin.data.listing import Listing
 from widin.data.settings import DataSettings
 
@@ -15,12 +15,13 @@ class Layout(NamedTuple):
 
 
 LAYOUTS = {
+    "auto": Layout(auto.read, ("levels", "imagenet_numbers", "images", "columns", "split_names")),
     "folders": Layout(folders.read, ("levels", "imagenet_numbers")),
     "cub": Layout(cub.read, ("paintings",)),
     "lists": Layout(lists.read, ("lists", "images")),
     "waterbirds": Layout(waterbirds.read, ("official_train",)),
-    "manifest": Layout(manifest.read, ("images",)),
-    "parquet": Layout(parquet.read, ("levels",)),
+    "manifest": Layout(manifest.read, ("images", "columns", "split_names")),
+    "parquet": Layout(parquet.read, ("levels", "columns", "split_names")),
     "imagenet_s": Layout(imagenet_s.read),
     "digits": Layout(digits.read),
 }

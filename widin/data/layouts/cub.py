@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from widin.core.errors import InputError
+from widin.data.archives import as_given
 from widin.data.catalogue import CATALOGUE, how_to_get
 from widin.data.files import portable, walk
 from widin.data.listing import Box, Entry, Listing
@@ -29,8 +30,8 @@ def read(config: DataSettings) -> Listing:
     if folder := _paintings_folder(root, config):
         listing.entries += _paintings(root, folder, classes)
         return listing
-    advice = how_to_get("cub-paintings", root.parent / CATALOGUE["cub-paintings"].folder)
-    message = f"CUB-200-Paintings is not beside {root.name}. {advice} Or set data.paintings."
+    advice = how_to_get("cub-paintings", as_given(root).parent / CATALOGUE["cub-paintings"].folder)
+    message = f"CUB-200-Paintings is not beside {as_given(root).name}. {advice} Or set data.paintings."
     if PAINTING in asked:
         raise InputError(message, key="data.targets")
     listing.notes.append(f"There is no target domain: {message}")
@@ -73,7 +74,9 @@ def _by_id(path: Path, parse: Callable[[str], T]) -> dict[int, T]:
 
 def _paintings_folder(root: Path, config: DataSettings) -> Path | None:
     if config.paintings is None:
-        beside = sorted(path for path in root.parent.glob("*") if class_key(path.name) in _PAINTING_FOLDERS)
+        beside = sorted(
+            path for path in as_given(root).parent.glob("*") if class_key(path.name) in _PAINTING_FOLDERS
+        )
         return next((path for path in beside if path.is_dir() and any(walk(path))), None)
     if not any(walk(config.paintings)):
         raise InputError(f"{config.paintings} holds no images.", key="data.paintings")
@@ -83,7 +86,8 @@ def _paintings_folder(root: Path, config: DataSettings) -> Path | None:
 def _paintings(root: Path, folder: Path, classes: dict[int, str]) -> Iterator[Entry]:
     # Releases spell some folders differently, and agree on the number in front.
     numbers = {name.partition(".")[0].lstrip("0"): number for number, name in classes.items()}
-    prefix = portable(os.path.relpath(folder, root))
+    # Each machine unpacks an archive in a place of its own, so no relative path leads out of one.
+    prefix = portable(os.path.relpath(folder, root) if as_given(root) == root else str(folder.absolute()))
     for path in walk(folder):
         if "/" in path:
             name = path.split("/")[-2]

@@ -1,8 +1,10 @@
 """`[<domain>/]<class>/<image>`, with train, val and test folders above or below the domain, or none."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from widin.core.errors import InputError
+from widin.data.archives import as_given
 from widin.data.files import walk
 from widin.data.folder_tree import class_folders
 from widin.data.listing import ONLY_DOMAIN, Entry, Listing, splits_in
@@ -14,7 +16,10 @@ _KEY = "data.levels"
 
 def read(config: DataSettings) -> Listing:
     root = config.location()
-    paths = list(walk(root))
+    return listing_of(root, list(walk(root)), config)
+
+
+def listing_of(root: Path, paths: list[str], config: DataSettings) -> Listing:
     listing = Listing(root, [])
     if config.levels:
         listing.entries += _as_stated(paths, config.levels, config.source or ONLY_DOMAIN)
@@ -24,8 +29,8 @@ def read(config: DataSettings) -> Listing:
         stated = "/".join(f"<{level}>" for level in config.levels or ())
         shapes = f"{stated}/<image>" if stated else "<class>/<image> or <root>/<domain>/<class>/<image>"
         raise InputError(
-            f"{root} has no class folders with images. Expected <root>/{shapes}; "
-            "for another shape, set data.levels or data.layout.",
+            f"{as_given(root)} has no class folders with images. Expected <root>/{shapes}; "
+            "for another shape, add a table of labels, or set data.levels or data.layout.",
             key="data.root",
         )
     labelled = {entry.path for entry in listing.entries}

@@ -28,11 +28,18 @@ def read(config: DataSettings) -> Listing:
                 message = f"{file}: {path} is listed as class {first.number} and as {number}. Keep one."
                 raise InputError(message, key="data.lists")
             repeats += first is not entry
-    listing = Listing(config.images.absolute() if config.images else root, list(entries.values()))
+    listing = Listing(config.images_folder() or root, list(entries.values()))
     if repeats:
         listing.notes.append(f"Lines of the lists that repeat another, and count once: {repeats}.")
     label_by_folders(listing, config)
     return listing
+
+
+def are_in(root: Path, config: DataSettings) -> bool:
+    try:
+        return bool(_find_lists(root, config))
+    except InputError:
+        return False
 
 
 def _find_lists(root: Path, config: DataSettings) -> list[tuple[Path, str, str | None]]:

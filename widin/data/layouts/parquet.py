@@ -9,12 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from widin.core.errors import InputError
+from widin.core.errors import InputError, suggest
 from widin.data.files import walk
-from widin.data.listing import ONLY_DOMAIN, SPLIT_NAMES, Entry, Listing, split_named, splits_in
+from widin.data.listing import ONLY_DOMAIN, SPLIT_NAMES, Entry, Listing, splits_in
 from widin.data.names import class_key
 from widin.data.parquet_images import IMAGE_COLUMNS
-from widin.data.settings import DataSettings
+from widin.data.settings import Columns, DataSettings
+from widin.data.split_cells import splits_of
 from widin.data.tables import check_columns, column_names, parquet_file
 
 _KEY = "data.root"
@@ -29,9 +30,9 @@ def read(config: DataSettings) -> Listing:
     if not paths:
         raise InputError(f"{root} holds no .parquet files.", key=_KEY)
     domains = _domains(paths, config)
-    rows = [entry for path in paths for entry in entries_in(root, path, domains[path])]
+    rows = [entry for path in paths for entry in entries_in(root, path, domains[path], config)]
     listing = Listing(root, [entry for entry in rows if entry.label])
-    listing.notes += sorted({note for path in paths for note in _column_notes(root / path)})
+    listing.notes += sorted({note for path in paths for note in _column_notes(root / path, config.columns)})
     if len(set(domains.values())) > 1:
         listing.domain_advice = "If the folders are not domains, set data.levels: [any]."
     if unlabelled := len(rows) - len(listing.entries):
@@ -71,40 +72,63 @@ def _bare(name: str) -> str:
     return _SPLIT_WORD.sub("", name.rpartition("=")[2]).strip("-_. ")
 
 
-def _column_notes(path: Path) -> list[str]:
+def _roles(names: list[str], given: Columns, path: Path) -> dict[str, str]:
+    """`label`, `domain`, `split` and `group` -> the file's column, where it has one."""
+    spelled = dict(zip(column_names(names), names, strict=True))
+    roles = {}
+    for role, name in given.model_dump(exclude={"path"}).items():
+        if name and str(name).casefold() not in spelled:
+            raise InputError(
+                f"{path} has no column '{name}'. {suggest(name, names)}", key=f"data.columns.{role}"
+            )
+        if name or (name is None and role != "group" and role in spelled):
+            roles[role] = spelled[(name or role).casefold()]
+    if "label" not in roles or not spelled.keys() & IMAGE_COLUMNS:
+        raise InputError(
+            f"{path} needs the columns image and label. It has {', '.join(names)}. Name the label's with "
+            "--set data.columns.label=COLUMN or, for a table of paths, use layout: manifest.",
+            key=_KEY,
+        )
+    return roles
+
+
+def _column_notes(path: Path, given: Columns) -> list[str]:
     with parquet_file(path, _KEY) as file:
-        return check_columns(column_names(file.schema_arrow.names), ("label", *IMAGE_COLUMNS), path, _KEY)
+        names = file.schema_arrow.names
+    roles = _roles(names, given, path)
+    unused = [name for name in names if name not in roles.values() and name.casefold() not in IMAGE_COLUMNS]
+    absent = [role for role in ("domain", "split") if role not in roles and getattr(given, role) is None]
+    return check_columns(unused, absent, path)
 
 
-def entries_in(root: Path, path: str, files_domain: str) -> Iterator[Entry]:
+def entries_in(root: Path, path: str, files_domain: str, config: DataSettings) -> Iterator[Entry]:
     """One entry a row. A row with no label gets an empty one."""
     with parquet_file(root / path, _KEY) as file:
-        schema = file.schema_arrow
-        spelled = dict(zip(column_names(schema.names), schema.names, strict=True))
-        if "label" not in spelled or not spelled.keys() & IMAGE_COLUMNS:
-            raise InputError(
-                f"{root / path} needs the columns image and label. It has {', '.join(schema.names)}. "
-                "For a table of paths, use layout: manifest.",
-                key=_KEY,
-            )
-        table = file.read([spelled[name] for name in ("label", "domain", "split") if name in spelled])
-        columns = {
-            name: _named(table, spelled[name]) for name in spelled if spelled[name] in table.column_names
-        }
+        roles = _roles(file.schema_arrow.names, config.columns, root / path)
+        table = file.read(list(set(roles.values())))
+        columns = {role: _named(table, name) for role, name in roles.items()}
     if "domain" not in columns and not files_domain:
         raise InputError(
             f"{root / path} has no domain column, and its path names no domain as the other files' do. "
             "Move it to its domain's folder or, if there is one domain, set data.levels: [any].",
             key="data.levels",
         )
-    files_split = next(reversed(splits_in(path)), None)
+
+    def place(row: int) -> str:
+        return f"{root / path}, row {row}"
+
+    def cells(role: str, otherwise: str) -> list[str]:
+        return [name for name, _ in columns[role]] if role in columns else [otherwise] * len(table)
+
+    files_split = "" if config.columns.split is False else next(reversed(splits_in(path)), "")
+    splits = splits_of(cells("split", files_split), config.split_names, place)
+    domains, groups = cells("domain", files_domain), cells("group", "")
     for row, (label, number) in enumerate(columns["label"]):
-        place = f"{root / path}, row {row}"
-        domain = columns["domain"][row][0] if "domain" in columns else files_domain
-        if not domain:
-            raise InputError(f"{place}: the domain is empty.", key=_KEY)
-        split = split_named(columns["split"][row][0], place) if "split" in columns else files_split
-        yield Entry(path, domain, label, split, number, row=row)
+        if not domains[row]:
+            raise InputError(f"{place(row)}: the domain is empty.", key=_KEY)
+        yield Entry(
+            path, domains[row], label, splits[row] or None, number, row=row, split_group=groups[row] or None
+        )
 
 
 def _named(table: pa.Table, column: str) -> list[tuple[str, int]]:

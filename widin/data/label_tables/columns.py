@@ -1,0 +1,151 @@
+"""Which columns of a table hold the label, the split, the domain and the group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from widin.core.errors import InputError, suggest
+from widin.data.advice import set_option
+from widin.data.label_tables.json_records import unnamed
+from widin.data.label_tables.matching import PATH_NAMES, Match
+from widin.data.listing import SPLIT_NAMES
+from widin.data.name_clues import is_subject_column, words_of
+from widin.data.settings import Columns
+
+LABEL_NAMES = (
+    *("label", "labels", "label_name", "label_id", "class", "classes", "class_name", "classname"),
+    *("class_label", "class_id", "target"),
+)
+# These come first among the columns that a message offers.
+_LABEL_WORDS = {"label", "class", "category", "choice", "choices", "diagnosis", "dx", "species", "breed", "y"}
+_NEVER_LABELS = {
+    *(
+        "text",
+        "caption",
+        "prompt",
+        "description",
+        "width",
+        "height",
+        "size",
+        "fold",
+        "kfold",
+        "license",
+        "date",
+    ),
+    *("usage", "split", "domain", "annotator", "index"),
+}
+_ZERO_OR_ONE = {"0": False, "0.0": False, "false": False, "": False, "1": True, "1.0": True, "true": True}
+
+
+@dataclass
+class Roles:
+    """A table whose rows are matched to images, and what its other columns are for."""
+
+    match: Match
+    given: Columns
+
+    @cached_property
+    def split(self) -> str | None:
+        if (named := self._called("split")) or self.given.split is not None:
+            return named
+        for name, cells in self.match.table.columns.items():
+            values = {cell.lower() for cell in set(cells)} - {""}
+            if values and values <= SPLIT_NAMES.keys() and name.casefold() not in LABEL_NAMES:
+                return name
+        return None
+
+    @property
+    def domain(self) -> str | None:
+        return self._called("domain")
+
+    @property
+    def group(self) -> str | None:
+        """Never guessed, since it changes the splits."""
+        return self._called("group") if self.given.group else None
+
+    @cached_property
+    def named_label(self) -> list[str]:
+        """The label's column, by its name. Several columns are one-hot; none means that no name tells."""
+        table, given = self.match.table, self.given.label
+        if given is not None:
+            found = [table.column_called(name) for name in ([given] if isinstance(given, str) else given)]
+            return [name for name in found if name] if all(found) else []
+        if table.file.name == "_classes.csv":  # Roboflow's, where a class may even be called `label`
+            return self.others
+        if plain := table.column_called("label"):
+            return [plain]
+        usual = [name for name in self.others if _is_label_name(name)]
+        cells = [table.columns[name] for name in usual]
+        if len(set(zip(*cells, strict=True))) == min(map(len, map(set, cells)), default=None):
+            # They say the same, as class_id and class_name do. Words serve prompts better than numbers.
+            return [min(usual, key=lambda name: all(map(str.isdigit, table.columns[name])))]
+        return []
+
+    @cached_property
+    def guessed_label(self) -> list[str]:
+        """The only column that is left, or a row of one-hot columns."""
+        columns = self.match.table.columns
+        left = [name for name in self.others if not is_subject_column(name) and not self._counts_rows(name)]
+        if len(left) > 1 and all(is_zero_or_one(columns[name]) for name in left):
+            return left
+        return left if len(left) == 1 and left[0] in self.possible_labels else []
+
+    @cached_property
+    def possible_labels(self) -> list[str]:
+        """The columns whose values repeat as classes do, the likeliest first."""
+        sizes = {name: len(set(self.match.table.columns[name]) - {""}) for name in self.others}
+        possible = [
+            name
+            for name, size in sizes.items()
+            if 1 < size < len(self.match.table) and not set(words_of(name)) & _NEVER_LABELS
+        ]
+        words = {name: set(words_of(name)) for name in possible}
+        return sorted(
+            possible, key=lambda name: (not words[name] & _LABEL_WORDS, len(words[name]), sizes[name])
+        )
+
+    @cached_property
+    def others(self) -> list[str]:
+        taken = (self.match.column, self.split, self.domain, self.group)
+        return [name for name in self.match.table.columns if name not in taken]
+
+    def label_options(self) -> str:
+        """Each way to read the table, as an option for the command line."""
+        names = self.named_label or self.guessed_label
+        choices: Sequence[str | list[str]] = self.possible_labels[:3] or ["COLUMN"]
+        if names:
+            choices = [names if len(names) > 1 else names[0]]
+        return " or ".join(set_option("data.columns.label", choice) for choice in choices)
+
+    def _called(self, role: str) -> str | None:
+        given = getattr(self.given, role)
+        return None if given is False else self.match.table.column_called(given or role)
+
+    def _counts_rows(self, name: str) -> bool:
+        cells = self.match.table.columns[name]
+        is_index = name == unnamed(0) or name.casefold() in ("unnamed: 0", "index", "id", *PATH_NAMES)
+        return is_index and len(set(cells)) == len(cells)
+
+
+def is_zero_or_one(cells: list[str]) -> bool:
+    return all(cell.lower() in _ZERO_OR_ONE for cell in set(cells))
+
+
+def is_one(cell: str) -> bool:
+    return _ZERO_OR_ONE[cell.lower()]
+
+
+def check_given(tables: list[Roles], given: Columns) -> None:
+    """Each column that the spec names must be in one of the tables."""
+    known = list(dict.fromkeys(name for one in tables for name in one.match.table.columns))
+    for role, names in given.model_dump(exclude={"path"}).items():
+        for name in names if isinstance(names, list) else filter(None, [names]):
+            if not any(one.match.table.column_called(name) for one in tables):
+                raise InputError(
+                    f"{tables[0].match.table.described()} has no column '{name}'. {suggest(name, known)}",
+                    key=f"data.columns.{role}",
+                )
+
+
+def _is_label_name(name: str) -> bool:
+    return "_".join(words_of(name.rpartition(".")[2])) in LABEL_NAMES

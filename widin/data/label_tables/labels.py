@@ -1,0 +1,59 @@
+"""A table's label cells, each read as no label, one label or several."""
+
+import re
+from collections.abc import Collection
+
+from widin.core.errors import InputError
+from widin.data.label_tables.columns import is_one, is_zero_or_one
+from widin.data.label_tables.table import Table
+from widin.data.names import class_key
+
+# What pandas, R, Excel and databases write for an empty cell.
+_BLANKS = {"nan", "NaN", "NA", "<NA>", "N/A", "n/a", "#N/A", "null", "NULL"}
+_PLURAL_NAMES = ("labels", "classes", "tags")
+_LIST = re.compile(r"""\[(.*)\]|\{\s*["']choices["']\s*:\s*\[(.*)\]\s*\}""", re.DOTALL)
+_ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^,\s][^,]*)""")
+
+Labels = tuple[str, ...]
+
+
+def labels_of(table: Table, columns: list[str], literal: Collection[str]) -> list[Labels]:
+    """For each row. A cell among `literal`, which holds class keys, is one label whatever it looks like."""
+    if len(columns) > 1:
+        return _one_hot(table, columns)
+    cells = table.columns[columns[0]]
+    values = set(cells)
+    is_plural = columns[0].casefold() in _PLURAL_NAMES
+    read = {
+        cell: (cell,) if class_key(cell) in literal else _parts(cell, values, is_plural) for cell in values
+    }
+    # The hub writes -1 for every image of a test set whose labels are secret.
+    return [()] * len(cells) if values == {"-1"} else [read[cell] for cell in cells]
+
+
+def _parts(cell: str, values: set[str], is_plural: bool) -> Labels:
+    if not cell or cell in _BLANKS:
+        return ()
+    if listed := _LIST.fullmatch(cell):
+        items = ("".join(item).strip() for item in _ITEM.findall(listed[1] or listed[2] or ""))
+        return tuple(dict.fromkeys(filter(None, items)))
+    # A class may be called "crane, bird" or "tiger cat", so the parts must also occur alone.
+    for separator, needed in (("[;|]", any), (",", all), *([(" ", all)] if is_plural else [])):
+        parts = tuple(filter(None, map(str.strip, re.split(separator, cell))))
+        if len(parts) > 1 and needed(part in values for part in parts):
+            return parts
+    return (cell,)
+
+
+def _one_hot(table: Table, columns: list[str]) -> list[Labels]:
+    labels: list[Labels] = [()] * len(table)
+    for name in columns:
+        if not is_zero_or_one(table.columns[name]):
+            message = f"{table.shown}: the column '{name}' holds more than 0 and 1, so it is not one-hot."
+            raise InputError(message, key="data.columns.label")
+        if name.casefold() != "unlabeled":  # Roboflow's column for images without a class
+            own = (name,)
+            for row, cell in enumerate(table.columns[name]):
+                if is_one(cell):
+                    labels[row] += own
+    return labels

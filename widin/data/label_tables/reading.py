@@ -1,0 +1,157 @@
+"""From the tables that name some images to a listing of those images."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from widin.core.errors import InputError
+from widin.data.advice import set_option
+from widin.data.archives import as_given
+from widin.data.label_tables.columns import Roles, check_given
+from widin.data.label_tables.labels import labels_of
+from widin.data.label_tables.matching import Match
+from widin.data.label_tables.survey import Survey
+from widin.data.label_tables.table import KEY
+from widin.data.listing import ONLY_DOMAIN, Entry, Listing
+from widin.data.name_clues import is_subject_column
+from widin.data.names import class_key, some
+from widin.data.settings import DataSettings
+from widin.data.split_cells import splits_of
+from widin.data.tables import check_columns
+
+_ROWS_SHOWN = 20
+
+
+def listing_from(found: Survey, config: DataSettings) -> Listing:
+    """Takes only what the columns say, and nothing from the names of files or folders."""
+    check_given(found.tables, config.columns)
+    labelling = found.labelling()
+    if not labelling:
+        raise _no_label_column(found)
+    for file, fault in found.damaged().items():  # or a split would be lost to one bad line
+        if any(file.suffix == one.match.table.file.suffix for one, _ in labelling) and not _all_named(found):
+            raise fault
+    listing = Listing(found.images.root, [])
+    listing.entries += _labelled(found, config, listing.notes).values()
+    if not listing.entries:
+        raise InputError(f"No row of {labelling[0][0].match.table.described()} has a label.", key=KEY)
+    used = [one for one in found.tables if one.group or any(one is other for other, _ in labelling)]
+    add_details(listing, used, config)
+    notes = (note for one, columns in labelling for note in _on_unused_columns(one, columns, config))
+    listing.notes += dict.fromkeys(notes)
+    if unused := [one.match.table.described() for one in found.tables if not any(one is it for it in used)]:
+        listing.notes.append(
+            f"These tables name images but give no labels, and were not used: {some(unused, 3)}."
+        )
+    listing.notes += found.notes_on_faults()
+    return listing
+
+
+def add_details(listing: Listing, tables: list[Roles], config: DataSettings) -> None:
+    """Gives the listing's entries the domains, splits and groups that the tables hold."""
+    entries = {entry.path: entry for entry in listing.entries}
+    for field in ("domain", "split", "split_group"):
+        said: dict[str, str] = {}
+        for one in tables:
+            table, column = one.match.table, getattr(one, field.removeprefix("split_"))
+            if column is None:
+                continue
+            cells = table.columns[column]
+            if field == "split":
+                cells = splits_of(cells, config.split_names, table.place)
+            for row, path in zip(one.match.rows, one.match.paths, strict=True):
+                if path not in entries or (not cells[row] and field != "domain"):
+                    continue
+                if not cells[row]:
+                    message = f"{table.place(row)}: the domain is empty. Fill it in, or remove the row."
+                    raise InputError(message, key=KEY)
+                first = said.setdefault(path, cells[row])
+                if first != cells[row] and class_key(first) != class_key(cells[row]):
+                    message = f"{table.place(row)}: {path} is also listed with another {column}. Keep one."
+                    raise InputError(message, key=KEY)
+                setattr(entries[path], field, first)
+
+
+def _all_named(found: Survey) -> bool:
+    return {path for one in found.tables for path in one.match.paths}.issuperset(found.images.paths)
+
+
+def _no_label_column(found: Survey) -> InputError:
+    one = max(found.tables, key=lambda one: (bool(one.possible_labels), len(one.match.rows)))
+    return InputError(
+        f"{one.match.table.described()} names the images in its column '{one.match.column}', but it is not "
+        f"clear which column holds the labels. Say so with {one.label_options()}.",
+        key="data.columns.label",
+    )
+
+
+def _labelled(found: Survey, config: DataSettings, notes: list[str]) -> dict[str, Entry]:
+    domain, literal = config.source or ONLY_DOMAIN, set(map(class_key, config.relabel))
+    entries: dict[str, Entry] = {}
+    several: dict[str, None] = {}
+    unlabelled = repeats = 0
+    for one, columns in found.labelling():
+        labels, seen = labels_of(one.match.table, columns, literal), set()
+        for row, path in zip(one.match.rows, one.match.paths, strict=True):
+            if not labels[row]:
+                unlabelled += 1
+                continue
+            label = labels[row][0]
+            first = entries.setdefault(path, Entry(path, domain, label)).label
+            if len(labels[row]) > 1 or (first != label and class_key(first) != class_key(label)):
+                several[path] = None
+            repeats += path in seen
+            seen.add(path)
+    if several:
+        raise _several_labels(found, list(several), literal)
+    if unlabelled:
+        notes.append(f"Rows with no label were left out: {unlabelled}.")
+    if repeats:
+        notes.append(f"Rows that repeat another, and count once: {repeats}.")
+    return entries
+
+
+def _several_labels(found: Survey, paths: list[str], literal: set[str]) -> InputError:
+    shown = set(paths[:_ROWS_SHOWN])
+    rows: dict[str, list[str]] = defaultdict(list)
+    matches: dict[str, dict[Path, Match]] = defaultdict(dict)
+    for one, columns in found.labelling():
+        table = one.match.table
+        labels = labels_of(table, columns, literal)
+        for row, path in zip(one.match.rows, one.match.paths, strict=True):
+            if path in shown and labels[row]:
+                rows[path].append(f"{' and '.join(labels[row])} ({table.place(row)})")
+                matches[path][table.shown] = one.match
+    lines = "".join(f"\n  {path}: {some(places, 4)}" for path, places in rows.items())
+    lines += f"\n  and {len(paths) - len(shown)} more" if len(paths) > len(shown) else ""
+    fix = "Keep one label for each."
+    if len(rivals := max(matches.values(), key=len)) > 1:
+        images = set_option("data.images", as_given(found.images.root))
+        options = (
+            f"{set_option(KEY, file)} {images} reads {one.table.described()}" for file, one in rivals.items()
+        )
+        fix += " Or choose one table:" + "".join(f"\n  {option}" for option in options)
+    return InputError(
+        f"{len(paths)} image(s) have several labels, and can have only one:{lines}\n{fix}", key=KEY
+    )
+
+
+def _on_unused_columns(one: Roles, label_columns: list[str], config: DataSettings) -> list[str]:
+    table = one.match.table
+    unused = [name for name in one.others if name not in label_columns]
+    absent = [
+        role
+        for role in ("domain", "split")
+        if not getattr(one, role) and getattr(config.columns, role) is None
+    ]
+    return [*check_columns(unused, absent, table.shown), *on_subjects(one)]
+
+
+def on_subjects(one: Roles) -> list[str]:
+    """Offers each column like `patient_id` as the group, if none is given."""
+    notes = []
+    for name in filter(is_subject_column, [] if one.given.group else one.match.table.columns):
+        cells = [one.match.table.columns[name][row] for row in one.match.rows]
+        if len(set(cells)) < len(cells):
+            option = set_option("data.columns.group", name)
+            notes.append(f"Several images share one {name}. To keep them in one split, use {option}.")
+    return notes

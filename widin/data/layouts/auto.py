@@ -1,0 +1,116 @@
+"""The default: a table of labels near the images if there is one, and otherwise class folders."""
+
+from pathlib import Path
+
+from widin.core.errors import InputError
+from widin.data.advice import set_option
+from widin.data.archives import ARCHIVE_SUFFIXES, as_given
+from widin.data.files import IMAGE_SUFFIXES, is_clutter, walk
+from widin.data.label_tables import TABLE_SUFFIXES, Images, Survey, listing_from, survey_tables
+from widin.data.label_tables.class_folders import tables_outrank, with_tables_noted
+from widin.data.label_tables.implied import imply_domains, imply_splits
+from widin.data.layouts import folders, lists, manifest, parquet
+from widin.data.listing import Listing
+from widin.data.name_clues import split_mentioned, splits_among, unlike_classes
+from widin.data.names import some
+from widin.data.parquet_images import holds_images
+from widin.data.settings import Columns, DataSettings
+
+_AS_FOLDERS = set_option("data.layout", "folders")
+
+
+def read(config: DataSettings) -> Listing:
+    root = config.location()
+    if root.is_file() and root.suffix.lower() == ".parquet" and holds_images(root):
+        return parquet.read(config)
+    if root.is_file() or config.images:
+        return _from_tables(manifest.tables_at(root, config), config)
+    paths, files = [], []
+    for path in walk(root, (*IMAGE_SUFFIXES, *TABLE_SUFFIXES)):
+        if path.lower().endswith(IMAGE_SUFFIXES):
+            paths.append(path)
+        else:
+            files.append(path)
+    found = survey_tables([root / path for path in files], Images(root, paths), config)
+    try:
+        by_folders = _class_folders(root, paths, config)
+    except InputError as refusal:
+        if config.levels and not config.columns.label:
+            raise
+        found = found if found.tables else _beside(found, config)
+        return _from_tables(found, config) if found.tables else _last_resort(refusal, found, files, config)
+
+    doubtful = unlike_classes({entry.label for entry in by_folders.entries})
+    if not found.tables and (doubtful or config.columns != Columns()):
+        found = _beside(found, config)
+    if doubtful and not found.tables and not config.levels and (faults := found.damaged()):
+        fault = next(iter(faults.values()))
+        raise InputError(f"{fault} If the folders are the classes, use {_AS_FOLDERS}.", key=fault.key)
+    if not tables_outrank(found, by_folders, doubtful, config):
+        return with_tables_noted(by_folders, found, config)
+    listing = _from_tables(found, config)
+    listing.notes.insert(1, f"The folders are not the classes. If they are, use {_AS_FOLDERS}.")
+    return listing
+
+
+def _class_folders(root: Path, paths: list[str], config: DataSettings) -> Listing:
+    listing = folders.listing_of(root, paths, config)
+    classes = sorted({entry.label for entry in listing.entries})
+    if not config.levels and splits_among(classes).keys() == set(classes):
+        raise InputError(
+            f"The folders {some(classes)} are named like splits, and hold no class folders. Put a table of "
+            f"labels beside them, or the images in a folder for each class. "
+            f"If they are the classes, use {_AS_FOLDERS}.",
+            key="data.root",
+        )
+    if len(classes) < 2:
+        message = f"{as_given(root)} has one class, '{classes[0]}', and a classifier needs two."
+        raise InputError(message, key="data.root")
+    return listing
+
+
+def _beside(found: Survey, config: DataSettings) -> Survey:
+    """Adds the tables one folder up, as for `set/images` and `set/labels.csv`, if they name most images."""
+    root, paths = as_given(found.images.root), set(found.images.paths)
+    near = (path for path in root.parent.glob("*") if not is_clutter(path.name))
+    files = sorted(path for path in near if path.name.lower().endswith(TABLE_SUFFIXES))
+    # trainLabels.csv does not label test/1.png, whatever the ids.
+    is_test = split_mentioned(root.name) == "test"
+    files = [file for file in files if not is_test or split_mentioned(file.stem) == "test"]
+    tables = survey_tables(files, found.images, config).tables if paths else []
+    named = {path for one in tables for path in one.match.paths} & paths
+    return Survey(found.images, tables, found.faults) if 2 * len(named) > len(paths) else found
+
+
+def _last_resort(refusal: InputError, found: Survey, files: list[str], config: DataSettings) -> Listing:
+    """Neither class folders nor a table of labels."""
+    root = found.images.root
+    if not found.images.paths and any(
+        one.lower().endswith(".parquet") and holds_images(root / one) for one in files
+    ):
+        return parquet.read(config)
+    if refusal.key == "data.root" and lists.are_in(root, config):
+        return lists.read(config)
+    lines = [str(refusal), *found.notes_on_faults()]
+    if packed := [path.name for path in root.glob("*") if path.name.lower().endswith(ARCHIVE_SUFFIXES)]:
+        lines.append(
+            f"It holds {some(sorted(packed))}. Let data.root name an archive, or data.images if a table lies beside it."
+        )
+    raise InputError("\n".join(lines), key=refusal.key)
+
+
+def _from_tables(found: Survey, config: DataSettings) -> Listing:
+    listing = listing_from(found, config)
+    imply_splits(listing, found, config)
+    imply_domains(listing, found, config)
+    labelling = found.labelling()
+    (first, columns), files = labelling[0], (str(one.match.table.shown) for one, _ in labelling)
+    labels = f"the column '{columns[0]}'" if len(columns) == 1 else "the one-hot columns"
+    listing.notes.insert(
+        0, f"Labels come from {labels} of {some(files, 3)}, and images from '{first.match.column}'."
+    )
+    if found.images.were_listed:
+        named = {path for one, _ in labelling for path in one.match.paths}
+        if left := [path for path in found.images.paths if path not in named]:
+            listing.notes.append(f"Images that no table labels were left out: {len(left)} ({some(left, 3)}).")
+    return listing
