@@ -11,7 +11,9 @@ from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread
 from orchestrator.search.ledger import Ledger
+from orchestrator.search.pace import too_few_trials
 from orchestrator.search.trial import TrialKit
+from orchestrator.spec.plan import Plan
 from widin.core.stage import Runner, Stage, Tensors
 from widin.methods import METHODS
 from widin.methods.recipe import Recipe
@@ -41,6 +43,9 @@ class _Until:
 
 def run_shared_stages(session: Session) -> None:
     plan, pipeline = session.plan, session.pipeline()
+    # These stages can take hours, after which the advice would come too late.
+    if warning := too_few_trials(plan.spec, plan.trials, _slots(session)):
+        session.display.warn(warning)
     pictures = [eval_set.pictures for eval_set in plan.eval_sets.values()]
 
     def run_for(recipe: Recipe) -> None:
@@ -71,18 +76,28 @@ def run_shared_stages(session: Session) -> None:
 def run_search(session: Session, ledger: Ledger) -> None:
     from orchestrator.search.tuner import run_trials
 
-    plan, placement, search = session.plan, session.placement, session.plan.spec.search
-    steps = [step for recipe in plan.variants for step in plan.searched_steps(recipe)]
-    workers = max((step.workers for step in steps), default=1)
-    heavy = any(step.heavy and step.costly for step in steps)
-    room = placement.at_once(workers, heavy)
-    concurrency = max(1, min(search.concurrency or room, room, ledger.waiting))
+    plan, placement = session.plan, session.placement
+    workers, heavy = _needs_of_a_trial(plan)
+    ledger.slots = _slots(session)
+    concurrency = max(1, min(ledger.slots, ledger.waiting))
     session.display.say(f"Search: {ledger.waiting} trial(s) to run, {concurrency} at a time")
     place = Dispatcher(placement, concurrency) if workers > 1 else placement.share(concurrency, 1, heavy)
     kit = TrialKit.of(plan, session.task, session.store, place)
-    if search.space:
-        run_trials(ledger, kit, concurrency)
-    elif record := ledger.begin():
-        # The only trial's stages have run already, and a Tune actor would take seconds to start.
-        alone = replace(kit, place=Dispatcher(placement))
-        ledger.end(off_main_thread(lambda: alone.run(record, at_rung=lambda _: None)))
+    with session.workers.standing_aside():
+        if plan.spec.search.space:
+            run_trials(ledger, kit, concurrency)
+        elif record := ledger.begin():
+            # The only trial's stages have run already, and a Tune actor would take seconds to start.
+            alone = replace(kit, place=Dispatcher(placement))
+            ledger.end(off_main_thread(lambda: alone.run(record, at_rung=lambda _: None)))
+
+
+def _needs_of_a_trial(plan: Plan) -> tuple[int, bool]:
+    """Its number of workers, and whether each takes a whole GPU."""
+    steps = [step for recipe in plan.variants for step in plan.searched_steps(recipe)]
+    return max((step.workers for step in steps), default=1), any(step.heavy and step.costly for step in steps)
+
+
+def _slots(session: Session) -> int:
+    room = session.placement.at_once(*_needs_of_a_trial(session.plan))
+    return max(1, min(session.plan.spec.search.concurrency or room, room))

@@ -4,6 +4,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 
+from orchestrator.search.pace import Pace
 from orchestrator.search.study import Study
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import TrialRecord
@@ -22,7 +23,9 @@ class Ledger:
         deadline: float,
     ) -> None:
         """`keep` stores a record. No trial but the first starts after `deadline`, in seconds since 1970."""
-        self._keep, self._deadline = keep, deadline
+        self._spec, self._trials, self._keep, self._deadline = spec, trials, keep, deadline
+        self.slots = 1
+        """How many trials can run at once. A caller that begins more is taken to have room for them."""
         self.records = {record.number: record for record in records}
         # Where nothing has worked yet, the cause may have been mended since: those trials run again.
         if not self._any_succeeded():
@@ -52,12 +55,17 @@ class Ledger:
         return self._running
 
     def begin(self) -> TrialRecord | None:
+        """None where no trial is left, or where the next had better wait for a running one."""
         if self._restarts:
             return self.records[self._restarts.popleft()]
         if not self.waiting:
             return None
+        pace = Pace.of(self._spec, self._trials, max(self.slots, self._running + 1))
+        is_new = self._waiting[0] not in self.records
+        if is_new and self._running and self._study.awaits_results(pace, len(self._waiting)):
+            return None
         number = self._waiting.popleft()
-        params = self.records[number].params if number in self.records else self._study.propose(number)
+        params = self._study.propose(number, pace) if is_new else self.records[number].params
         if params is None:
             self._waiting.clear()
             self.exhausted = True
@@ -66,6 +74,8 @@ class Ledger:
         return self._record(TrialRecord(number=number, params=params, started=time.time()))
 
     def prunes(self, record: TrialRecord) -> bool:
+        """Given a running trial at a rung."""
+        self._study.note(record)
         return self._study.should_prune(record)
 
     def end(self, record: TrialRecord) -> None:

@@ -2,28 +2,25 @@
 
 import math
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import cycle, islice, product
+from statistics import median
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from orchestrator.search.pace import RANDOM_TRIALS, Pace
+from orchestrator.search.projectors import Projectors
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Dimension, Params
 from orchestrator.storage.records import Scalar, TrialRecord
-from widin.core.settings import is_within
 
-RANDOM_TRIALS = 8
-"""TPE starts after this many."""
 TRIALS_BEFORE_PRUNING = 4
 GUIDED_TRIES, RANDOM_TRIES = 3, 50
 TIE_BREAK = 1e-6
 STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "running": TrialState.RUNNING}
-
-Identity = frozenset[tuple[str, Scalar]]
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
@@ -34,42 +31,82 @@ class Study:
 
     def __init__(self, spec: Spec, records: Iterable[TrialRecord]) -> None:
         self._spec, self._space = spec, spec.space
-        self._distributions = {key: _distribution(one) for key, one in self._space.dimensions.items()}
+        self._distributions = {key: distribution_of(one) for key, one in self._space.dimensions.items()}
         self._study = optuna.create_study(direction="maximize")
         self._records: dict[int, TrialRecord] = {}
-        self._costly: dict[int, Identity] = {}
+        self._projectors = Projectors(spec)
+        self._tried = {frozenset(self._space.own_point().items())}
+        self._results = 0
+        self._running: dict[int, int] = {}
+        """Optuna's number for each running trial."""
         for record in records:
             self.note(record)
 
     def note(self, record: TrialRecord) -> None:
-        """Called as a trial starts, and once as it ends."""
+        """Called as a trial starts, at each of its rungs, and once as it ends."""
         self._records[record.number] = record
-        if self._spec.search.heads_per_projector > 1:
-            self._costly[record.number] = frozenset(self._costly_part(record.params).items())
-        if record.state in ("complete", "pruned") and record.objective is not None:
+        self._tried.add(frozenset(record.params.items()))
+        self._projectors.note(record)
+        if not record.finished:
+            # TPE counts running trials among the bad ones, so trials that run together spread out.
+            if record.number not in self._running:
+                self._study.add_trial(self._frozen(record))
+                self._running[record.number] = self._study.get_trials(deepcopy=False)[-1].number
+            return
+        if record.number in self._running:
+            self._study.tell(self._running.pop(record.number), state=TrialState.FAIL)
+        if record.state != "failed" and record.objective is not None:
             self._study.add_trial(self._frozen(record))
+            self._results += 1
 
-    def propose(self, number: int) -> Params | None:
+    def awaits_results(self, pace: Pace, left: int) -> bool:
+        """Whether the next of the `left` trials is better begun after a running one has ended."""
+        projectors = self._projectors
+        if not projectors.training or not self._samples_some_key:
+            return False
+        if self._shared_projector(pace, {}):
+            return False
+        if left - pace.further_heads * projectors.training_to_share < 1 - 1e-9:
+            return True
+        blind = self._results < RANDOM_TRIALS <= projectors.training
+        return (projectors.started if blind else projectors.training) >= pace.wave
+
+    def propose(self, number: int, pace: Pace) -> Params | None:
         """A point that no trial has had, or None where there is none left."""
         if number == 0:
             return self._space.own_point()
-        tried = {frozenset(record.params.items()) for record in self._records.values()}
-        tried.add(frozenset(self._space.own_point().items()))
-        return next((one for one in self._candidates(number) if frozenset(one.items()) not in tried), None)
+        untried = (one for one in self._candidates(number, pace) if frozenset(one.items()) not in self._tried)
+        return next(untried, None)
 
     def should_prune(self, record: TrialRecord) -> bool:
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING)
-        return record.number != 0 and pruner.prune(self._study, self._frozen(record))
+        """Running trials count as well as complete ones, or on a cluster there would be none to compare with."""
+        epoch = max(record.rungs)
+        others = [
+            one.rungs[epoch]
+            for one in self._records.values()
+            if one.state in ("complete", "running") and epoch in one.rungs and one.number != record.number
+        ]
+        enough = record.number != 0 and len(others) >= TRIALS_BEFORE_PRUNING
+        return enough and max(record.rungs.values()) < median(others)
 
-    def _candidates(self, number: int) -> Iterator[Params]:
-        search = self._spec.search
+    @property
+    def _samples_some_key(self) -> bool:
+        return self._spec.search.sampler != "grid" and not all(
+            one.grid for one in self._space.dimensions.values()
+        )
+
+    def _shared_projector(self, pace: Pace, cell: Params) -> Params:
+        owed = self._projectors.heads_owed(pace.further_heads)
+        return self._projectors.most_deserving(cell) if owed > 0 else {}
+
+    def _candidates(self, number: int, pace: Pace) -> Iterator[Params]:
         grids = {key: one.grid for key, one in self._space.dimensions.items() if one.grid}
-        if search.sampler != "grid" and len(grids) < len(self._space.dimensions):
+        if self._samples_some_key:
             # A cell to which no range applies is soon used up, and then passes its turn to the next.
             turns = 1 if self._space.finite else math.prod(map(len, grids.values()))
             for values in islice(cycle(product(*grids.values())), number - 1, number - 1 + turns):
                 cell = dict(zip(grids, values, strict=True))
-                for fixed in (self._shared_projector() | cell, cell):
+                for fixed in (self._shared_projector(pace, cell) | cell, cell):
                     yield from self._samples(fixed, number)
         if self._space.finite:
             yield from self._space.cells()
@@ -83,13 +120,15 @@ class Study:
                 return
 
     def _sample(self, fixed: Params, seed: int, guided: bool) -> Params:
-        self._study.sampler = (
+        sampler = (
             optuna.samplers.TPESampler(
                 seed=seed, n_startup_trials=RANDOM_TRIALS, multivariate=True, group=True
             )
             if guided
             else optuna.samplers.RandomSampler(seed)
         )
+        # TPE must not weigh its candidates by keys whose values are given.
+        self._study.sampler = optuna.samplers.PartialFixedSampler(fixed, sampler)
         trial = self._study.ask()
 
         def draw(key: str) -> Scalar:
@@ -107,35 +146,10 @@ class Study:
         self._study.tell(trial, state=TrialState.FAIL)
         return params
 
-    def _shared_projector(self) -> Params:
-        """The costly keys of a finished trial that has had too few heads, or nothing."""
-        uses = Counter(self._costly.values())
-        # Newest first, so that one whose cheap values have run out does not hold up the rest.
-        for number, costly in sorted(self._costly.items(), reverse=True):
-            record = self._records[number]
-            has_cheap_keys = 0 < len(costly) < len(record.params)
-            if (
-                record.state == "complete"
-                and has_cheap_keys
-                and all(_holds(self._space.dimensions[key], value) for key, value in costly)
-                and uses[costly] < self._spec.search.heads_per_projector
-            ):
-                return dict(costly)
-        return {}
-
-    def _costly_part(self, params: Params) -> Params:
-        try:
-            steps = self._spec.recipe.with_values(params).steps()
-        except ValueError:
-            return {}
-        last = max((at for at, step in enumerate(steps) if step.costly), default=-1)
-        keys = [key for step in steps[: last + 1] for key in step.keys]
-        return {key: value for key, value in params.items() if is_within(key, keys)}
-
     def _frozen(self, record: TrialRecord) -> FrozenTrial:
         # The spec's own values may lie outside the space.
         params = {
-            key: value for key, value in record.params.items() if _holds(self._space.dimensions[key], value)
+            key: value for key, value in record.params.items() if self._space.dimensions[key].holds(value)
         }
         value = (record.objective or 0) - TIE_BREAK * min(record.loss or 0, 100)
         return create_trial(
@@ -147,15 +161,9 @@ class Study:
         )
 
 
-def _distribution(dimension: Dimension) -> BaseDistribution:
+def distribution_of(dimension: Dimension) -> BaseDistribution:
     if bounds := dimension.uniform or dimension.loguniform:
         return FloatDistribution(*bounds, log=dimension.loguniform is not None)
     if dimension.randint:
         return IntDistribution(dimension.randint[0], dimension.randint[1] - 1)
     return CategoricalDistribution(dimension.values or ())
-
-
-def _holds(dimension: Dimension, value: Scalar) -> bool:
-    if bounds := dimension.uniform or dimension.loguniform:
-        return isinstance(value, int | float) and bounds[0] <= value <= bounds[1]
-    return value in (dimension.values or ())

@@ -63,7 +63,7 @@ class _LedgerSearcher(_OnLedger, Searcher):
     def suggest(self, trial_id: str) -> Any:
         if record := self._ledger.begin():
             return {"record": record.model_dump_json()}
-        # A running trial may yet die, and need to begin again.
+        # The next trial may be waiting for a running one, which may also die and need to begin again.
         return None if self._ledger.running else Searcher.FINISHED
 
     def on_trial_complete(
@@ -110,7 +110,8 @@ class _Watch(_OnLedger, tune.Callback):
 
 
 def run_trials(ledger: Ledger, kit: TrialKit, concurrency: int) -> None:
-    os.environ.update(SETTINGS)
+    # With a searcher other than its own, Tune would start the actors one after another.
+    os.environ.update(SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(concurrency))
     # A trial that waits for other workers must hold nothing that they could need.
     held = {"CPU": kit.place.cpus, "GPU": kit.place.gpus} if isinstance(kit.place, Share) else {"memory": 1e6}
     trainable = tune.with_resources(

@@ -21,13 +21,15 @@ class SearchSettings(Settings):
     prune: bool = False
     """Stop a trial that is below the median at projector epoch 1, 3, 9, 27, ..."""
     heads_per_projector: PositiveInt = 4
-    """How many trials share each projector, or each fine-tuned tower, and differ in cheaper keys."""
+    """How many trials there are for each projector, or fine-tuned tower. The better ones get more."""
     average: PositiveInt = 1
     """The winner is the average of this many best trials' heads."""
     concurrency: PositiveInt | None = None
     """By default, what the cluster can hold."""
     time_budget_minutes: PositiveFloat | None = None
     """No trial starts later than this after the command did, except the first."""
+    time_limit_minutes: PositiveFloat | None = None
+    """For the whole command, downloads aside. Encoders and images are left out to keep to it."""
     space: dict[str, Dimension] = {}
 
     @field_validator("space", mode="before")

@@ -59,6 +59,11 @@ class Dimension(Settings):
         """None for a continuous range."""
         return range(*self.randint) if self.randint else self.choice or self.grid
 
+    def holds(self, value: Scalar) -> bool:
+        if bounds := self.uniform or self.loguniform:
+            return isinstance(value, int | float) and bounds[0] <= value <= bounds[1]
+        return value in (self.values or ())
+
     @property
     def samples(self) -> Sequence[Scalar]:
         """Enough values to show whether the key accepts them all."""
@@ -116,6 +121,20 @@ class Space:
     @property
     def finite(self) -> bool:
         return all(one.values is not None for one in self.dimensions.values())
+
+    def size(self, fixed: Params, params: Params | None = None, depth: int = 0) -> float:
+        """How many points have the `fixed` values. Infinite where a continuous range applies to any."""
+        params = params or {}
+        if depth == len(self.dimensions):
+            return 1
+        key = list(self.dimensions)[depth]
+        if not self.applies(key, params):
+            return self.size(fixed, params, depth + 1)
+        if (values := [fixed[key]] if key in fixed else self.dimensions[key].values) is None:
+            return math.inf
+        if not any(key in one.when for one in self.dimensions.values()):
+            return len(values) * self.size(fixed, params, depth + 1)
+        return sum(self.size(fixed, params | {key: value}, depth + 1) for value in values)
 
     def cells(self, params: Params | None = None, depth: int = 0) -> Iterator[Params]:
         """Every point of a finite space."""

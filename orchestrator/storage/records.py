@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from orchestrator.storage.place import Place
+from orchestrator.storage.place import Place, in_parallel
 from widin.core.errors import InputError
 
 Scalar = bool | int | float | str | None
@@ -110,7 +110,7 @@ class SweepFolder:
 
     @classmethod
     def all_in(cls, storage: Place) -> list["SweepFolder"]:
-        return [cls(place) for place in (storage / "sweeps").children() if not place.name.startswith(".")]
+        return [cls(place) for place in (storage / "sweeps").folders() if not place.name.startswith(".")]
 
     def __truediv__(self, name: str) -> Place:
         return self.place / name
@@ -129,13 +129,17 @@ class SweepFolder:
         files = [
             place for place in (self / "trials").children() if place.name.removesuffix(".json").isdigit()
         ]
-        return sorted(filter(None, map(TrialRecord.read, files)), key=lambda trial: trial.number)
+        return sorted(filter(None, in_parallel(TrialRecord.read, files)), key=lambda trial: trial.number)
 
     def write_trial(self, trial: TrialRecord) -> None:
         trial.write(self / f"trials/{trial.number:05d}.json")
 
 
+def standing(trial: TrialRecord) -> tuple[float, float, int]:
+    """Lower is better: by objective, then loss, then age."""
+    return -(trial.objective or 0), trial.loss or 0, trial.number
+
+
 def ranked(trials: list[TrialRecord]) -> list[TrialRecord]:
-    """The complete trials, best first: by objective, then loss, then age."""
-    complete = [trial for trial in trials if trial.state == "complete"]
-    return sorted(complete, key=lambda trial: (-(trial.objective or 0), trial.loss or 0, trial.number))
+    """The complete trials, best first."""
+    return sorted((trial for trial in trials if trial.state == "complete"), key=standing)

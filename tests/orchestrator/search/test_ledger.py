@@ -1,7 +1,11 @@
+import pytest
+
 from orchestrator.search.ledger import FAILURES_TO_GIVE_UP
 from orchestrator.storage.records import ranked
 from tests.support.searches import HEAD_LR, fail, ledger_of, run, spec_of, succeed
 from tests.support.sweeps import make_trial
+
+pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 
 SPEC, PAST = spec_of(HEAD_LR, sampler="random"), 0
 

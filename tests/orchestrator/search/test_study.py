@@ -1,9 +1,11 @@
+import math
 from collections import Counter
 from statistics import fmean
 
 import pytest
 
-from orchestrator.search.study import RANDOM_TRIALS, TRIALS_BEFORE_PRUNING, Study
+from orchestrator.search.pace import RANDOM_TRIALS, Pace
+from orchestrator.search.study import TRIALS_BEFORE_PRUNING, Study
 from orchestrator.storage.records import TrialRecord
 from tests.support.searches import HEAD_LR, fail, ledger_of, points, run, spec_of, succeed
 
@@ -116,13 +118,40 @@ def test_a_study_rebuilt_from_records_goes_on_exactly_alike(space, search):
         assert [one.params for one in resumed] == [one.params for one in whole]
 
 
-def test_heads_share_a_projector():
-    space = HEAD_LR | {"projector.lr": {"loguniform": [1e-4, 1]}, "loss.class_alignment": {"uniform": [0, 2]}}
+def by_projector_rate(record):
+    return succeed(record).model_copy(update={"objective": record.params["projector.lr"]})
+
+
+def test_heads_go_to_the_better_projectors():
+    spec = spec_of(HEAD_LR | {"projector.lr": {"loguniform": [1e-4, 1]}}, heads_per_projector=3)
+    found, heads = run(ledger_of(spec, 24), by_projector_rate), Counter()
+    for one in found:
+        rate = one.params["projector.lr"]
+        assert (rate not in heads) == (one.number % 3 == 0)
+        assert len(heads) < 3 or rate not in heads or rate > min(heads)
+        heads[rate] += 1
+    counts = [heads[rate] for rate in sorted(heads)]
+    assert sum(counts[4:]) > sum(counts[:4])
+    assert len({one.params["head.lr"] for one in found}) == 24
+
+
+def test_a_head_goes_to_a_projector_of_its_own_grid_cell():
+    space = HEAD_LR | {"projector.lr": {"uniform": [1e-3, 1]}, "projector.epochs": {"grid": [60, 5]}}
     found = points(spec_of(space, heads_per_projector=3), 12)
-    assert (
-        list(Counter((one["projector.lr"], one["loss.class_alignment"]) for one in found).values()) == [3] * 4
-    )
-    assert len({one["head.lr"] for one in found}) == 12
+    assert [one["projector.epochs"] for one in found[1:5]] == [60, 5, 60, 5]
+    assert len({(one["projector.lr"], one["projector.epochs"]) for one in found}) == 4
+
+
+def test_tpe_keeps_away_from_running_trials():
+    spec, pace = spec_of(HEAD_LR), Pace(wave=32, further_heads=0)
+    finished = run(ledger_of(spec, 12))
+    running = [TrialRecord(number=12 + n, params={"head.lr": 0.01 + n / 1e5}, started=0) for n in range(20)]
+
+    def distance(records):
+        study = Study(spec, records)
+        return fmean(abs(math.log10(study.propose(n, pace)["head.lr"]) + 2) for n in range(40, 50))
+
+    assert distance(finished + running) > 1.5 * distance(finished)
 
 
 def test_a_projector_whose_heads_are_used_up_does_not_hold_up_the_others():
@@ -151,3 +180,9 @@ def test_pruning_is_by_the_median_and_spares_trial_0():
     assert not study.should_prune(at_rung(9, 26))
     assert not study.should_prune(at_rung(0, 0))
     assert not Study(spec_of(HEAD_LR), finished[1:]).should_prune(at_rung(9, 0))
+
+
+def test_running_trials_set_the_median_too():
+    study = Study(spec_of(HEAD_LR), [at_rung(number, 10 * number) for number in range(1, 5)])
+    assert study.should_prune(at_rung(9, 24))
+    assert not study.should_prune(at_rung(9, 26))
