@@ -1,0 +1,1 @@
+"""Searches on a simulated clock, over trials that were really trained."""
