@@ -1,9 +1,12 @@
 """list -> choose -> inspect -> split: from a spec's `data` section to its index."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
+from operator import attrgetter
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,7 +16,7 @@ from widin.data.archives import as_given
 from widin.data.config import DataConfig
 from widin.data.images import PixelRange, digest_within
 from widin.data.index import SCHEMA, Index
-from widin.data.inspection import Facts, inspect
+from widin.data.inspection import inspect
 from widin.data.layouts import LAYOUTS
 from widin.data.listing import Box, Entry
 from widin.data.names import prompt_names, some
@@ -45,17 +48,15 @@ def build_index(
     numbers = label_numbers(domains, classes, config)
     notes += on_split_groups(domains, config.columns.group)
 
-    readable, unreadable = _inspect_all(domains, root, cache, progress)
-    domains.clear()
+    facts, unreadable = _inspect_all(domains, root, cache, progress)
     if unreadable:
-        _refuse_or_skip(unreadable, readable, as_given(root), config)
+        _refuse_or_skip(unreadable, domains, as_given(root), config)
         notes.append(f"Skipped {len(unreadable)} unreadable images: {some(unreadable)}.")
-    notes += on_pixel_range(
-        {domain: [facts.brightest for _, facts in images] for domain, images in readable.items()},
-        config.pixel_range,
-    )
+    brightest = {domain: rows["brightest"].drop_null().to_pylist() for domain, rows in facts.items()}
+    notes += on_pixel_range(brightest, config.pixel_range)
 
-    tables = [_rows(domain, readable.pop(domain), numbers) for domain in (source, *targets)]
+    tables = [_rows(domain, domains.pop(domain), facts.pop(domain), numbers) for domain in (source, *targets)]
+    tables = list(map(_in_order, tables))
     tables[0] = _split_source(tables[0], config, notes)
     tables[1:] = [_with_column(rows, "split", ["test"] * len(rows)) for rows in tables[1:]]
     if config.max_object_size is not None:
@@ -67,6 +68,7 @@ def build_index(
         table, classes, names, source, targets, as_given(root), notes, len(unreadable), listing.group_weights
     )
     notes += remarks(index)
+    pa.default_memory_pool().release_unused()
     return index
 
 
@@ -75,7 +77,8 @@ def _inspect_all(
     root: Path,
     cache: Path | None,
     progress: Callable[[int, int], None] | None,
-) -> tuple[dict[str, list[tuple[Entry, Facts]]], list[str]]:
+) -> tuple[dict[str, pa.Table], list[str]]:
+    """The facts of each domain's readable images, which alone stay in `domains`, and the others with reasons."""
     done, total = 0, sum(map(len, domains.values()))
 
     def advance(count: int) -> None:
@@ -84,20 +87,22 @@ def _inspect_all(
         if progress:
             progress(done, total)
 
-    readable: dict[str, list[tuple[Entry, Facts]]] = {domain: [] for domain in domains}
-    unreadable = []
+    facts, unreadable = {}, []
     for domain, entries in domains.items():
-        for entry, facts in zip(entries, inspect(entries, root, cache, advance), strict=True):
-            if isinstance(facts, Facts):
-                readable[domain].append((entry, facts))
-            else:
-                name = entry.path.encode(errors="replace").decode()
-                unreadable.append(f"{name}{'' if entry.row is None else f'#{entry.row}'} ({facts})")
-    return readable, unreadable
+        facts[domain] = rows = inspect(entries, root, cache, advance)
+        if rows["fault"].null_count < len(rows):
+            faults = rows["fault"].to_pylist()
+            for entry, fault in zip(entries, faults, strict=True):
+                if fault is not None:
+                    name = entry.path.encode(errors="replace").decode()
+                    unreadable.append(f"{name}{'' if entry.row is None else f'#{entry.row}'} ({fault})")
+            entries[:] = [entry for entry, fault in zip(entries, faults, strict=True) if fault is None]
+            facts[domain] = rows.filter(rows["fault"].is_null())
+    return facts, unreadable
 
 
 def _refuse_or_skip(
-    unreadable: list[str], readable: dict[str, list[tuple[Entry, Facts]]], root: Path, config: DataConfig
+    unreadable: list[str], readable: dict[str, list[Entry]], root: Path, config: DataConfig
 ) -> None:
     if empty := [domain for domain, images in readable.items() if not images]:
         raise InputError(
@@ -116,31 +121,38 @@ def _refuse_or_skip(
         )
 
 
-def _rows(domain: str, images: list[tuple[Entry, Facts]], numbers: dict[str, int]) -> pa.Table:
-    boxes = [_clipped(entry.box or facts.mask_box, facts) for entry, facts in images]
-    columns = {
-        name: [getattr(entry, name) for entry, _ in images]
-        for name in ("path", "split", "group", "split_group", "row", "content")
-    }
+def _rows(domain: str, entries: list[Entry], facts: pa.Table, numbers: dict[str, int]) -> pa.Table:
+    def cells(name: str) -> Iterator[object]:
+        return map(attrgetter(name), entries)
+
+    sizes = np.stack([facts["width"].to_numpy(), facts["height"].to_numpy()], axis=1)
+    boxes = [
+        _clipped(box, *sizes[at].tolist()) if (box := entry.box or mask_box) else None
+        for at, (entry, mask_box) in enumerate(zip(entries, facts["mask_box"].to_pylist(), strict=True))
+    ]
+    columns = {name: cells(name) for name in ("path", "split", "group", "split_group", "row", "content")}
     columns |= {
-        "domain": [domain] * len(images),
-        "label": [numbers[entry.label] for entry, _ in images],
-        "digest": [facts.digest for _, facts in images],
-        "box": boxes,
-        "pixel_range": [None] * len(images),
-        "object_size": [
-            (box[2] - box[0]) * (box[3] - box[1]) / (facts.width * facts.height) if box else None
-            for box, (_, facts) in zip(boxes, images, strict=True)
-        ],
+        "domain": repeat(domain, len(entries)),
+        "label": (numbers[entry.label] for entry in entries),
+        "box": iter(boxes),
+        "object_size": (
+            (box[2] - box[0]) * (box[3] - box[1]) / int(sizes[at].prod()) if box else None
+            for at, box in enumerate(boxes)
+        ),
+        "pixel_range": repeat(None, len(entries)),
     }
-    # By content, so that no renaming changes a batch. Parquet rows stay together, to be read together.
-    order = ["digest", "label", "split", "path"] if images[0][0].row is None else ["path", "row"]
-    return pa.table(columns, schema=SCHEMA).sort_by([(name, "ascending") for name in order])
+    arrays = {name: pa.array(column, SCHEMA.field(name).type) for name, column in columns.items()}
+    return pa.table(arrays | {"digest": facts["digest"]}, schema=SCHEMA)
 
 
-def _clipped(box: Box | None, facts: Facts) -> list[float] | None:
-    limits = (facts.width, facts.height) * 2
-    return [min(max(edge, 0), limit) for edge, limit in zip(box, limits, strict=True)] if box else None
+def _in_order(rows: pa.Table) -> pa.Table:
+    """By content, so that no renaming changes a batch. Parquet rows stay together, to be read together."""
+    order = ["digest", "label", "split", "path"] if rows["row"].null_count else ["path", "row"]
+    return rows.sort_by([(name, "ascending") for name in order])
+
+
+def _clipped(box: Box, width: int, height: int) -> list[float]:
+    return [min(max(edge, 0), limit) for edge, limit in zip(box, (width, height) * 2, strict=True)]
 
 
 def _with_column(rows: pa.Table, name: str, cells: Sequence[object]) -> pa.Table:
@@ -154,10 +166,10 @@ def _within(pixel_range: PixelRange, rows: pa.Table) -> pa.Table:
 
 def _split_source(rows: pa.Table, config: DataConfig, notes: list[str]) -> pa.Table:
     digests, labels = rows["digest"].to_pylist(), rows["label"].to_pylist()
-    official = rows["split"].to_pylist()
+    official = _few_values(rows["split"])
     splits: Sequence[str | None]
     if config.columns.group:
-        splits = assign_grouped_splits(digests, labels, official, rows["split_group"].to_pylist(), config)
+        splits = assign_grouped_splits(digests, labels, official, _few_values(rows["split_group"]), config)
         notes += _on_shared_groups(splits, config.columns.group)
     else:
         splits = assign_splits(digests, labels, official, config)
@@ -177,6 +189,13 @@ def _split_source(rows: pa.Table, config: DataConfig, notes: list[str]) -> pa.Ta
     return rows.filter(
         [split in ("val", "test") or position in kept for position, split in enumerate(splits)]
     )
+
+
+def _few_values(column: pa.ChunkedArray) -> list[str | None]:
+    """As `to_pylist`, with one object for each value."""
+    values = column.unique()
+    listed = values.to_pylist()
+    return [listed[at] for at in pc.index_in(column, values).to_numpy()]
 
 
 def _on_shared_groups(splits: Sequence[str | None], column: str) -> list[str]:

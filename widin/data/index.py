@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,21 +63,21 @@ class Index:
 
     def copies_of_training(self, split: str = "test") -> dict[str, int]:
         """Domain -> how many of its images in `split` are the same file as a training image of the source."""
-        rows = self.table.select(["domain", "split", "digest"])
-        training = rows.filter(pc.field("split") == "train")["digest"].combine_chunks()
-        copies = rows.filter((pc.field("split") == split) & pc.field("digest").isin(training))
-        counts = Counter(copies["domain"].to_pylist())
+        splits, digests = self.table["split"], self.table["digest"]
+        held_out = self.table.select(["domain", "digest"]).filter(pc.equal(splits, split))
+        copied = digests.filter(pc.and_(pc.equal(splits, "train"), pc.is_in(digests, held_out["digest"])))
+        counts = Counter(held_out["domain"].filter(pc.is_in(held_out["digest"], copied)).to_pylist())
         return {domain: counts[domain] for domain in (self.source, *self.targets)}
 
     def fingerprints(self) -> dict[str, str]:
         """Domain -> a digest of its contents, labels, splits and annotations, wherever its files lie."""
-        described = self.table.select(["domain", "digest", "label", "split", "group", "box"])
         fingerprints = {}
         for domain in (self.source, *self.targets):
-            rows = described.filter(pc.field("domain") == domain).drop_columns("domain")
+            chosen = pc.equal(self.table["domain"], domain)
             digest = hashlib.sha256(json.dumps(self.classes).encode())
-            for column in rows.columns:
-                digest.update(json.dumps(column.to_pylist()).encode())
+            for name in ("digest", "label", "split", "group", "box"):
+                for text in _json_pieces(self.table[name].filter(chosen)):
+                    digest.update(text.encode())
             fingerprints[domain] = digest.hexdigest()
         return fingerprints
 
@@ -85,3 +86,11 @@ class Index:
             raise KeyError(f"the index has no {domain}/{split}")
         rows = self.table.filter((pc.field("domain") == domain) & (pc.field("split") == split))
         return ImageSet(rows.drop_columns(["domain", "split"]), self.root)
+
+
+def _json_pieces(column: pa.ChunkedArray, size: int = 10_000) -> Iterator[str]:
+    """The column as a JSON list, without holding all of it."""
+    yield "["
+    for start in range(0, len(column), size):
+        yield (", " if start else "") + json.dumps(column.slice(start, size).to_pylist())[1:-1]
+    yield "]"

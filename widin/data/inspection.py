@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from widin.data.files import joined
@@ -21,63 +22,69 @@ from widin.data.listing import Box, Entry
 from widin.data.parquet_images import read_embedded
 
 MAX_FILE_BYTES = 1 << 30
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _CHUNK = 64
 # A file written twice within one tick of its file system's clock keeps its times.
 _SETTLED_NS = 2_000_000_000
 
-
-class Facts(NamedTuple):
-    digest: str
-    width: int
-    height: int
-    brightest: int | None
-    mask_box: Box | None
+Row = dict[str, Any]
+FACTS = pa.schema(
+    {
+        "digest": pa.string(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "brightest": pa.uint8(),
+        "mask_box": pa.list_(pa.float64()),
+        "stamp": pa.int64(),
+        "fault": pa.string(),
+    }
+)
+"""What is known of an image. An unreadable one has only its `fault`, the reason."""
 
 
 def inspect(
     entries: Sequence[Entry], root: Path, cache: Path | None, advance: Callable[[int], None]
-) -> list[Facts | str]:
-    """For each entry of one domain, its facts or the reason that it is unreadable."""
+) -> pa.Table:
+    """A row of `FACTS` for each entry of one domain."""
     name = hashlib.sha256(os.fsencode(f"{_CACHE_VERSION}:{root}:{entries[0].domain}")).hexdigest()[:24]
-    cache_file = cache / f"{name}.parquet" if cache else None
-    known = _load(cache_file) if cache_file else {}
+    known = _Known(cache / f"{name}.parquet" if cache else None)
 
-    def look(entry: Entry) -> tuple[bytes | None, Facts | str]:
-        try:
-            stamp = _stamp(entry, root)
-            return stamp, known[stamp] if stamp in known else _examine(entry, root)
-        except UnreadableImageError as error:
-            return None, error.reason
-        except UnicodeEncodeError:
-            return None, "its name is not UTF-8; rename it"
-        except (FileNotFoundError, ValueError):
-            return None, "missing"
-        except OSError as error:
-            return None, error.strerror or str(error)
+    def look(start: int) -> pa.RecordBatch:
+        chunk = entries[start : start + _CHUNK]
+        rows = [_or_fault(lambda one: {"stamp": _stamp(one, root)}, entry) for entry in chunk]
+        remembered = known.find([row["stamp"] for row in rows if row.get("stamp") is not None])
+        for entry, row in zip(chunk, rows, strict=True):
+            if "fault" not in row:
+                row |= remembered.get(row["stamp"]) or _or_fault(lambda one: _examine(one, root), entry)
+        return pa.RecordBatch.from_pylist(rows, FACTS)
 
-    results: list[Facts | str] = []
-    seen: dict[bytes, Facts] = {}
+    batches = []
     pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
     try:
-        starts = range(0, len(entries), _CHUNK)
-        for chunk in pool.map(
-            lambda start: [look(entry) for entry in entries[start : start + _CHUNK]], starts
-        ):
-            results += (facts for _, facts in chunk)
-            seen.update((stamp, facts) for stamp, facts in chunk if stamp and isinstance(facts, Facts))
-            advance(len(chunk))
-    except BaseException:
-        seen = known | seen  # an interrupted first start need not begin again
-        raise
+        for batch in pool.map(look, range(0, len(entries), _CHUNK)):
+            batches.append(batch)
+            advance(len(batch))
     finally:
         pool.shutdown(cancel_futures=True)
-        if cache_file and seen.keys() - known.keys():
-            _save(cache_file, seen)
-    return results
+        facts = pa.Table.from_batches(batches, FACTS)
+        known.save(facts, keep_old=len(facts) < len(entries))  # an interrupted start need not begin again
+    return facts
 
 
-def _stamp(entry: Entry, root: Path) -> bytes | None:
+def _or_fault(look: Callable[[Entry], Row], entry: Entry) -> Row:
+    try:
+        return look(entry)
+    except UnreadableImageError as error:
+        return {"fault": error.reason.encode(errors="replace").decode()}
+    except UnicodeEncodeError:
+        return {"fault": "its name is not UTF-8; rename it"}
+    except (FileNotFoundError, ValueError):
+        return {"fault": "missing"}
+    except OSError as error:
+        return {"fault": error.strerror or str(error)}
+
+
+def _stamp(entry: Entry, root: Path) -> int | None:
     """Changes whenever the entry's files do. None if that cannot be promised."""
     if entry.content is not None:
         return None
@@ -96,10 +103,11 @@ def _stamp(entry: Entry, root: Path) -> bytes | None:
     if time.time_ns() - max(status.st_ctime_ns for status in statuses) < _SETTLED_NS:
         return None
     versions = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
-    return hashlib.sha256(repr((entry.path, entry.row, entry.mask, versions)).encode()).digest()[:16]
+    described = repr((entry.path, entry.row, entry.mask, versions)).encode()
+    return int.from_bytes(hashlib.sha256(described).digest()[:8], signed=True)
 
 
-def _examine(entry: Entry, root: Path) -> Facts:
+def _examine(entry: Entry, root: Path) -> Row:
     if entry.content is not None:
         content = entry.content
     elif entry.row is not None:
@@ -107,9 +115,9 @@ def _examine(entry: Entry, root: Path) -> Facts:
     else:
         with open(joined(root, entry.path), "rb") as file:  # noqa: PTH123
             content = file.read()
-    width, height, brightest = checked(content)
-    box = _mask_box(root, *entry.mask, width, height) if entry.mask else None
-    return Facts(hashlib.sha256(content).hexdigest(), width, height, brightest, box)
+    image = checked(content)
+    box = _mask_box(root, *entry.mask, image.width, image.height) if entry.mask else None
+    return {"digest": hashlib.sha256(content).hexdigest(), "mask_box": box, **image._asdict()}
 
 
 def _mask_box(root: Path, path: str, wanted: int, width: int, height: int) -> Box | None:
@@ -131,22 +139,41 @@ def _mask_box(root: Path, path: str, wanted: int, width: int, height: int) -> Bo
     )
 
 
-def _load(file: Path) -> dict[bytes, Facts]:
-    try:
-        table = pq.read_table(file, page_checksum_verification=True)
-        columns = [table[name].to_pylist() for name in Facts._fields]
-        return dict(zip(table["stamp"].to_pylist(), map(Facts, *columns), strict=True))
-    except (OSError, KeyError, ValueError, pa.ArrowException):
-        return {}
+class _Known:
+    """The cache: the facts of readable files, by their stamps. In Arrow, since objects take thrice the memory."""
 
+    def __init__(self, file: Path | None) -> None:
+        self._file, self._facts = file, FACTS.empty_table()
+        if file:
+            with suppress(OSError, ValueError, pa.ArrowException):
+                self._facts = (
+                    pq.read_table(file, page_checksum_verification=True).cast(FACTS).combine_chunks()
+                )
+        stamps = self._facts["stamp"].to_numpy()
+        self._order = np.argsort(stamps)
+        self._sorted = stamps[self._order]
 
-def _save(file: Path, seen: dict[bytes, Facts]) -> None:
-    columns = {name: [getattr(facts, name) for facts in seen.values()] for name in Facts._fields}
-    draft = file.with_suffix(f".{uuid.uuid4().hex}")
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(pa.table({"stamp": list(seen), **columns}), draft, write_page_checksum=True)
-        draft.replace(file)
-    except OSError:  # the next start only takes longer
-        with suppress(OSError):
-            draft.unlink()
+    def find(self, stamps: list[int]) -> dict[int, Row]:
+        """Holds each of `stamps` that is known, and perhaps others."""
+        if not len(self._facts):
+            return {}
+        nearest = np.searchsorted(self._sorted, np.array(stamps, np.int64)).clip(max=len(self._facts) - 1)
+        return {row["stamp"]: row for row in self._facts.take(self._order[nearest]).to_pylist()}
+
+    def save(self, facts: pa.Table, keep_old: bool) -> None:
+        worth_keeping = pc.and_(facts["stamp"].is_valid(), facts["fault"].is_null())
+        is_new = pc.invert(pc.is_in(facts["stamp"], self._facts["stamp"]))
+        if not self._file or not pc.any(pc.and_(worth_keeping, is_new)).as_py():
+            return
+        if keep_old:
+            facts = pa.concat_tables([self._facts, facts.filter(pc.and_(worth_keeping, is_new))])
+        elif not pc.all(worth_keeping).as_py():
+            facts = facts.filter(worth_keeping)
+        draft = self._file.with_suffix(f".{uuid.uuid4().hex}")
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            pq.write_table(facts, draft, row_group_size=1 << 16, write_page_checksum=True)
+            draft.replace(self._file)
+        except OSError:  # the next start only takes longer
+            with suppress(OSError):
+                draft.unlink()

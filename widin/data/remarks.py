@@ -13,9 +13,8 @@ from widin.data.names import some
 _DIM = {8: 1, 10: 4, 12: 16, 14: 64}
 
 
-def on_pixel_range(brightest: dict[str, list[int | None]], pixel_range: PixelRange | None) -> list[str]:
-    """`brightest` holds `Checked.brightest` for each image of each domain."""
-    deep = {domain: [one for one in values if one is not None] for domain, values in brightest.items()}
+def on_pixel_range(deep: dict[str, list[int]], pixel_range: PixelRange | None) -> list[str]:
+    """`deep` holds `Checked.brightest` for each domain's images of more than 8 bits."""
     if pixel_range:
         unused = "data.pixel_range changes no picture, since no file has more than 8 bits a channel."
         return [] if any(deep.values()) else [unused]

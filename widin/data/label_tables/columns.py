@@ -70,8 +70,8 @@ class Roles:
         if given is not None:
             found = [table.column_called(name) for name in ([given] if isinstance(given, str) else given)]
             return [name for name in found if name] if all(found) else []
-        if table.file.name == "_classes.csv":  # Roboflow's, where a class may even be called `label`
-            return self.others
+        if table.file.name.lower() == "_classes.csv":  # Roboflow's, where a class may even be called `label`
+            return [name for name in self.others if is_zero_or_one(table.columns[name])]
         if plain := table.column_called("label"):
             return [plain]
         usual = [name for name in self.others if _is_label_name(name)]

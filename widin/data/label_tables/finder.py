@@ -20,9 +20,14 @@ _FEW = 8
 class Finder:
     def __init__(self, paths: Sequence[str]) -> None:
         self.paths = paths
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_stem: dict[str, str] = {}
+        self._namesakes: dict[
+            str, list[str]
+        ] = {}  # apart, since a list for each file would double the memory
         for path in paths:
-            self._by_stem[_folded(path.rpartition("/")[2].rpartition(".")[0])].append(path)
+            stem = _folded(path.rpartition("/")[2].rpartition(".")[0])
+            if (first := self._by_stem.setdefault(stem, path)) is not path:
+                self._namesakes.setdefault(stem, [first]).append(path)
         self._by_folder: dict[str, dict[str, list[str]]] = {}
 
     @property
@@ -38,7 +43,7 @@ class Finder:
         if (stem := self._stem_in(cell)) is None:
             return []
         *folders, name = cell.replace("\\", "/").split("/")
-        found = self._by_stem[stem]
+        found = self._namesakes.get(stem) or [self._by_stem[stem]]
         if folders:
             found = self._within(stem, found, {_key(folder) for folder in folders})
             if len(found) > 1:
@@ -88,7 +93,7 @@ class Finder:
         """Those of `found` that lie in every folder of `keys` that any of them lies in; else all."""
         if len(found) == 1:
             return found
-        if len(found) <= _FEW or found is not self._by_stem[stem]:
+        if len(found) <= _FEW or found is not self._namesakes[stem]:
             index = _by_folder(found)
         elif stem in self._by_folder:
             index = self._by_folder[stem]
@@ -124,6 +129,10 @@ class Images:
                 folder = folder.rpartition("/")[0]
                 under[folder].append(path)
         return dict(under)
+
+    def release(self) -> None:
+        """Frees what only matching needs."""
+        self._finders.clear()
 
     def relative(self, path: str) -> str:
         return portable(path).removeprefix(f"{self.root.as_posix()}/")

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,7 +74,8 @@ class _Matcher:
 
     def match(self) -> Match:
         if not len(self.table):
-            raise NoMatchError(f"{self.table.shown} lists no images.", key=KEY)
+            fault = NoMatchError if self.table.file.suffix.lower() == ".json" else InputError
+            raise fault(f"{self.table.shown} lists no images.", key=KEY)
         names = self._candidates()
         for name in (name for name in names if len(names) == 1 or name.casefold() in PATH_NAMES):
             if (start := self._start_of(name)) is not None:
@@ -126,15 +128,11 @@ class _Matcher:
                 paths.append(self._find(self.finder, column, row))
         return Match(self.table, column, rows, paths)
 
-    def _rows(self, column: str) -> list[int]:
-        rows = []
-        for row, cell in enumerate(self.table.columns[column]):
-            if not cell and any(cells[row] for cells in self.table.columns.values()):
-                message = f"{self.table.place(row)}: the {column} is empty. Fill it in, or remove the row."
-                raise InputError(message, key=KEY)
-            if cell and not is_listed_clutter(cell.replace("\\", "/")):
-                rows.append(row)
-        return rows
+    def _rows(self, column: str) -> Sequence[int]:
+        cells = enumerate(self.table.columns[column])
+        return array(
+            "I", (row for row, cell in cells if cell and not is_listed_clutter(cell.replace("\\", "/")))
+        )
 
     def _best(self, names: list[str]) -> str | None:
         merits = {name: merit for name in names if (merit := self._merit(name))}
@@ -172,11 +170,10 @@ class _Matcher:
         cells = self.table.columns[column]
         first_rows: dict[str, int] = {}
         for row, path in zip(rows, paths, strict=True):
+            if "/" not in cells[row] and "\\" not in cells[row]:
+                continue
             first = first_rows.setdefault(path, row)
-            if (
-                first != row
-                and len({posixpath.dirname(portable(cells[one])) for one in (first, row)} - {""}) > 1
-            ):
+            if first != row and len({posixpath.dirname(portable(cells[one])) for one in (first, row)}) > 1:
                 raise InputError(
                     f"{self.table.place(row)}: {cells[row]} and {cells[first]} both lead to {path}, so one of "
                     "them is not here. Keep the folders that tell them apart, or remove a row.",

@@ -91,6 +91,12 @@ def _labelled(found: Survey, config: DataSettings, notes: list[str]) -> dict[str
     unlabelled = repeats = 0
     for one, columns in found.labelling():
         labels, seen = labels_of(one.match.table, columns, literal), set()
+        for row, cell in enumerate(one.match.table.columns[one.match.column]):
+            if labels[row] and not cell:
+                place = one.match.table.place(row)
+                raise InputError(
+                    f"{place}: the {one.match.column} is empty. Fill it in, or remove the row.", key=KEY
+                )
         for row, path in zip(one.match.rows, one.match.paths, strict=True):
             if not labels[row]:
                 unlabelled += 1

@@ -69,7 +69,8 @@ def survey_tables(files: Sequence[Path], images: Images, config: DataSettings, a
             if asked:
                 raise
             if not (table is not None and isinstance(fault, NoMatchError) and _is_other_json(table)):
-                found.faults[file] = fault
+                found.faults[file] = fault.with_traceback(None)  # which would hold the table
+    images.release()
     return found
 
 

@@ -1,12 +1,12 @@
 """A CSV, TSV, JSON, JSON Lines or Parquet file, as columns of text."""
 
 import csv
+from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from sys import intern
 from typing import Self
 
 import pyarrow as pa
@@ -67,15 +67,20 @@ def load_table(file: Path, likely_names: Collection[str]) -> Table:
     return _from_json(file) if suffix in JSON_SUFFIXES else _from_csv(file, likely_names)
 
 
+def _sharing() -> Callable[[str], str]:
+    """Gives one object for a cell that repeats, as a label does in half a million rows."""
+    return lru_cache(maxsize=1 << 14)(str)
+
+
 def _from_csv(file: Path, likely_names: Collection[str]) -> Table:
     text = read_text(file, KEY)
     delimiter, header_line, header = _find_header(first_lines(text), likely_names)
     columns: list[list[str]] = [[] for _ in header]
-    lines = []
+    lines, shared = array("I"), _sharing()
     for line, cells in csv_rows(text, delimiter, header_line, column_names(header), file, KEY):
         lines.append(line)
         for column, cell in zip(columns, cells, strict=False):
-            column.append(intern(cell))
+            column.append(shared(cell))
     named = zip(header, columns, strict=True)
     kept = {name or unnamed(at): cells for at, (name, cells) in enumerate(named) if name or any(cells)}
     return Table(file, kept, lines, header_line)
@@ -105,12 +110,12 @@ def _find_header(lines: list[str], likely_names: Collection[str]) -> tuple[str, 
 
 def _from_json(file: Path) -> Table:
     columns: dict[str, list[str]] = {}
-    lines: list[int] = []
+    lines, shared = array("I"), _sharing()
     for line, record in read_records(file, KEY):
         for name in (name for name in record if name not in columns):
             columns[name] = [""] * len(lines)
         for name, cells in columns.items():
-            cells.append(intern(record.get(name, "")))
+            cells.append(shared(record.get(name, "")))
         lines.append(line)
         if len(columns) > _MAX_JSON_COLUMNS:
             raise InputError(f"{as_given(file)} has over {_MAX_JSON_COLUMNS} different keys.", key=KEY)
@@ -118,12 +123,12 @@ def _from_json(file: Path) -> Table:
 
 
 def _from_parquet(file: Path) -> Table:
-    columns = {}
+    columns, shared = {}, _sharing()
     with parquet_file(file, KEY) as stored:
         for field in stored.schema_arrow:
             if pa.types.is_struct(field.type) or pa.types.is_binary(field.type):
                 continue
             column = stored.read([field.name]).column(0)
             cells = (column if pa.types.is_nested(field.type) else column.cast("string")).to_pylist()
-            columns[field.name.strip()] = [intern(cell_of(cell)) for cell in cells]
+            columns[field.name.strip()] = [shared(cell_of(cell)) for cell in cells]
         return Table(file, columns, range(1, stored.metadata.num_rows + 1))

@@ -48,6 +48,7 @@ def read(config: DataSettings) -> Listing:
         raise InputError(f"{fault} If the folders are the classes, use {_AS_FOLDERS}.", key=fault.key)
     if not tables_outrank(found, by_folders, doubtful, config):
         return with_tables_noted(by_folders, found, config)
+    by_folders.entries.clear()
     listing = _from_tables(found, config)
     listing.notes.insert(1, f"The folders are not the classes. If they are, use {_AS_FOLDERS}.")
     return listing
@@ -91,6 +92,8 @@ def _last_resort(refusal: InputError, found: Survey, files: list[str], config: D
         return parquet.read(config)
     if refusal.key == "data.root" and lists.are_in(root, config):
         return lists.read(config)
+    if refusal.key == "data.root" and (faults := found.damaged()):
+        raise next(iter(faults.values()))
     lines = [str(refusal), *found.notes_on_faults()]
     if packed := [path.name for path in root.glob("*") if path.name.lower().endswith(ARCHIVE_SUFFIXES)]:
         lines.append(
