@@ -48,6 +48,7 @@ def build_index(
     numbers = label_numbers(domains, classes, config)
     notes += on_split_groups(domains, config.columns.group)
 
+    _free_memory()
     facts, unreadable = _inspect_all(domains, root, cache, progress)
     if unreadable:
         _refuse_or_skip(unreadable, domains, as_given(root), config)
@@ -55,9 +56,13 @@ def build_index(
     brightest = {domain: rows["brightest"].drop_null().to_pylist() for domain, rows in facts.items()}
     notes += on_pixel_range(brightest, config.pixel_range)
 
-    tables = [_rows(domain, domains.pop(domain), facts.pop(domain), numbers) for domain in (source, *targets)]
-    tables = list(map(_in_order, tables))
+    tables = []
+    for domain in (source, *targets):
+        _free_memory()
+        tables.append(_in_order(_columns(domain, domains.pop(domain), facts.pop(domain), numbers)))
+    _free_memory()
     tables[0] = _split_source(tables[0], config, notes)
+    _free_memory()
     tables[1:] = [_with_column(rows, "split", ["test"] * len(rows)) for rows in tables[1:]]
     if config.max_object_size is not None:
         tables = _keep_small_objects(tables, config.max_object_size, notes)
@@ -68,8 +73,14 @@ def build_index(
         table, classes, names, source, targets, as_given(root), notes, len(unreadable), listing.group_weights
     )
     notes += remarks(index)
-    pa.default_memory_pool().release_unused()
+    _free_memory()
     return index
+
+
+def _free_memory() -> None:
+    """Arrow and the C library each keep freed memory for themselves, so the steps' peaks would add up."""
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()
 
 
 def _inspect_all(
@@ -121,7 +132,9 @@ def _refuse_or_skip(
         )
 
 
-def _rows(domain: str, entries: list[Entry], facts: pa.Table, numbers: dict[str, int]) -> pa.Table:
+def _columns(
+    domain: str, entries: list[Entry], facts: pa.Table, numbers: dict[str, int]
+) -> dict[str, pa.Array]:
     def cells(name: str) -> Iterator[object]:
         return map(attrgetter(name), entries)
 
@@ -142,13 +155,14 @@ def _rows(domain: str, entries: list[Entry], facts: pa.Table, numbers: dict[str,
         "pixel_range": repeat(None, len(entries)),
     }
     arrays = {name: pa.array(column, SCHEMA.field(name).type) for name, column in columns.items()}
-    return pa.table(arrays | {"digest": facts["digest"]}, schema=SCHEMA)
+    return arrays | {"digest": facts["digest"]}
 
 
-def _in_order(rows: pa.Table) -> pa.Table:
+def _in_order(columns: dict[str, pa.Array]) -> pa.Table:
     """By content, so that no renaming changes a batch. Parquet rows stay together, to be read together."""
-    order = ["digest", "label", "split", "path"] if rows["row"].null_count else ["path", "row"]
-    return rows.sort_by([(name, "ascending") for name in order])
+    keys = ["digest", "label", "split", "path"] if columns["row"].null_count else ["path", "row"]
+    order = pc.sort_indices(pa.table(columns), [(name, "ascending") for name in keys])
+    return pa.table([columns.pop(name).take(order) for name in SCHEMA.names], schema=SCHEMA)
 
 
 def _clipped(box: Box, width: int, height: int) -> list[float]:

@@ -84,8 +84,8 @@ class Index:
     def select(self, domain: str, split: str) -> ImageSet:
         if domain not in (self.source, *self.targets) or split not in SPLITS:
             raise KeyError(f"the index has no {domain}/{split}")
-        rows = self.table.filter((pc.field("domain") == domain) & (pc.field("split") == split))
-        return ImageSet(rows.drop_columns(["domain", "split"]), self.root)
+        chosen = pc.and_(pc.equal(self.table["domain"], domain), pc.equal(self.table["split"], split))
+        return ImageSet(self.table.drop_columns(["domain", "split", "split_group"]).filter(chosen), self.root)
 
 
 def _json_pieces(column: pa.ChunkedArray, size: int = 10_000) -> Iterator[str]:

@@ -58,15 +58,19 @@ def inspect(
                 row |= remembered.get(row["stamp"]) or _or_fault(lambda one: _examine(one, root), entry)
         return pa.RecordBatch.from_pylist(rows, FACTS)
 
-    batches = []
+    joined_batches: list[pa.RecordBatch] = []
+    batches: list[pa.RecordBatch] = []
     pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
     try:
         for batch in pool.map(look, range(0, len(entries), _CHUNK)):
             batches.append(batch)
             advance(len(batch))
+            if len(batches) == _CHUNK:  # small batches are mostly overhead
+                joined_batches.append(pa.concat_batches(batches))
+                batches.clear()
     finally:
         pool.shutdown(cancel_futures=True)
-        facts = pa.Table.from_batches(batches, FACTS)
+        facts = pa.Table.from_batches(joined_batches + batches, FACTS)
         known.save(facts, keep_old=len(facts) < len(entries))  # an interrupted start need not begin again
     return facts
 
@@ -146,9 +150,8 @@ class _Known:
         self._file, self._facts = file, FACTS.empty_table()
         if file:
             with suppress(OSError, ValueError, pa.ArrowException):
-                self._facts = (
-                    pq.read_table(file, page_checksum_verification=True).cast(FACTS).combine_chunks()
-                )
+                stored = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
+                self._facts = stored.cast(FACTS).combine_chunks()
         stamps = self._facts["stamp"].to_numpy()
         self._order = np.argsort(stamps)
         self._sorted = stamps[self._order]

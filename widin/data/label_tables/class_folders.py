@@ -82,6 +82,8 @@ def with_tables_noted(listing: Listing, found: Survey, config: DataSettings) -> 
                 f"No table in {as_given(found.images.root)} names its images.", key="data.columns"
             )
         check_given(found.tables, config.columns)
+        for entry in listing.entries if config.columns.split is False else ():
+            entry.split = None
         add_details(listing, found.tables, config)
     folder_of = {entry.path: entry.label for entry in listing.entries} if found.tables else {}
     remarks = defaultdict(list)
