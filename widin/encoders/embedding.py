@@ -11,9 +11,17 @@ from widin.core.pictures import Pictures
 from widin.encoders.image import ImageEncoder
 from widin.encoders.prefetch import in_batches, prefetched, upload
 
-# On a processor, small batches keep the activations in cache; a GPU wants many pictures at once.
+# On a processor, a large batch's activations go back to the system after each layer, and return as page
+# faults. A GPU wants many pictures at once.
+_PIXELS_A_THREAD = 2 * 224 * 224
 _CPU_BATCH_PIXELS = 8 * 224 * 224
 _GPU_BATCH_PIXELS = 64 * 224 * 224
+
+
+def batch_size_for(encoder: ImageEncoder, device: torch.device) -> int:
+    on_cpu = min(_CPU_BATCH_PIXELS, _PIXELS_A_THREAD * torch.get_num_threads())
+    budget = on_cpu if device.type == "cpu" else _GPU_BATCH_PIXELS
+    return min(256, max(1, budget // encoder.input_size**2))
 
 
 def embed_pictures(
@@ -28,8 +36,7 @@ def embed_pictures(
     `progress` is called after each batch with the number of pictures in that batch.
     """
     device = torch.device(device)
-    budget = _CPU_BATCH_PIXELS if device.type == "cpu" else _GPU_BATCH_PIXELS
-    batches = in_batches(len(pictures), min(256, max(1, budget // encoder.input_size**2)))
+    batches = in_batches(len(pictures), batch_size_for(encoder, device))
     decoded = prefetched(lambda position: encoder.preprocess(pictures[position]), batches, device)
     # Fetched at the end, so that a GPU has its next batch before it ends this one.
     embeddings = torch.empty(len(pictures), encoder.dim, device=device)

@@ -53,7 +53,7 @@ class HFImageEncoder(ImageEncoder):
         features: Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
         return features if self.projection is None else self.projection.forward(features)
 
-    def preprocess(self, picture: Image) -> Tensor:
+    def library_preprocess(self, picture: Image) -> Tensor:
         return torch.as_tensor(self._processor(images=picture)["pixel_values"][0])
 
     def read_at_first_token(self) -> list[nn.Module]:

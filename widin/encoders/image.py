@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from widin.core.errors import InputError
+from widin.data import within_aspect
 
 
 class ImageEncoder(nn.Module):
@@ -26,6 +27,10 @@ class ImageEncoder(nn.Module):
 
     def preprocess(self, picture: Image.Image) -> Tensor:
         """An RGB picture -> [3, H, W], as the model's library does it."""
+        # Libraries scale the short side up before they crop, which for a thin strip takes gigabytes.
+        return self.library_preprocess(within_aspect(picture))
+
+    def library_preprocess(self, picture: Image.Image) -> Tensor:
         raise NotImplementedError
 
     def read_at_first_token(self) -> list[nn.Module]:

@@ -43,7 +43,7 @@ class OpenClipImageEncoder(ImageEncoder):
         features: Tensor = self.visual(pixels)
         return features
 
-    def preprocess(self, picture: Image) -> Tensor:
+    def library_preprocess(self, picture: Image) -> Tensor:
         pixels: Tensor = self._transform(picture)
         return pixels
 

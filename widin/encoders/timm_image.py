@@ -58,7 +58,7 @@ class TimmImageEncoder(ImageEncoder):
         features: Tensor = self.model(pixels)
         return features
 
-    def preprocess(self, picture: Image) -> Tensor:
+    def library_preprocess(self, picture: Image) -> Tensor:
         pixels: Tensor = self._transform(picture)
         return pixels
 

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+from PIL import Image
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -35,6 +36,16 @@ def test_equals_its_library_whatever_the_batch_every_time(zoo, kind, device):
     assert_close(alone[0], together[1], atol=tolerance, rtol=tolerance)
     again = load_image(pickle.loads(pickle.dumps(ref)))
     assert torch.equal(embed_pictures(again, PICTURES, device, "fp32"), together)
+
+
+@pytest.mark.parametrize("thickness", [1, 3])
+def test_a_thin_strip_is_read_as_its_middle_and_keeps_its_colours(zoo, kind, thickness):
+    encoder = load_image(towers(zoo(kind)).image)
+    strip = Image.new("RGB", (20_000, thickness), "blue")
+    strip.paste("orange", (9_900, 0, 10_100, thickness))
+    expected = encoder.preprocess(Image.new("RGB", (64, 64), "orange"))
+    for picture in (strip, strip.transpose(Image.Transpose.TRANSPOSE)):
+        assert_close(encoder.preprocess(picture), expected)
 
 
 def test_embedding_skips_work_just_where_a_transformer_pools_at_its_first_token(zoo, kind):

@@ -1,6 +1,8 @@
 """Pretrained models against their libraries, on one or two inputs each."""
 
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -67,6 +69,14 @@ def test_text_towers(model, library):
             assert_equal_to_rounding(text.encode(texts), expected)
         assert_equal_to_rounding(worded, expected)
     assert_equal_to_rounding(*gradients)
+
+
+def test_the_example_in_the_docs_gives_what_its_comments_say():
+    page = (Path(__file__).parents[3] / "docs/encoders.md").read_text(encoding="utf-8")
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(example, names := {})
+    width = names["text"].dim
+    assert (names["anchors"].shape, names["worded"].shape) == ((2, width), (1, 8, width))
 
 
 def test_resnet18_and_its_classifier():
