@@ -1,8 +1,11 @@
-"""Embedding PACS with DINOv2-small, against a plain fp32 DataLoader loop."""
+"""Embedding PACS with DINOv2-small, against two DataLoader loops over the library's forward.
+
+The careful one has our precision and our batch size. The plain one has fp32 and batches of 32.
+"""
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,33 +15,42 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from widin.core.devices import native_bf16
+from widin.core.devices import native_bf16, pick_device
 from widin.core.errors import InputError
-from widin.core.hashing import digest_of
+from widin.core.hashing import digest_of, file_digest
 from widin.data import find_images, open_image
 from widin.encoders import EncodersConfig, ImageEncoder, embed_pictures, load_image, resolve
+from widin.encoders.embedding import batch_size_for
 
 MODEL = "hf:facebook/dinov2-small"
+PLAIN_BATCH = 32
 
 
 def run(sample: int | None = None) -> dict[str, Any]:
     paths = _pacs(sample)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = pick_device()
     precision: Literal["fp32", "bf16"] = "bf16" if native_bf16(device) else "fp32"
     encoder = load_image(resolve(EncodersConfig(image=MODEL)).image).to(device)
-    embed_pictures(encoder, _Files(paths[:8]), device, precision)
-    _plain_loop(encoder, paths[:8], device)
-
-    start = time.perf_counter()
-    ours = embed_pictures(encoder, _Files(paths), device, precision)
-    middle = time.perf_counter()
-    theirs = _plain_loop(encoder, paths, device)
-    seconds, baseline_seconds = middle - start, time.perf_counter() - middle
+    batch_size = batch_size_for(encoder, device)
+    ways: dict[str, Callable[[list[Path]], Tensor]] = {
+        "ours": lambda some: embed_pictures(encoder, _Files(some), device, precision),
+        "careful": lambda some: _loader_loop(encoder, some, device, precision, batch_size),
+        "plain": lambda some: _loader_loop(encoder, some, device, "fp32", PLAIN_BATCH),
+    }
+    seconds, embeddings = {}, {}
+    for name, way in ways.items():
+        way(paths[:8])
+        start = time.perf_counter()
+        embeddings[name] = way(paths)
+        seconds[name] = time.perf_counter() - start
     return {
-        "ratio": baseline_seconds / seconds,
-        "images_a_second": len(paths) / seconds,
-        "baseline_images_a_second": len(paths) / baseline_seconds,
-        "min_cosine": float(torch.cosine_similarity(ours, theirs).min()),
+        "ratio": seconds["careful"] / seconds["ours"],
+        "plain_ratio": seconds["plain"] / seconds["ours"],
+        "images_a_second": len(paths) / seconds["ours"],
+        "careful_images_a_second": len(paths) / seconds["careful"],
+        "plain_images_a_second": len(paths) / seconds["plain"],
+        "min_cosine": float(torch.cosine_similarity(embeddings["ours"], embeddings["plain"]).min()),
+        "batch_size": batch_size,
         "images": len(paths),
         "model": MODEL,
         "precision": precision,
@@ -62,7 +74,11 @@ class _Files:
 
     @property
     def fingerprint(self) -> str:
-        return digest_of([path.read_bytes().hex() for path in self.paths])
+        return digest_of(self.digests)
+
+    @property
+    def digests(self) -> list[str]:
+        return [file_digest(path) for path in self.paths]
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -86,10 +102,12 @@ class _PlainDataset(Dataset[Tensor]):
         return self.encoder.preprocess(Image.open(self.paths[position]).convert("RGB"))
 
 
-def _plain_loop(encoder: ImageEncoder, paths: list[Path], device: torch.device) -> Tensor:
-    workers = min(8, torch.get_num_threads())
-    loader = DataLoader(
-        _PlainDataset(paths, encoder), batch_size=32, num_workers=workers, pin_memory=device.type == "cuda"
-    )
-    with torch.inference_mode():
-        return torch.cat([encoder(pixels.to(device, non_blocking=True)) for pixels in loader]).cpu()
+def _loader_loop(
+    encoder: ImageEncoder, paths: list[Path], device: torch.device, precision: str, batch_size: int
+) -> Tensor:
+    on_cuda, dataset = device.type == "cuda", _PlainDataset(paths, encoder)
+    loader = DataLoader(dataset, batch_size, num_workers=min(8, torch.get_num_threads()), pin_memory=on_cuda)
+    with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
+        # A pooled token is a view that would keep all its batch's tokens in memory.
+        parts = [encoder(pixels.to(device, non_blocking=on_cuda)).clone() for pixels in loader]
+    return torch.cat(parts).float().cpu()

@@ -1,23 +1,29 @@
-"""What a trial costs beyond its training, against a TorchTrainer for each trial."""
+"""What a trial costs beyond its training, against Tune with reused actors and against a TorchTrainer a trial."""
 
 from typing import Any
 
-from benchmarks.support.documented import documented_seconds
-from benchmarks.support.ours import idle_search
+from benchmarks.support.ours import timed_search
+from benchmarks.support.stock_tune import careful_search, documented_search
+from benchmarks.support.workload import IDLE_SPACE, idle_workload, objective_of, prepared
 from orchestrator.storage.scratch import scratch_folder
 
-TRIALS, BASELINE_TRIALS = 200, 2
+TRIALS, DOCUMENTED_TRIALS = 200, 2
 
 
 def run() -> dict[str, Any]:
     with scratch_folder() as folder:
-        ours = idle_search(folder, TRIALS)
-        baseline = documented_seconds(lambda config: 0.0, {}, BASELINE_TRIALS, 1, folder) / BASELINE_TRIALS
-    seconds = ours.seconds / TRIALS
+        spec = idle_workload(folder, TRIALS)
+        ours = timed_search(*prepared(folder / "ours", spec)).timing
+        work = objective_of(*prepared(folder / "careful", spec))
+        careful = careful_search(work, IDLE_SPACE, TRIALS, 1, folder)
+        documented = documented_search(lambda config: 0.0, {}, DOCUMENTED_TRIALS, 1, folder)
     return {
-        "ratio": baseline / seconds,
-        "seconds_a_trial": seconds,
-        "seconds_a_trial_after_the_first": (ours.ends[-1][0] - ours.ends[0][0]) / (TRIALS - 1),
-        "baseline_seconds_a_trial": baseline,
+        "ratio": careful.seconds_a_trial / ours.seconds_a_trial,
+        "documented_ratio": documented.seconds_a_trial / ours.seconds_a_trial,
+        "seconds_a_trial": ours.seconds_a_trial,
+        "careful_seconds_a_trial": careful.seconds_a_trial,
+        "documented_seconds_a_trial": documented.seconds_a_trial,
+        "seconds_a_trial_after_the_first": ours.seconds_a_trial_once_started(1),
+        "careful_seconds_a_trial_after_the_first": careful.seconds_a_trial_once_started(1),
         "trials": TRIALS,
     }

@@ -1,12 +1,12 @@
-"""One projector step through the exact wording path, against the library's 77 positions.
+"""One projector step through the exact wording path, against open_clip's own forward.
 
+The careful baseline cuts the prompt to its length. The padded one runs all 77 positions, as open_clip does.
 The text tower has ViT-L/14's size and random weights, which cost the same as trained ones.
 """
 
 import copy
 import time
 from collections.abc import Callable
-from importlib.util import find_spec
 from statistics import median
 from typing import Any
 
@@ -14,40 +14,42 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from widin.encoders import hf_text, open_clip_towers
+from widin.core.devices import pick_device
+from widin.encoders import open_clip_towers
 from widin.encoders.text import TextEncoder, TextTower
 
 WIDTH, HEADS, LAYERS, BATCH, CLASSES = 768, 12, 12, 64, 200
 SLOT = ("The image of an ", "")
-ROUNDS, FAST_STEPS_A_ROUND = 2, 8
+PROMPT_POSITIONS = 7
+"""Four tokens and the word, between the start and end tokens."""
+ROUNDS = 7
 
 
 def run() -> dict[str, Any]:
     torch.manual_seed(0)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    library = "open_clip" if find_spec("open_clip") else "transformers"
-    tower = _open_clip_tower(device) if library == "open_clip" else _transformers_tower(device)
+    device = pick_device()
+    whole, cut = _towers(device)
     projector = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH)).to(device)
     images, anchors = (F.normalize(torch.randn(rows, WIDTH, device=device)) for rows in (BATCH, CLASSES))
-    exact, stock = (
+    exact, careful, padded = (
         _Step(TextEncoder(tower, stock=stock), copy.deepcopy(projector), images, anchors)
-        for stock in (False, True)
+        for tower, stock in ((whole, False), (cut, True), (whole, True))
     )
 
     # The first step of each is its warm-up, and starts from the same weights.
-    (worded, gradient), (stock_worded, stock_gradient) = exact(), stock()
-    exact_times, stock_times = [], []
-    for _ in range(ROUNDS):
-        stock_times.append(_seconds(stock, device))
-        exact_times += [_seconds(exact, device) for _ in range(FAST_STEPS_A_ROUND)]
-    seconds, peak = median(exact_times), _matmul_peak(device)
+    first_steps = exact(), careful(), padded()
+    (worded, *other_worded), (gradient, *other_gradients) = zip(*first_steps, strict=True)
+    rounds = [(_seconds(exact, device), _seconds(careful, device)) for _ in range(ROUNDS)]
+    seconds, careful_seconds = map(median, zip(*rounds, strict=True))
+    padded_seconds, peak = _seconds(padded, device), _matmul_peak(device)
     return {
-        "ratio": median(stock_times) / seconds,
+        "ratio": careful_seconds / seconds,
+        "padded_ratio": padded_seconds / seconds,
         "seconds": seconds,
-        "baseline_seconds": median(stock_times),
-        "baseline": f"{library}, 77 positions",
-        "output_error": _relative_error(worded, stock_worded),
-        "gradient_error": _relative_error(gradient, stock_gradient),
+        "careful_seconds": careful_seconds,
+        "padded_seconds": padded_seconds,
+        "output_error": max(_relative_error(worded, other) for other in other_worded),
+        "gradient_error": max(_relative_error(gradient, other) for other in other_gradients),
         "matmul_peak_gflops": peak / 1e9,
         "share_of_matmul_peak": _needed_flops() / seconds / peak,
         "device": str(device),
@@ -73,27 +75,18 @@ class _Step:
         return worded.detach(), [p.grad for p in self.projector.parameters() if p.grad is not None]
 
 
-def _open_clip_tower(device: torch.device) -> TextTower:
+def _towers(device: torch.device) -> list[TextTower]:
+    """The same weights with 77 positions, and with only those that the prompt fills."""
     from open_clip.tokenizer import SimpleTokenizer
     from open_clip.transformer import QuickGELU, TextTransformer
 
-    text = TextTransformer(width=WIDTH, heads=HEADS, layers=LAYERS, output_dim=WIDTH, act_layer=QuickGELU)
-    return open_clip_towers.text_tower(text.eval().requires_grad_(False).to(device), SimpleTokenizer())
-
-
-def _transformers_tower(device: torch.device) -> TextTower:
-    from transformers import CLIPTextConfig, CLIPTextModelWithProjection
-
-    sizes = {"hidden_size": WIDTH, "intermediate_size": 4 * WIDTH, "projection_dim": WIDTH}
-    config = CLIPTextConfig.from_dict({**sizes, "num_attention_heads": HEADS, "num_hidden_layers": LAYERS})
-    model: Any = CLIPTextModelWithProjection(config)
-    model.eval().requires_grad_(False).to(device)
-
-    def tokenize(words: str) -> list[int]:
-        # One token a word, as CLIP's vocabulary gives for this prompt, with nothing to download.
-        return [49406, *(sum(word.encode()) for word in words.split()), 49407]
-
-    return hf_text.clip_tower(model.text_model, model.text_projection, tokenize, pad_id=0)
+    sizes = {"width": WIDTH, "heads": HEADS, "layers": LAYERS, "output_dim": WIDTH, "act_layer": QuickGELU}
+    whole, cut = (TextTransformer(context_length=length, **sizes) for length in (77, PROMPT_POSITIONS))
+    cut.load_state_dict(
+        whole.state_dict() | {"positional_embedding": whole.positional_embedding[:PROMPT_POSITIONS]}
+    )
+    frozen = (text.eval().requires_grad_(False).to(device) for text in (whole, cut))
+    return [open_clip_towers.text_tower(text, SimpleTokenizer()) for text in frozen]
 
 
 def _needed_flops() -> float:
@@ -115,8 +108,8 @@ def _matmul_peak(device: torch.device) -> float:
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
     start = time.perf_counter()
     work()
-    if device.type == "cuda":
-        torch.cuda.synchronize()
+    if device.type != "cpu":
+        torch.accelerator.synchronize()
     return time.perf_counter() - start
 
 

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 
-from benchmarks.support.workload import TINY_TEXT, prepared, random_workload
+from benchmarks.support.timing import Timing
+from benchmarks.support.workload import idle_workload, prepared
 from orchestrator.console.display import Display
 from orchestrator.runtime.start import quiet_environment
 from orchestrator.spec.plan import Plan
@@ -24,6 +24,10 @@ class Stopwatch(Display):
         self._plan, self._uri = plan, default_uri(storage)
         self.ends: list[tuple[float, float]] = []
         """The clock and the driver's CPU time as each trial ended."""
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(self.seconds, [clock for clock, _ in self.ends])
 
     def show_trials(self, trials: Sequence[TrialRecord], total: int) -> None:
         self._began = time.perf_counter()
@@ -57,8 +61,4 @@ def timed_search(plan: Plan, storage: Place) -> Stopwatch:
 
 
 def idle_search(folder: Path, trials: int) -> Stopwatch:
-    """One trial at a time, each with next to no work: it builds a Tip-Adapter, scores it and stores the scores."""
-    space: dict[str, Any] = {f"tip_adapter.{name}": {"loguniform": [0.1, 10]} for name in ("alpha", "beta")}
-    search = {"trials": trials, "concurrency": 1, "space": space}
-    spec = random_workload(folder, 20, TINY_TEXT) | {"method": "tip_adapter", "search": search}
-    return timed_search(*prepared(folder, spec))
+    return timed_search(*prepared(folder, idle_workload(folder, trials)))
