@@ -2,7 +2,7 @@
 
 from widin.encoders.config import EncoderRef, EncodersConfig, Towers
 from widin.encoders.embedding import embed_pictures
-from widin.encoders.families import load_classifier, load_image, load_text, resolve
+from widin.encoders.families import load_classifier, load_image, load_text, load_tokenizer, resolve
 from widin.encoders.image import ImageEncoder
 from widin.encoders.saved import load_image_tower, save_image_tower
 from widin.encoders.text import TextEncoder
@@ -18,6 +18,7 @@ __all__ = [
     "load_image",
     "load_image_tower",
     "load_text",
+    "load_tokenizer",
     "resolve",
     "save_image_tower",
 ]

@@ -14,7 +14,7 @@ from widin.core.errors import InputError, suggest
 from widin.encoders import hf_image, hf_names, hf_text, open_clip_names, open_clip_towers, timm_image
 from widin.encoders.config import EncoderRef, EncodersConfig, Towers
 from widin.encoders.image import ImageEncoder, seeded_weights
-from widin.encoders.text import TextEncoder, TextTower
+from widin.encoders.text import TextEncoder, TextTower, Tokenize
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Family:
     resolve_text: Callable[[str, EncodersConfig], EncoderRef] | None = None
     load_text: Callable[[EncoderRef, torch.device], TextTower] | None = None
     load_classifier: Callable[[EncoderRef], tuple[Tensor, Tensor] | None] | None = None
+    load_tokenizer: Callable[[EncoderRef], Tokenize] | None = None
 
 
 FAMILIES = {
@@ -36,6 +37,7 @@ FAMILIES = {
         hf_names.resolve_text,
         hf_text.load,
         hf_image.load_classifier,
+        hf_text.load_tokenizer,
     ),
     "open_clip": Family(
         open_clip_names.resolve_image,
@@ -43,6 +45,7 @@ FAMILIES = {
         open_clip_towers.rebuild_image,
         open_clip_names.resolve_text,
         open_clip_towers.load_text,
+        load_tokenizer=open_clip_towers.load_tokenizer,
     ),
     "timm": Family(
         timm_image.resolve, timm_image.load, timm_image.rebuild, load_classifier=timm_image.load_classifier
@@ -88,6 +91,14 @@ def load_classifier(ref: EncoderRef) -> tuple[Tensor, Tensor]:
             )
     weight, bias = layer
     return weight.detach().float().clone(), bias.detach().float().clone()
+
+
+def load_tokenizer(ref: EncoderRef) -> Tokenize:
+    """The ids that the text tower would read, without loading its weights."""
+    load = FAMILIES[ref.family].load_tokenizer
+    assert load is not None
+    with _blaming("encoders.text"):
+        return load(ref)
 
 
 def load_text(ref: EncoderRef, device: torch.device | str = "cpu") -> TextEncoder:

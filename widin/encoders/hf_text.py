@@ -1,6 +1,5 @@
 """transformers' text towers: CLIP, OWL-ViT, SigLIP and BERT-likes."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,25 +7,43 @@ from torch import Tensor
 
 from widin.encoders.config import EncoderRef
 from widin.encoders.hf_model import load_pretrained, model_folder, reading
-from widin.encoders.text import TextTower
+from widin.encoders.text import TextTower, Tokenize
 from widin.encoders.transformer import Layer, Stack
 
 
 def load(ref: EncoderRef, device: torch.device) -> TextTower:
-    from transformers import AutoModel, AutoTokenizer
+    from transformers import AutoModel
 
     model = load_pretrained(AutoModel, ref).requires_grad_(False)
-    with reading(ref.name):
-        tokenizer = AutoTokenizer.from_pretrained(model_folder(ref), trust_remote_code=ref.trust_code)
+    tokenizer, tokenize = _tokenizer(ref)
     if ref.recipe["pooling"]:
-        return _bert_tower(model.to(device), tokenizer, ref.recipe["pooling"])
+        return _bert_tower(model.to(device), tokenizer, tokenize, ref.recipe["pooling"])
     if model.config.model_type == "siglip":
-        return _siglip_tower(model.text_model.to(device), tokenizer)
+        return _siglip_tower(model.text_model.to(device), tokenize, tokenizer.pad_token_id)
     projection = model.text_projection.to(device)
-    return clip_tower(model.text_model.to(device), projection, _tokenize(tokenizer), tokenizer.pad_token_id)
+    return _clip_tower(model.text_model.to(device), projection, tokenize, tokenizer.pad_token_id)
 
 
-def clip_tower(text: Any, projection: Any, tokenize: Callable[[str], list[int]], pad_id: int) -> TextTower:
+def load_tokenizer(ref: EncoderRef) -> Tokenize:
+    return _tokenizer(ref)[1]
+
+
+def _tokenizer(ref: EncoderRef) -> tuple[Any, Tokenize]:
+    from transformers import AutoConfig, AutoTokenizer
+
+    folder = model_folder(ref)
+    with reading(ref.name):
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=ref.trust_code)
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=ref.trust_code)
+
+    def tokenize(text: str) -> list[int]:
+        text = text.lower() if config.model_type == "siglip" else text  # SigLIP 2's tokenizer may not do it.
+        return list(tokenizer(text, truncation=False, padding=False, verbose=False)["input_ids"])
+
+    return tokenizer, tokenize
+
+
+def _clip_tower(text: Any, projection: Any, tokenize: Tokenize, pad_id: int) -> TextTower:
     # Early CLIP configs give the wrong end token, 2; transformers then pools at the highest id.
     end_id = getattr(text, "eos_token_id", 2)
     return TextTower(
@@ -46,14 +63,13 @@ def clip_tower(text: Any, projection: Any, tokenize: Callable[[str], list[int]],
     )
 
 
-def _siglip_tower(text: Any, tokenizer: Any) -> TextTower:
-    tokenize = _tokenize(tokenizer)
+def _siglip_tower(text: Any, tokenize: Tokenize, pad_id: int) -> TextTower:
     return TextTower(
-        tokenize=lambda words: tokenize(words.lower()),  # SigLIP 2's tokenizer may not do it itself.
+        tokenize=tokenize,
         embedding=text.embeddings.token_embedding,
         forward=lambda ids, _: text(input_ids=ids).pooler_output,
         max_length=text.config.max_position_embeddings,
-        pad_id=tokenizer.pad_token_id,
+        pad_id=pad_id,
         padding="read",
         stack=Stack(
             layers=[_clip_layer(layer, text.config) for layer in text.encoder.layers],
@@ -65,7 +81,7 @@ def _siglip_tower(text: Any, tokenizer: Any) -> TextTower:
     )
 
 
-def _bert_tower(model: Any, tokenizer: Any, pooling: str) -> TextTower:
+def _bert_tower(model: Any, tokenizer: Any, tokenize: Tokenize, pooling: str) -> TextTower:
     def forward(ids: Tensor, mask: Tensor) -> Tensor:
         hidden: Tensor = model(input_ids=ids, attention_mask=mask).last_hidden_state
         if pooling == "cls":
@@ -80,7 +96,7 @@ def _bert_tower(model: Any, tokenizer: Any, pooling: str) -> TextTower:
         getattr(config, "position_embedding_type", "absolute") == "absolute"
     )
     return TextTower(
-        tokenize=_tokenize(tokenizer),
+        tokenize=tokenize,
         embedding=model.get_input_embeddings(),
         forward=forward,
         max_length=min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", 512) - first),
@@ -136,7 +152,3 @@ def _clip_layer(layer: Any, config: Any) -> Layer:
 
 def _fused(*parts: Any) -> tuple[Tensor, Tensor]:
     return torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts])
-
-
-def _tokenize(tokenizer: Any) -> Callable[[str], list[int]]:
-    return lambda text: list(tokenizer(text, truncation=False, padding=False, verbose=False)["input_ids"])

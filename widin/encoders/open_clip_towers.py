@@ -1,6 +1,7 @@
 """open_clip's towers, each built alone so that the other costs nothing."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from widin.encoders.config import EncoderRef
 from widin.encoders.files import load_strictly, read_weights, under
 from widin.encoders.image import ImageEncoder
-from widin.encoders.text import TextTower
+from widin.encoders.text import TextTower, Tokenize
 from widin.encoders.transformer import Layer, Stack
 
 
@@ -67,7 +68,6 @@ def rebuild_image(recipe: dict[str, Any], _folder: Path, _trust_code: bool) -> I
 
 def load_text(ref: EncoderRef, device: torch.device) -> TextTower:
     from open_clip.model import _build_text_tower
-    from open_clip.tokenizer import HFTokenizer, SimpleTokenizer
 
     recipe = ref.recipe
     text = _build_text_tower(recipe["embed_dim"], recipe["text"], recipe["quick_gelu"])
@@ -76,30 +76,41 @@ def load_text(ref: EncoderRef, device: torch.device) -> TextTower:
     others = ("visual.", "logit_", "input_resolution", "context_length", "vocab_size")
     own = under("text.", state) or {key: value for key, value in state.items() if not key.startswith(others)}
     load_strictly(text, own, "this open_clip text tower")
-    options = {**(recipe["text"].get("tokenizer_kwargs") or {}), "context_length": text.context_length}
+    return text_tower(text.eval().requires_grad_(False).to(device), _tokenizer(ref))
+
+
+def load_tokenizer(ref: EncoderRef) -> Tokenize:
+    return partial(_tokenize, _tokenizer(ref))
+
+
+def _tokenizer(ref: EncoderRef) -> Any:
+    from open_clip.model import CLIPTextCfg
+    from open_clip.tokenizer import HFTokenizer, SimpleTokenizer
+
+    config = CLIPTextCfg(**ref.recipe["text"])
+    options = {**(config.tokenizer_kwargs or {}), "context_length": config.context_length}
     if len(ref.files) > 1:
-        tokenizer = HFTokenizer(str(ref.files[1].folder()), **{**options, "trust_remote_code": False})
-    else:
-        tokenizer = SimpleTokenizer(**options)
-    return text_tower(text.eval().requires_grad_(False).to(device), tokenizer)
+        return HFTokenizer(str(ref.files[1].folder()), **{**options, "trust_remote_code": False})
+    return SimpleTokenizer(**options)
+
+
+def _tokenize(tokenizer: Any, words: str) -> list[int]:
+    from open_clip.tokenizer import HFTokenizer
+
+    # The tokenizer cuts in silence. One spare position lets a text that is too long show.
+    spare = tokenizer.context_length + 1
+    if isinstance(tokenizer, HFTokenizer):
+        return list(tokenizer([words], context_length=spare, pad=False)[0].tolist())
+    ids, real = tokenizer([words], context_length=spare, output_mask=True)
+    return list(ids[real].tolist())
 
 
 def text_tower(text: Any, tokenizer: Any) -> TextTower:
     """From open_clip's TextTransformer."""
-    from open_clip.tokenizer import HFTokenizer
-
-    def tokenize(words: str) -> list[int]:
-        # The tokenizer cuts in silence. One spare position lets a text that is too long show.
-        spare = text.context_length + 1
-        if isinstance(tokenizer, HFTokenizer):
-            return list(tokenizer([words], context_length=spare, pad=False)[0].tolist())
-        ids, real = tokenizer([words], context_length=spare, output_mask=True)
-        return list(ids[real].tolist())
-
     stack = _stack(text)
     ends_early = stack is not None and stack.causal and text.pool_type in ("argmax", "eos")
     return TextTower(
-        tokenize=tokenize,
+        tokenize=partial(_tokenize, tokenizer),
         embedding=text.token_embedding,
         forward=lambda ids, _: text(ids),
         max_length=text.context_length,

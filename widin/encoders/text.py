@@ -18,13 +18,15 @@ _POSITIONS_A_BATCH = 4096
 # Two that are whole tokens stand in for the pseudo-word. Not every short word is: SigLIP splits "a" in two.
 _STAND_INS = ("dog", "cat", "the", "of", "in", "a", "b")
 
+Tokenize = Callable[[str], list[int]]
+"""A text's ids with the start and end tokens, neither padded nor cut."""
+
 
 @dataclass(frozen=True)
 class TextTower:
     """What a family tells `TextEncoder` of its model."""
 
-    tokenize: Callable[[str], list[int]]
-    """With the start and end tokens, neither padded nor cut."""
+    tokenize: Tokenize
     embedding: nn.Embedding
     forward: Callable[[Tensor, Tensor], Tensor]
     """The library's own: ids [N, T] and their mask [N, T] -> [N, D]."""

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from tests.support.encoder_zoo import ZOO, folder_of, kinds, towers
 from widin.core.errors import InputError
-from widin.encoders import load_text
+from widin.encoders import load_text, load_tokenizer
 
 SLOTS = [
     ("the image of an ", ""),
@@ -70,6 +70,14 @@ def test_exact_equals_stock_in_outputs_and_gradients(refs, slots, device):
         assert_close(wording(words[1:2]), worded[:, 1:2], **CLOSE)
     for ours, theirs in zip(*results, strict=True):
         assert (ours - theirs).abs().max() < 1e-5 * theirs.abs().max()
+
+
+def test_the_tokenizer_alone_tells_which_texts_the_tower_reads_alike(refs):
+    texts = ["a dog", "A Dog", "a  dog", "a dog.", "a cat"]
+    ids, embeddings = list(map(load_tokenizer(refs[0]), texts)), load_text(refs[0]).encode(texts)
+    alike = [torch.allclose(one, embeddings[0], atol=1e-5) for one in embeddings]
+    assert [one == ids[0] for one in ids] == alike
+    assert not alike[-1]
 
 
 def test_an_empty_batch_is_still_differentiable(refs):

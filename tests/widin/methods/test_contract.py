@@ -31,6 +31,7 @@ OTHER_VALUES = {
     "loss.instance_kind": "none",
     "loss.feature_kind": "direction",
     "restyle.select_families": ["blur"],
+    "restyle.assign": "position",
     "widin.schedule": "disentangler+classifier",
     "widin.residual": "image",
     "widin.classify_from": "worded",
@@ -41,6 +42,10 @@ OTHER_VALUES = {
     "cropping.margins": [0.5, 0.6],
     "cropping.pool": "max",
 }
+TESTED_ELSEWHERE = [
+    *("loss.feature", "loss.classification"),  # AdamW cancels a loss's scale only up to its epsilon
+    *("candidate", "candidates", "members"),  # they choose the towers that a method is given
+]
 
 
 def settings_of(method, workshop):
@@ -103,10 +108,7 @@ def test_keys_outside_its_steps_change_nothing(method, workshop, tmp_path):
         key: phrases if key == "prompts.descriptions" else other_value(key, value)
         for key, value in flatten(recipe.model_dump()).items()
         if not is_within(key, declared) or key.rpartition(".")[2] in UNHASHED
-    }
-    # AdamW cancels a loss's scale only up to its epsilon. WIDIn's own tests cover these two.
-    others = {
-        key: value for key, value in others.items() if key not in ("loss.feature", "loss.classification")
+        if not is_within(key, TESTED_ELSEWHERE)
     }
     changed = recipe.with_values(others)
     assert len(others) > 30
