@@ -78,9 +78,9 @@ def _ask(node: dict[str, Any], storage: Place, probe: Place, files: list[Path], 
     # Other jobs may hold the GPUs, so it looks at them without reserving one, from a process that then ends.
     seeing_gpus = {"max_calls": 1, "runtime_env": {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}}
     options: dict[str, Any] = seeing_gpus if gpu else {}
+    look = ray.remote(num_cpus=0, max_retries=0, **options)(_look)
     there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-    look = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=there, **options)(_look)
-    return look.remote(storage, probe, files if computes else [], gpu)
+    return look.options(scheduling_strategy=there).remote(storage, probe, files if computes else [], gpu)
 
 
 def _look(storage: Place, probe: Place, files: list[Path], gpu: bool) -> tuple[dict[str, str], set[str]]:
