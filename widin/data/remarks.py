@@ -63,6 +63,11 @@ def remarks(index: Index) -> list[str]:
                 notes.append(f"Images in {place} that are copies of training images: {count}.")
     if shared := [name for name, count in Counter(index.names).items() if count > 1]:
         notes.append(f"Prompts cannot tell apart the classes that share a name: {some(shared)}.")
+    known = set(index.classes)
+    if slips := [name for name in index.classes if name[-1] in ".,;" and name[:-1] in known]:
+        notes.append(
+            f"These differ from another class by a stray mark: {some(map(repr, slips))} (see data.relabel)."
+        )
     if all(name.isdigit() for name in index.names):
         notes.append("The classes are numbers, and prompts will say so. Give names with data.class_names.")
     return notes

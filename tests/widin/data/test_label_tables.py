@@ -106,7 +106,7 @@ def test_ids_that_start_again_in_an_unlabelled_test_folder(tmp_path, table, test
     truth = competition(tmp_path, table, tested)
     index = index_of(tmp_path)
     assert column_of(index, "label") == truth
-    assert any(f"no table labels were left out: {tested} " in note for note in index.notes)
+    assert any(f"without a row in the table were left out: {tested} " in note for note in index.notes)
 
 
 def test_a_namesake_never_stands_in_for_a_missing_image(tmp_path):
@@ -228,6 +228,16 @@ def test_classes_that_are_all_split_names_are_refused(tmp_path, folders, refused
     stand_ins(tmp_path, [f"{folder}/{n}.png" for folder in folders for n in range(3)])
     index = as_advised(tmp_path, refusal(tmp_path)) if refused else index_of(tmp_path)
     assert set(index.classes) == set(folders)
+
+
+def test_a_column_of_splits_is_no_column_of_labels(tmp_path):
+    plant(tmp_path, {"t.csv": FORMS["labels.csv"].replace("crow", "val").replace(" tube", "")})
+    assert "are test, train, val, which are splits" in refusal(tmp_path)
+
+
+def test_a_label_with_a_stray_full_stop_gets_a_note(tmp_path):
+    plant(tmp_path, {"t.csv": FORMS["labels.csv"].replace("crow", "crow.", 1)})
+    assert "stray mark: 'crow.'" in index_of(tmp_path).notes[-1]
 
 
 def test_an_unclear_table_is_refused_with_the_option_that_reads_it(tmp_path):

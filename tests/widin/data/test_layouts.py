@@ -281,6 +281,14 @@ def test_parquet_folders_that_are_not_domains(tmp_path):
         domains(source="one")
 
 
+def test_parquet_columns_may_have_other_names(tmp_path):
+    write_parquet(tmp_path, "a.parquet", kind=["y", "x"], part=[0, 1], patient=[7, 8])
+    columns = {"label": "kind", "split": "part", "group": "patient"}
+    index = index_of(tmp_path, columns=columns, split_names={"0": "train", "1": "test"})
+    rows = index.table.select(["label", "split", "split_group"]).to_pydict()
+    assert rows == {"label": [1, 0], "split": ["train", "test"], "split_group": ["7", "8"]}
+
+
 def test_a_domain_column_outranks_the_folders(tmp_path):
     write_parquet(tmp_path, "one/a.parquet", "two/a.parquet", "a.parquet", domain=["photo", "photo"])
     assert list(index_of(tmp_path, layout="parquet").counts()) == ["photo"]

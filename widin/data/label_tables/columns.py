@@ -37,7 +37,7 @@ _NEVER_LABELS = {
 _ZERO_OR_ONE = {"0": False, "0.0": False, "false": False, "": False, "1": True, "1.0": True, "true": True}
 
 
-@dataclass
+@dataclass(eq=False)
 class Roles:
     """A table whose rows are matched to images, and what its other columns are for."""
 

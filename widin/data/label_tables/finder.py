@@ -130,6 +130,13 @@ class Images:
                 under[folder].append(path)
         return dict(under)
 
+    @cached_property
+    def by_folder_name(self) -> dict[str, list[str]]:
+        under: dict[str, list[str]] = {}
+        for folder in filter(None, self.by_folder):
+            under.setdefault(folder.rpartition("/")[2], []).extend(self.by_folder[folder])
+        return under
+
     def release(self) -> None:
         """Frees what only matching needs."""
         self._finders.clear()

@@ -3,7 +3,6 @@
 import posixpath
 import re
 from array import array
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +17,7 @@ from widin.data.label_tables.json_records import unnamed
 from widin.data.label_tables.table import KEY, Table
 from widin.data.listing import SPLIT_NAMES
 from widin.data.name_clues import are_serial, is_subject_column, split_mentioned
-from widin.data.names import class_key, some
+from widin.data.names import some
 from widin.data.settings import DataSettings
 
 PATH_NAMES = (
@@ -217,18 +216,15 @@ class _Matcher:
 
     def _by_folder(self, names: list[str]) -> Match:
         """A row about a slide or a patient is about every image in the folder of that name."""
-        folders: dict[str, list[str]] = defaultdict(list)
-        for folder, paths in self.images.by_folder.items() if not self.folder or len(self.table) > 1 else ():
-            folders[folder.rpartition("/")[2]] += paths
-        folders.pop("", None)
+        folders = self.images.by_folder_name
         for name in names:
             cells = [
                 cell if cell in folders else cell.rpartition(".")[0] for cell in self.table.columns[name]
             ]
-            named = folders.keys() & set(cells)
+            named = {cell for cell in cells if cell in folders}
             is_subject = self.config.columns.path or is_subject_column(name) or are_serial(named)
             most = 2 * sum(len(folders[cell]) for cell in named) > len(self.finder.paths)
-            if is_subject and most and 2 * len(set(map(class_key, cells))) > len(cells):
+            if is_subject and most and 2 * len(set(cells)) > len(cells):
                 pairs = [(row, path) for row, cell in enumerate(cells) for path in folders.get(cell, ())]
                 return Match(self.table, name, [row for row, _ in pairs], [path for _, path in pairs])
         first = self.table.columns[names[0]][0] if names else ""

@@ -27,18 +27,19 @@ def listing_from(found: Survey, config: DataSettings) -> Listing:
     labelling = found.labelling()
     if not labelling:
         raise _no_label_column(found)
-    for file, fault in found.damaged().items():  # or a split would be lost to one bad line
-        if any(file.suffix == one.match.table.file.suffix for one, _ in labelling) and not _all_named(found):
-            raise fault
+    suffixes = {one.match.table.file.suffix for one, _ in labelling}
+    siblings = [fault for file, fault in found.damaged().items() if file.suffix in suffixes]
+    if siblings and not _all_named(found):
+        raise siblings[0]  # or a split would be lost to one bad line
     listing = Listing(found.images.root, [])
     listing.entries += _labelled(found, config, listing.notes).values()
     if not listing.entries:
         raise InputError(f"No row of {labelling[0][0].match.table.described()} has a label.", key=KEY)
-    used = [one for one in found.tables if one.group or any(one is other for other, _ in labelling)]
-    add_details(listing, used, config)
+    used = dict.fromkeys([*(one for one, _ in labelling), *(one for one in found.tables if one.group)])
+    add_details(listing, list(used), config)
     notes = (note for one, columns in labelling for note in _on_unused_columns(one, columns, config))
     listing.notes += dict.fromkeys(notes)
-    if unused := [one.match.table.described() for one in found.tables if not any(one is it for it in used)]:
+    if unused := [one.match.table.described() for one in found.tables if one not in used]:
         listing.notes.append(
             f"These tables name images but give no labels, and were not used: {some(unused, 3)}."
         )

@@ -33,7 +33,7 @@ class Survey:
         if named := [(one, one.named_label) for one in self.tables if one.named_label]:
             return named
         # Beside a train.csv with `id,site,grade`, the `site` of a test.csv with `id,site` is no label.
-        open_questions = [one.match.table.columns.keys() for one in self.tables if not one.guessed_label]
+        open_questions = {frozenset(one.match.table.columns) for one in self.tables if not one.guessed_label}
         guesses = {
             tuple(one.match.table.columns): one.guessed_label
             for one in self.tables

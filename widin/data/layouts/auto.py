@@ -92,28 +92,40 @@ def _last_resort(refusal: InputError, found: Survey, files: list[str], config: D
         return parquet.read(config)
     if refusal.key == "data.root" and lists.are_in(root, config):
         return lists.read(config)
-    if refusal.key == "data.root" and (faults := found.damaged()):
+    faults = found.damaged() or (found.faults if config.columns != Columns() else {})
+    if refusal.key == "data.root" and faults:
         raise next(iter(faults.values()))
     lines = [str(refusal), *found.notes_on_faults()]
     if packed := [path.name for path in root.glob("*") if path.name.lower().endswith(ARCHIVE_SUFFIXES)]:
         lines.append(
-            f"It holds {some(sorted(packed))}. Let data.root name an archive, or data.images if a table lies beside it."
+            f"It holds {some(sorted(packed))}. Let data.root name the archive or, "
+            "if the table of labels lies outside it, let data.images name it."
         )
     raise InputError("\n".join(lines), key=refusal.key)
 
 
 def _from_tables(found: Survey, config: DataSettings) -> Listing:
     listing = listing_from(found, config)
+    labels = {entry.label for entry in listing.entries}
+    if splits_among(labels).keys() == labels:
+        raise InputError(
+            f"The labels in {found.tables[0].match.table.described()} are {some(sorted(labels))}, which are "
+            "splits. Name another column with --set data.columns.label=COLUMN. "
+            f"If they are the classes, use {set_option('data.layout', 'manifest')}.",
+            key="data.columns.label",
+        )
     imply_splits(listing, found, config)
     imply_domains(listing, found, config)
     labelling = found.labelling()
     (first, columns), files = labelling[0], (str(one.match.table.shown) for one, _ in labelling)
-    labels = f"the column '{columns[0]}'" if len(columns) == 1 else "the one-hot columns"
+    origin = f"the column '{columns[0]}'" if len(columns) == 1 else "the one-hot columns"
     listing.notes.insert(
-        0, f"Labels come from {labels} of {some(files, 3)}, and images from '{first.match.column}'."
+        0, f"Labels come from {origin} of {some(files, 3)}, and images from '{first.match.column}'."
     )
     if found.images.were_listed:
         named = {path for one, _ in labelling for path in one.match.paths}
         if left := [path for path in found.images.paths if path not in named]:
-            listing.notes.append(f"Images that no table labels were left out: {len(left)} ({some(left, 3)}).")
+            listing.notes.append(
+                f"Images without a row in the table were left out: {len(left)} ({some(left, 3)})."
+            )
     return listing
