@@ -38,7 +38,17 @@ out_of_time() {
     scontrol requeue "$SLURM_JOB_ID"
     exit 0
 }
-give_up() {
+wait_for_nodes() {
+    timeout 600 python - "$address" "$1" <<'PYTHON' && return
+import contextlib, sys, time, ray
+
+while not ray.is_initialized():
+    with contextlib.suppress(ConnectionError):
+        ray.init(address=sys.argv[1], logging_level="ERROR")
+    time.sleep(1)
+while sum(node["Alive"] for node in ray.nodes()) < int(sys.argv[2]):
+    time.sleep(1)
+PYTHON
     echo "Not every node joined Ray within 10 minutes. Their errors are above." >&2
     exit 1
 }
@@ -55,6 +65,7 @@ ln -sfn "$HOME/.aws" "$RAY_TMPDIR/.aws" # The head uses the storage too, which m
 HOME=$RAY_TMPDIR ray start --head --block --port="$port" --num-cpus=0 --num-gpus=0 \
     --dashboard-host=127.0.0.1 --dashboard-port=0 --ray-client-server-port=$((port + 10000)) "${ports[@]}" &
 started+=($!)
+wait_for_nodes 1 # A node gives up on a head that is slow to start.
 
 # After `sbatch --export=NONE`, srun would pass on nothing, not even the token.
 srun --export=ALL --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 \
@@ -62,13 +73,7 @@ srun --export=ALL --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 \
 started+=($!)
 
 # The sweep sizes itself by the nodes that it finds, so all must have joined.
-timeout 600 python - "$address" "$SLURM_JOB_NUM_NODES" <<'PYTHON' || give_up
-import sys, time, ray
-
-ray.init(address=sys.argv[1], logging_level="ERROR")
-while sum(node["Alive"] for node in ray.nodes()) <= int(sys.argv[2]):
-    time.sleep(1)
-PYTHON
+wait_for_nodes $((SLURM_JOB_NUM_NODES + 1))
 
 # In the background, because bash runs a trap only between commands.
 widin-orch sweep "$@" --address "$address" &

@@ -221,11 +221,12 @@ def test_a_slurm_job_shares_its_nodes_ports_and_hands_on_its_data_and_credential
     assert worker["address"].endswith(f":{head['port']}")
 
 
-def test_a_slurm_job_whose_nodes_do_not_join_says_so(slurm, capfd):
+def test_a_slurm_job_whose_head_does_not_start_says_so_and_starts_no_other_node(slurm, tmp_path, capfd):
     with slurm("exit 0", python='[ "$1" = -c ] || exit 124') as job:
         job.communicate(timeout=60)
     assert job.returncode == 1
     assert "Not every node joined" in capfd.readouterr().err
+    assert "srun" not in (tmp_path / "calls").read_text()
 
 
 def test_a_slurm_job_near_its_time_limit_stops_the_sweep_and_requeues(slurm, tmp_path):
