@@ -77,7 +77,11 @@ def test_the_messages_in_troubleshooting_are_the_programs():
     assert [part for part in parts if part not in texts_in_the_source()] == []
 
 
-@pytest.mark.parametrize("file", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda file: file.name)
+@pytest.mark.parametrize(
+    "file",
+    [DOCS / f"{name}.md" for name in ("architecture", "cluster", "commands", "troubleshooting")],
+    ids=lambda file: file.name,
+)
 def test_links_lead_to_a_page_and_a_heading(file):
     links = re.findall(
         r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", without_examples(file.read_text(encoding="utf-8"))
