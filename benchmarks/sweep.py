@@ -19,7 +19,7 @@ from benchmarks.support.workload import (
 )
 from orchestrator.storage.scratch import scratch_folder
 
-TRIALS, DOCUMENTED_TRIALS, AT_ONCE, IMAGES = 16, 2, 2, 256
+TRIALS, DOCUMENTED_TRIALS, AT_ONCE, IMAGES = 16, 2, 2, 192
 SPACE = {"projector.lr": [2e-4, 2e-2], "head.lr": [3e-5, 3e-3], "loss.class_alignment": [0.25, 2]}
 
 
