@@ -148,7 +148,7 @@ class Summary:
             settings={
                 key: value for key, value in row.changes.items() if key not in PLAIN or value != PLAIN[key]
             },
-            told_target=any(METHODS[member.method].told_target for member in recipe.members),
+            told_target=any(METHODS[part.method].told_target for part in recipe.parts),
             seeds=len(each),
             source=source.mean if source else None,
             source_std=source.std if source else None,
@@ -170,7 +170,7 @@ class Summary:
         method = METHODS[recipe.method]
         label = (recipe.align.mode != "none" and method.aligned_label) or method.label
         if recipe.blend.average_with:
-            label = f"average of {len(recipe.members)} heads"
+            label = f"average of {len(recipe.averaged)} heads"
         label += ", cropped" if recipe.cropping.active else ""
         if name == BEST:
             label = self._spec.compare.label or label

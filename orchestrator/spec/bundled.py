@@ -11,7 +11,7 @@ from pathlib import Path
 from widin.core.errors import InputError, suggest
 
 FOLDER = Path(str(resources.files("search_spaces")))
-PAPERS = "papers"
+PAPERS, EARLIER = "papers", "earlier"
 
 
 def bundled_names() -> list[str]:
@@ -35,9 +35,19 @@ def locate(name: str, beside: Path, reading: Collection[Path] = ()) -> Path:
     return given or (with_suffix if with_suffix and with_suffix not in reading else bundled_spec(name))
 
 
+def earlier_edition(spec: Path) -> Path:
+    """What a bundled spec was in the first release, if it has changed since. Sweeps that it began need that."""
+    earlier = FOLDER / EARLIER / spec.name
+    return earlier if spec.parent.name == FOLDER.name and earlier.is_file() else spec
+
+
 def home_of(spec: Path) -> Path:
     """The folder that the paths in a spec start from."""
-    return spec.parents[1] if spec.parent.parts[-2:] == (FOLDER.name, PAPERS) else spec.parent
+    return (
+        spec.parents[1]
+        if spec.parent.parts[-2:] in ((FOLDER.name, PAPERS), (FOLDER.name, EARLIER))
+        else spec.parent
+    )
 
 
 def _existing(path: Path) -> Path | None:

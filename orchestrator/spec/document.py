@@ -13,11 +13,13 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
-from orchestrator.spec.bundled import home_of, locate
+from orchestrator.spec.bundled import earlier_edition, home_of, locate
+from orchestrator.spec.candidates import drop_if_overruled
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Dimension
 from widin.core.errors import InputError
-from widin.core.settings import IsModel, IsPath, is_within, parts_of, section_at
+from widin.core.settings import IsModel, IsPath, flatten, is_within, parts_of, section_at
+from widin.fitting.candidates import KEYS
 
 MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_VALUES = 256 * 1024, 16, 100, 50_000
 MAX_FILES = 32
@@ -36,6 +38,8 @@ class Document:
     origins: dict[str, str] = field(default_factory=dict)
     """Where each dotted key was last set."""
     files_read: int = 0
+    earlier: bool = False
+    """Whether bundled specs are read as the first release had them."""
 
     def origin(self, key: str) -> str | None:
         """Of the key, or of the nearest section above it."""
@@ -44,6 +48,8 @@ class Document:
         return self.origins.get(key)
 
     def include(self, path: Path, including: Sequence[Path] = ()) -> None:
+        if self.earlier:
+            path = earlier_edition(path)
         if path in including:
             raise InputError(f"{path} extends itself.")
         self.files_read += 1
@@ -67,6 +73,7 @@ class Document:
             except InputError as error:
                 raise InputError(f"{path}: extends: {error}") from None
             self.include(found, [*including, path])
+        drop_if_overruled(self.tree, flatten(tree).keys() - {"encoders"})
         _merge(self.tree, {"name": path.stem} | _anchored(tree, "", home_of(path)))
         self.origins |= {
             key: f"{path}, line {line}" for key, line in _lines(YAML(typ="safe", pure=True).compose(text))
@@ -79,6 +86,7 @@ class Document:
         # A path is taken as typed: '#' and ': ' mean something in YAML.
         literal = key in _MARKED and text not in ("", "null") and not text.startswith(("{", '"', "'"))
         value = _anchored(text if literal else _parse(text, f"--set {key}", key), key, Path.cwd())
+        drop_if_overruled(self.tree, [key, *flatten({key: value})])
         *parents, last = _segments(key)
         section_at(self.tree, parents)[last] = value
         self.origins = {one: where for one, where in self.origins.items() if not one.startswith(f"{key}.")}
@@ -173,10 +181,10 @@ def _lines(node: Any, prefix: str = "") -> Iterator[tuple[str, int]]:
 
 
 def _merge(base: Tree, changes: Tree, prefix: str = "") -> None:
-    """Sections merge. A distribution, a row, a list or a value replaces the one before."""
+    """Sections merge. A distribution, a row, a candidate, a list or a value replaces the one before."""
     for name, value in changes.items():
         key = f"{prefix}{name}"
-        whole = prefix in ("search.space.", "compare.rows.") or key == "published"
+        whole = prefix in ("search.space.", "compare.rows.", "candidates.") or key == "published"
         is_section = key in _MAPPINGS or not (prefix or whole)
         if isinstance(value, dict) and not whole:
             _merge(section_at(base, [name]), value, f"{key}.")
@@ -213,6 +221,8 @@ def _anchored(value: Any, key: str, folder: Path) -> Any:
     if isinstance(value, list):
         return [_anchored(item, key, folder) for item in value]
     setting = key.removesuffix(".choice").removesuffix(".grid")
+    if setting.startswith("candidates."):
+        setting = KEYS.get(setting.rpartition(".")[2], setting)
     mark = next((mark for known, mark in _MARKED.items() if f".{setting}".endswith(f".{known}")), None)
     if mark is None or value is None or isinstance(value, bool):
         return value

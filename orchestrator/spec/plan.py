@@ -12,10 +12,13 @@ from platformdirs import user_cache_path
 from pydantic import ValidationError
 
 from orchestrator.spec.bundled import locate
+from orchestrator.spec.candidates import settle
 from orchestrator.spec.document import Document
+from orchestrator.spec.imbalance import for_imbalance
 from orchestrator.spec.messages import explain, located
 from orchestrator.spec.schema import Spec
-from orchestrator.spec.space import Params
+from orchestrator.spec.space import Params, Space
+from orchestrator.storage.records import Scalar
 from widin.core.errors import InputError, suggest
 from widin.core.keys import UNHASHED
 from widin.core.settings import flatten, is_within
@@ -32,7 +35,7 @@ from widin.model.scoring import EvalSet
 
 DEFAULT_TRIALS, MOST_CELLS = 20, 100_000
 # These are resolved on the driver, so every value must be known beforehand.
-LISTED = ("encoders", "cropping.detector")
+LISTED = ("candidate", "encoders", "cropping.detector")
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,9 @@ class Plan:
 
     @cached_property
     def recipes(self) -> list[Recipe]:
-        """Each variant and row, with the heads that it is averaged with."""
+        """Each variant and row, with the heads and members that it is made of."""
         rows = [self.spec.recipe.with_values(row) for row in self.rows.values()]
-        return [member for one in (*self.variants, *rows) for member in one.members]
+        return [part for one in (*self.variants, *rows) for part in one.parts]
 
     @cached_property
     def trials(self) -> int:
@@ -71,12 +74,12 @@ class Plan:
         return 1 + sum(1 for _ in islice((cell for cell in space.cells() if cell != own), wanted - 1))
 
     def searched_steps(self, recipe: Recipe) -> list[Step]:
-        """The first step that a searched key touches, and all after it."""
+        """The first step that a searched key touches, and all after it. Each candidate has a chain of its own."""
         steps = recipe.steps()
         touched = (
             at
             for at, step in enumerate(steps)
-            if any(is_within(key, step.keys) for key in self.spec.search.space)
+            if any(is_within(key, step.keys) for key in self.spec.search.space.keys() - {"candidate"})
         )
         return steps[next(touched, len(steps)) :]
 
@@ -120,21 +123,32 @@ class Plan:
         return warnings
 
 
-def read_spec(name: str, assignments: Sequence[str] = (), *, search: bool = True) -> tuple[Spec, Document]:
+def read_spec(
+    name: str, assignments: Sequence[str] = (), *, search: bool = True, earlier: bool = False
+) -> tuple[Spec, Document]:
     """Without `search`, the spec's own values alone, under the name `<name>-run`."""
-    document = Document()
+    document = Document(earlier=earlier)
     document.include(locate(name, Path.cwd()))
     for assignment in assignments:
         document.set(assignment)
     with located(document):
+        settle(document.tree)
         spec = Spec.model_validate(document.tree)
         if not search:
-            own_values = {"name": f"{spec.name}-run", "search": {"select": spec.search.select}}
+            own_values = {
+                "name": f"{spec.name}-run",
+                "search": spec.search.model_dump(include={"select", "balance"}, exclude_defaults=True),
+            }
             spec = Spec.model_validate(document.tree | own_values)
     return spec, document
 
 
-def make_plan(spec: Spec, document: Document, progress: Callable[[int, int], None] | None = None) -> Plan:
+def make_plan(
+    spec: Spec,
+    document: Document,
+    progress: Callable[[int, int], None] | None = None,
+    index: Index | None = None,
+) -> Plan:
     """Raises InputError for whatever would fail later."""
     with located(document):
         variants = [spec.recipe, *_variants(spec)]
@@ -142,10 +156,12 @@ def make_plan(spec: Spec, document: Document, progress: Callable[[int, int], Non
             name: _changed(spec.recipe, row, f"compare.rows.{name}")
             for name, row in spec.compare.rows.items()
         }
-        with _blaming("blend.average_with"):
-            members = spec.recipe.members
-        index = build_index(spec.data, progress, user_cache_path("widin-orch") / "index")
-        recipes = [*variants, *rows.values(), *members]
+        with _blaming("members" if spec.members else "blend.average_with"):
+            parts = spec.recipe.parts
+        index = index or build_index(spec.data, progress, user_cache_path("widin-orch") / "index")
+        if (adapted := for_imbalance(spec, variants, index)) is not None:
+            return make_plan(adapted, document, index=index)
+        recipes = [*variants, *rows.values(), *parts]
         detectors = {one.cropping.detector for one in recipes if one.cropping.guide == "detector"}
         task = Task(
             train=index.select(index.source, "train"),
@@ -157,7 +173,7 @@ def make_plan(spec: Spec, document: Document, progress: Callable[[int, int], Non
             detectors={name: resolve_detector(name) for name in detectors},
             precision="fp32",
         )
-        for recipe in (*variants, *members):
+        for recipe in (*variants, *parts):
             recipe.check(task)
         for name, recipe in rows.items():
             with _blaming(f"compare.rows.{name}"):
@@ -212,11 +228,28 @@ def _variants(spec: Spec) -> Iterator[Recipe]:
                     f"{other} is never {never[0]!r}. {suggest(never[0], map(str, possible))}", where
                 )
         for value in dimension.samples:
-            yield _changed(spec.recipe, {key: value} | space.point_with({key: value}), where)
+            yield _changed(spec.recipe, {key: value} | _reachable(space, {key: value}), where)
     listed = [key for key in space.dimensions if is_within(key, (*LISTED, "cropping.guide"))]
-    for values in product(*([space.own[key], *space.dimensions[key].samples] for key in listed)):
-        chosen: Params = dict(zip(listed, values, strict=True))
-        yield _changed(spec.recipe, space.point_with(chosen), "search.space")
+    for values in product(*(_values_of(space, key) for key in listed)):
+        yield _changed(
+            spec.recipe, _reachable(space, dict(zip(listed, values, strict=True)), []), "search.space"
+        )
+
+
+def _values_of(space: Space, key: str) -> list[Scalar]:
+    dimension = space.dimensions[key]
+    return [*([] if dimension.when else [space.own[key]]), *dimension.samples]
+
+
+def _reachable(space: Space, values: Params, forced: Sequence[str] | None = None) -> Params:
+    """A point with these values that a trial could have. The conditions of the `forced` keys, by default all, are met.
+
+    A key that does not apply to the spec's own point never has the spec's own value in a trial.
+    """
+    own = space.own_point()
+    met = space.point_with(values if forced is None else {key: values[key] for key in forced})
+    given = {key: value for key, value in met.items() if key in own or value != space.own[key]} | values
+    return space.point(lambda key: given.get(key, own.get(key, space.dimensions[key].samples[0])))
 
 
 def _check_searchable(spec: Spec, key: str, where: str) -> None:

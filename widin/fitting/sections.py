@@ -1,13 +1,16 @@
 """The settings that all methods share."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from widin.core.errors import InputError, suggest
 from widin.core.settings import AddedLater, Settings, one_of
 from widin.cropping import CroppingConfig
 from widin.encoders import EncodersConfig
 from widin.encoders.prompts import PromptSettings
+from widin.fitting.candidates import Candidate, MemberSettings
 from widin.restyle import FAMILIES, HALVES
 from widin.training.alignment import AlignSettings
 from widin.training.heads import HeadSettings
@@ -42,6 +45,8 @@ class RestyleSettings(Settings):
 class BlendSettings(Settings):
     zero_shot: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The zero-shot classifier's share of the logits."""
+    check_names: Annotated[bool, AddedLater(False)] = False
+    """Shrinks that share, down to nothing, where zero-shot gets the source's labelled images wrong."""
     average_with: list[dict[str, Any]] = []
     """Further heads to average with, each given by the dotted keys in which it differs."""
 
@@ -50,6 +55,12 @@ class Sections(Settings):
     seed: NonNegativeInt = 0
     encoders: EncodersConfig
     align: AlignSettings = AlignSettings()
+    candidates: dict[str, Candidate] = {}
+    """Encoders by name. A search tries each, and mixes those that help."""
+    candidate: str | None = None
+    """The one in use, which sets `encoders` and `align.mode`. By default the first."""
+    members: list[MemberSettings] = []
+    """With these, the model is their weighted sum."""
     method: str = "widin"
     prompts: PromptSettings = PromptSettings()
     projector: ProjectorSettings = ProjectorSettings()
@@ -58,6 +69,22 @@ class Sections(Settings):
     restyle: RestyleSettings = RestyleSettings()
     blend: BlendSettings = BlendSettings()
     cropping: CroppingConfig = CroppingConfig()
+
+    @model_validator(mode="after")
+    def _known_candidate(self) -> Self:
+        if self.candidate is not None and self.candidate not in self.candidates:
+            raise InputError(
+                f"there is no candidate '{self.candidate}'. {suggest(self.candidate, self.candidates)}",
+                "candidate",
+            )
+        return self
+
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """A `candidate` brings its encoders, and an `encoders.image` alone is no candidate's."""
+        if chosen := self.candidates.get(values.get("candidate", "")):
+            return super().with_values(chosen.changes | dict(values))
+        own_encoder = values.keys() & {"encoders", "encoders.image"}
+        return super().with_values({"candidate": None, **values} if own_encoder else values)
 
     def section(self, method: str) -> Any:
         """A method's own settings, or None where it has none."""

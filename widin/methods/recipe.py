@@ -11,6 +11,7 @@ from widin.core.errors import InputError, suggest
 from widin.core.stage import Runner
 from widin.encoders.prompts import read_descriptions
 from widin.fitting.blending import blend
+from widin.fitting.class_names import trust_in_names
 from widin.fitting.lab import Lab, Rungs, Task
 from widin.fitting.sections import BlendSettings, Sections
 from widin.methods import METHODS
@@ -29,7 +30,7 @@ else:
 
 DEFAULT_BASELINES = ("zero_shot", "linear_probe")
 # What a baseline goes without, so that it is the plain method on whole images.
-PLAIN = {"cropping": {}, "blend": {}, "restyle.train_views": 0}
+PLAIN = {"cropping": {}, "blend": {}, "members": [], "restyle.train_views": 0}
 _FINETUNE_ONLY = ("micro_batch", "batch_norm", "augment")
 
 
@@ -46,9 +47,19 @@ class Recipe(_WithMethods):
         return METHODS[self.method].uses_text or self.blend.zero_shot > 0
 
     @property
-    def members(self) -> list["Recipe"]:
+    def averaged(self) -> list["Recipe"]:
         """The recipes whose heads are averaged, this one first."""
         return [self.with_values({"blend.average_with": []} | one) for one in ({}, *self.blend.average_with)]
+
+    @property
+    def mixed(self) -> list["Recipe"]:
+        """The recipe of each of the model's members. Without `members`, that is this one alone."""
+        return [self.with_values({**one.changes, "members": []}) for one in self.members] or [self]
+
+    @property
+    def parts(self) -> list["Recipe"]:
+        """The recipe of every head in the model."""
+        return [head for member in self.mixed for head in member.averaged]
 
     def shares_tower_with(self, other: "Recipe") -> bool:
         if "finetune" not in (self.align.mode, other.align.mode):
@@ -64,11 +75,18 @@ class Recipe(_WithMethods):
             f"align.{name}" for name in type(align).model_fields if tuning or name not in _FINETUNE_ONLY
         )
         views = ("restyle.train_views", "restyle.train_families")
-        steps = [Step("embed", ("encoders", "align.mode", *views), heavy=True)]
+        steps = [Step("embed", ("candidate", "encoders", "align.mode", *views), heavy=True)]
         if tuning:
             steps.insert(
                 0,
-                Step("finetune", ("encoders", *align_keys), align.workers, "align", heavy=True, costly=True),
+                Step(
+                    "finetune",
+                    ("candidate", "encoders", *align_keys),
+                    align.workers,
+                    "align",
+                    heavy=True,
+                    costly=True,
+                ),
             )
         elif align.mode == "linear" and self.uses_text:
             steps.append(Step("align", align_keys, align.workers, "align"))
@@ -108,9 +126,15 @@ class Recipe(_WithMethods):
             raise InputError(f"The method {self.method} needs a target domain to name.", "data.targets")
         if self.prompts.descriptions:
             read_descriptions(self.prompts.descriptions, task.classes, task.names)
-        for member in self.members if self.blend.average_with else ():
-            if not self.shares_tower_with(member):
+        for other in self.averaged if self.blend.average_with else ():
+            if not self.shares_tower_with(other):
                 raise InputError("Heads can be averaged only over one image tower.", "blend.average_with")
+            other.check(task)
+        for member in self.mixed if self.members else ():
+            if member.cropping != self.cropping or METHODS[member.method].fit_for_domain:
+                raise InputError(
+                    "Members share their cropping, and cannot be told an image's domain.", "members"
+                )
             member.check(task)
 
     def lab(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> Lab:
@@ -118,15 +142,18 @@ class Recipe(_WithMethods):
 
     def model(self, lab: Lab, head: Head) -> Model:
         """What predicts with a head that was fitted in `lab`."""
-        if self.blend.zero_shot:
-            head = blend(lab, [(1 - self.blend.zero_shot, head), (self.blend.zero_shot, lab.zero_shot())])
+        share = self.blend.zero_shot
+        if share and self.blend.check_names:
+            share *= trust_in_names(lab)
+        if share:
+            head = blend(lab, [(1 - share, head), (share, lab.zero_shot())])
         detector = lab.task.detectors[self.cropping.detector] if self.cropping.guide == "detector" else None
         return Model(lab.tower, head, lab.task.names, self.cropping, detector)
 
     def fit(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> Model:
         lab, method = self.lab(task, runner, rungs), METHODS[self.method]
         if self.blend.average_with:
-            return _averaged(lab, [member.fit(task, runner, rungs and Rungs()) for member in self.members])
+            return _averaged(lab, [one.fit(task, runner, rungs and Rungs()) for one in self.averaged])
         model = self.model(lab, method.fit(lab, self.section(self.method)))
         if method.fit_for_domain is None:
             return model

@@ -1,0 +1,42 @@
+"""Whether a text tower knows the classes by their names. Part numbers and emoji mean nothing to it."""
+
+import torch
+from torch import Tensor
+
+from widin.core.stage import Context, Stage, Tensors
+from widin.fitting.lab import Lab
+from widin.model.head import Head
+
+ROWS_AT_ONCE = 1024
+NO_TRUST, FULL_TRUST = 0.5, 0.9
+"""Accuracies beyond chance, as shares of what is possible."""
+
+
+@torch.no_grad()
+def _recall(context: Context, head: Head, embeddings: Tensors, labels: Tensor) -> Tensors:
+    """Gives the share of each class's images that the head gets right. Rows beyond `labels` are not read."""
+    head = head.to(context.device)
+    x, length = (embeddings[name][: len(labels)].split(ROWS_AT_ONCE) for name in ("x", "length"))
+    answers = [
+        head((rows * scale).to(context.device)).argmax(1).cpu() for rows, scale in zip(x, length, strict=True)
+    ]
+    images = torch.bincount(labels)
+    return {"recall": (torch.bincount(labels, (torch.cat(answers) == labels).float()) / images)[images > 0]}
+
+
+RECALL = Stage("recall", 1, _recall, brief=True)
+
+
+def trust_in_names(lab: Lab) -> float:
+    """From 0 to 1, by zero-shot's accuracy on the source's training images.
+
+    It goes by the worse half of the classes, since a few well-known names would hide those that are not.
+    """
+    labels = torch.tensor(lab.task.train.labels)
+    recall = lab.runner.run(RECALL, head=lab.zero_shot(), embeddings=lab.embeddings, labels=labels)["recall"]
+    worse_half, chance = (
+        recall.sort().values[: (len(recall) + 1) // 2].mean().item(),
+        1 / len(lab.task.classes),
+    )
+    beyond_chance = (worse_half - chance) / (1 - chance)
+    return min(1.0, max(0.0, (beyond_chance - NO_TRUST) / (FULL_TRUST - NO_TRUST)))
