@@ -10,7 +10,7 @@ from orchestrator.console.terminal import new_console, table, trials_table
 from orchestrator.report import compare_sweeps, comparison_tables, failures, read_verdict, write_report
 from orchestrator.storage.lease import holder
 from orchestrator.storage.records import SweepFolder, TrialRecord
-from orchestrator.storage.results import Results
+from orchestrator.storage.results import FINAL_MODEL, Results
 from widin.core.errors import InputError
 
 
@@ -60,6 +60,11 @@ def print_results(sweep: SweepFolder, console: Console) -> None:
         ("Model", "model"),
     ):
         console.print(f"{label:<8} {sweep / name}", soft_wrap=True)
+    if results.final_model_images:
+        final = (
+            f"{sweep / FINAL_MODEL} (trained on all {results.final_model_images:,} source images; not scored)"
+        )
+        console.print(f"Final    {final}", soft_wrap=True)
 
 
 def report(locations: Sequence[str], output: Path | None) -> None:

@@ -7,10 +7,11 @@ from itertools import product
 from typing import Any
 
 from orchestrator.compare.batching import train_together
+from orchestrator.compare.winner import Winner
 from orchestrator.errors import needed
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import side_by_side
-from orchestrator.storage.records import Curves, TrialRecord, ranked
+from orchestrator.storage.records import Curves, TrialRecord
 from orchestrator.storage.results import BEST
 from widin.core.errors import InputError
 from widin.core.settings import is_within
@@ -47,47 +48,37 @@ def held_out_sets(index: Index) -> dict[str, ImageSet]:
     return {domain: images for domain, images in found.items() if len(images)}
 
 
-def winning_changes(session: Session, trials: list[TrialRecord]) -> dict[str, Any]:
-    """The best trial's parameters and, where the spec averages, those of the next best on the same tower."""
-    spec, (best, *others) = session.plan.spec, ranked(trials)
-    if spec.search.average == 1:
-        return dict(best.params)
-    winner, own = spec.recipe.with_values(best.params), spec.space.own
-    alike = (one for one in others if winner.shares_tower_with(spec.recipe.with_values(one.params)))
-    members = [
-        {key: own[key] for key in best.params} | one.params
-        for one, _ in zip(alike, range(spec.search.average - 1), strict=False)
-    ]
-    if not members:
-        return dict(best.params)
-    # Each trial was scored together with the heads that the spec itself averages it with.
-    heads = [trial | extra for trial in ({}, *members) for extra in ({}, *spec.blend.average_with)]
-    return best.params | {"blend.average_with": heads[1:]}
-
-
-def train_rows(session: Session, winner: Mapping[str, Any], trials: Sequence[TrialRecord]) -> dict[str, Row]:
+def train_rows(session: Session, winner: Winner, trials: Sequence[TrialRecord]) -> dict[str, Row]:
+    """Baselines run on the best single encoder and, where the winner mixes several, on each other one too."""
     plan = session.plan
+    footings = {name: (name, winner.changes) for name in plan.rows} | {
+        f"{name} on {other['candidate']}": (name, other)
+        for other in winner.others
+        for name in plan.rows
+        if name not in plan.spec.compare.rows and _inherited(session, name, other)
+    }
     tests, seeds = held_out_sets(plan.index), plan.spec.compare.seeds
 
     def repeat(recipe: Recipe) -> Repeat:
-        pipeline = session.pipeline(callers=seeds * (1 + len(plan.rows)))
+        pipeline = session.pipeline(callers=seeds * (1 + len(footings)))
         model = session.fit(recipe, pipeline)
         return Repeat(recipe, model, _score_tests(pipeline, model, tests), pipeline.curves())
 
     def train(name: str) -> Row:
         with needed(f"The comparison's row '{name}'", AFTER_A_FAILED_ROW):
-            changes = winner if name == BEST else _settled(session, name, winner, trials)
+            changes = winner.changes if name == BEST else _settled(session, *footings[name], trials)
             return Row(changes, side_by_side(repeat, over_seeds(changes)))
 
     def over_seeds(changes: Mapping[str, Any]) -> list[Recipe]:
         first = plan.spec.recipe.with_values(changes)
         return [first.with_values({"seed": first.seed + i}) for i in range(seeds)]
 
-    if any(step.workers > 1 for step in plan.spec.recipe.with_values(winner).steps()):
+    parts = plan.spec.recipe.with_values(winner.changes).parts
+    if any(step.workers > 1 for part in parts for step in part.steps()):
         with needed(f"The comparison's row '{BEST}'", AFTER_A_FAILED_ROW):
-            train_together(session, over_seeds(winner))
+            train_together(session, over_seeds(winner.changes))
 
-    names = [BEST, *plan.rows]
+    names = [BEST, *footings]
     return dict(zip(names, side_by_side(train, names), strict=True))
 
 
@@ -118,7 +109,7 @@ def _settled(
         k: one for k, one in METHODS[recipe.method].tuning.items() if k not in row
     }
     if name not in spec.compare.rows:
-        row |= _inherited(session, recipe, winner)
+        row |= _inherited(session, name, winner)
         reads_prompts = any("prompts.use" in step.keys for step in recipe.steps())
         if reads_prompts and "prompts.use" in spec.search.space:
             used = (
@@ -130,9 +121,10 @@ def _settled(
     return row | _best_cell(session, spec.recipe.with_values({**row, "cropping": PLAIN["cropping"]}), grid)
 
 
-def _inherited(session: Session, baseline: Recipe, winner: Mapping[str, Any]) -> dict[str, Any]:
+def _inherited(session: Session, name: str, winner: Mapping[str, Any]) -> dict[str, Any]:
     """As much of the winner's towers and alignment as the baseline can work with."""
-    for sections in (["encoders", "align"], ["encoders"]):
+    baseline = session.plan.spec.recipe.with_values(session.plan.rows[name])
+    for sections in (["candidate", "encoders", "align"], ["candidate", "encoders"]):
         chosen = {key: value for key, value in winner.items() if is_within(key, sections)}
         with suppress(InputError):
             baseline.with_values(chosen).check(session.task)

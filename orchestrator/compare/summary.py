@@ -89,7 +89,8 @@ class Summary:
             f"The baseline {name} cannot run with the winner's `{section}` settings, so it has the spec's own."
             for name, row in self._rows.items()
             for section in ("encoders", "align")
-            if name not in self._spec.compare.rows
+            if name in self._session.plan.rows
+            and name not in self._spec.compare.rows
             and getattr(row.repeats[0].recipe, section) != getattr(winner, section)
         ]
 
@@ -171,6 +172,10 @@ class Summary:
         label = (recipe.align.mode != "none" and method.aligned_label) or method.label
         if recipe.blend.average_with:
             label = f"average of {len(recipe.averaged)} heads"
+        if recipe.members:
+            label = f"mix of {len(recipe.members)} encoders"
+        elif "candidate" in self._spec.search.space:
+            label += f" on {recipe.candidate}"
         label += ", cropped" if recipe.cropping.active else ""
         if name == BEST:
             label = self._spec.compare.label or label

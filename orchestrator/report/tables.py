@@ -48,7 +48,27 @@ def comparison_tables(results: Results) -> list[Table]:
     others = dict.fromkeys(name for row in results.published.values() for name in row if name not in shown)
     if others:
         tables.append(_table(results, "Other published figures", [_Column(n, {}, (n,)) for n in others]))
-    return tables
+    return [*tables, _leaderboard(results)] if results.leaderboard else tables
+
+
+def _leaderboard(results: Results) -> Table:
+    rows = [
+        [
+            f"{row.name} ({row.encoder})" if row.encoder else row.name,
+            figure(row.objective, digits=2),
+            f"{row.weight:.2f}" if row.weight else "dropped",
+            f"{row.megabytes:,.0f}",
+            f"{row.images_a_second:,.1f}",
+        ]
+        for row in results.leaderboard
+    ]
+    note = (
+        "Each encoder has its best heads. The validation score is the search's objective. "
+        "Speed is that of one worker of this sweep, on a small sample."
+    )
+    return Table(
+        "Encoders", ["Encoder", "Validation score", "Weight", "Size (MB)", "Images a second"], rows, [note]
+    )
 
 
 def row_label(row: MethodResult) -> str:

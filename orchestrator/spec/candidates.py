@@ -38,12 +38,13 @@ def settle(tree: Tree) -> None:
         if own not in candidates:
             raise InputError(f"There is no candidate '{own}'. {suggest(own, candidates)}", "candidate")
         for key, value in Candidate(**tree["candidates"][own]).changes.items():
-            assign(tree, key, value)
+            if value is not None or key in _NAMING_AN_ENCODER:
+                assign(tree, key, value)
     search = tree.get("search", {})
     if not isinstance(search, dict) or not isinstance(space := search.get("space", {}), dict):
         return  # The schema refuses it.
     space = {key: one for key, one in space.items() if _can_apply(one, [*candidates] or [None])}
-    if len(candidates) > 1:
+    if len(candidates) > 1 and not tree.get("members"):
         space = {"candidate": {"grid": [*candidates]}} | space
     if space or "space" in search:
         tree["search"] = search | {"space": space}

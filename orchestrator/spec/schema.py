@@ -60,6 +60,8 @@ class Spec(Recipe):
     compare: CompareSettings = CompareSettings()
     resources: ResourceSettings = ResourceSettings()
     published: Published | None = None
+    final_fit: bool = False
+    """Also trains the winner on all of the source's images, and saves it beside the scored model."""
 
     @field_validator("name")
     @classmethod

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from orchestrator.storage.records import Curves, Scalar, Stored
 
-BEST = "best"
+BEST, FINAL_MODEL = "best", "model-final"
 
 PREDICTIONS = pa.schema(
     [
@@ -62,6 +62,19 @@ class SavedModel(BaseModel):
     domains: dict[str, float]
 
 
+class LeaderboardRow(BaseModel):
+    """A candidate's best trials, or the mix. No figure here comes from a test image."""
+
+    name: str
+    encoder: str | None
+    """None for the mix."""
+    objective: float
+    weight: float
+    """0 for a candidate that was dropped."""
+    megabytes: float
+    images_a_second: float
+
+
 class TrialSummary(BaseModel):
     number: int
     state: str
@@ -91,6 +104,10 @@ class Results(Stored):
     best_trial: int
     trials: list[TrialSummary]
     saved_model: SavedModel
+    leaderboard: list[LeaderboardRow] = []
+    """Where the search had several candidates."""
+    final_model_images: int | None = None
+    """How many images `model-final` was trained on, where there is one. It was not scored."""
     methods: dict[str, MethodResult]
     """`best` comes first."""
     published: dict[str, dict[str, float]] = {}

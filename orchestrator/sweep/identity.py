@@ -14,6 +14,7 @@ from widin.core.errors import InputError
 from widin.core.hashing import digest_of, file_digest
 from widin.core.keys import UNHASHED
 from widin.core.settings import flatten, is_within, later_fields
+from widin.fitting.candidates import KEYS
 from widin.fitting.lab import Task
 from widin.methods.recipe import Recipe
 
@@ -21,8 +22,11 @@ PACKAGES = ("widin-orch", "torch", "ray", "optuna", "mlflow", "transformers", "o
 WORDING = "data.class_names"
 # These change how much is run, where, or what follows the search, but no trial.
 FREE = (
-    *("name", "resources", "compare", "published"),
-    *(f"search.{name}" for name in ("trials", "concurrency", "time_budget_minutes", "average")),
+    *("name", "resources", "compare", "published", "final_fit"),
+    *(
+        f"search.{name}"
+        for name in ("trials", "concurrency", "time_budget_minutes", "average", "max_encoders")
+    ),
 )
 # These may say where something lies. They count only when its fingerprint has changed.
 BY_CONTENT = (
@@ -102,6 +106,8 @@ def _counts(key: str, plan: Plan, contents_changed: bool) -> bool:
         return True
     if is_within(key, FREE) or (key.count(".") == 1 and key.partition(".")[2] in UNHASHED):
         return False
+    if key.startswith("candidates."):
+        key = KEYS.get(key.rpartition(".")[2], key)
     return contents_changed or not is_within(key, BY_CONTENT)
 
 

@@ -2,22 +2,30 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from orchestrator.compare.figures import gather_exhibits
-from orchestrator.compare.rows import Repeat, train_rows, winning_changes
+from orchestrator.compare.rows import train_rows
 from orchestrator.compare.summary import Summary
+from orchestrator.compare.winner import choose_winner
+from orchestrator.errors import needed
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread
 from orchestrator.spec.document import to_yaml
 from orchestrator.spec.schema import Spec
+from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, TrialRecord
-from orchestrator.storage.results import BEST, Results
+from orchestrator.storage.results import BEST, FINAL_MODEL, Results
 from orchestrator.storage.scratch import scratch_folder
 from widin.core.settings import assign
+from widin.data import ImageSet
+from widin.methods.recipe import Recipe
 from widin.model import classifier
+from widin.model.scoring import Model
 
 
 def spec_yaml(spec: Spec) -> str:
@@ -29,12 +37,16 @@ def spec_yaml(spec: Spec) -> str:
 def conclude(
     session: Session, sweep: SweepFolder, trials: list[TrialRecord], notes: Sequence[str]
 ) -> Results:
-    changes = winning_changes(session, trials)
-    rows = train_rows(session, changes, trials)
+    chosen = choose_winner(session, trials)
+    rows = train_rows(session, chosen, trials)
     summary, winner = Summary(session, rows), rows[BEST].repeats[0]
     predictions = summary.predictions()
     results = off_main_thread(lambda: summary.results(trials, notes, session.plan.cautions))
+    results.leaderboard = chosen.leaderboard
     exhibits = gather_exhibits(session, winner, predictions)
+    # One that is there already is fitted again, so that it never belongs to an earlier winner.
+    wants_final = session.plan.spec.final_fit or (sweep / FINAL_MODEL).exists()
+    final = off_main_thread(lambda: _final_fit(session, winner.recipe)) if wants_final else None
 
     # results.json is written last, so that it never describes another model than the one beside it.
     for stale in ("results.json", *(["audit.json"] if _differs(results, sweep) else [])):
@@ -43,8 +55,14 @@ def conclude(
     pq.write_table(predictions, table)
     (sweep / "predictions.parquet").write(table.getvalue())
     exhibits.write(sweep / "exhibits.json")
-    (sweep / "best.yaml").write(_best_yaml(session.plan.spec, changes, results))
-    _save_model(session.plan.spec, winner, results, sweep)
+    (sweep / "best.yaml").write(_best_yaml(session.plan.spec, chosen.changes, results))
+    about = _about(winner.recipe, results)
+    _save_model(
+        session, winner.model, about | {"saved_model": results.saved_model.model_dump()}, sweep / "model"
+    )
+    if final:
+        results.final_model_images = sum(results.counts[results.source].values())
+        _save_model(session, final, about | {"scored": False}, sweep / FINAL_MODEL)
     results.write(sweep / "results.json")
     return results
 
@@ -57,6 +75,7 @@ def _differs(results: Results, sweep: SweepFolder) -> bool:
 def _best_yaml(spec: Spec, changes: Mapping[str, Any], results: Results) -> str:
     tree = spec.model_dump(mode="json", exclude_unset=True)
     for key, value in {
+        **(spec.candidates[changes["candidate"]].changes if "candidate" in changes else {}),
         **changes,
         "name": f"{spec.name[:90]}-best",
         "search": {"select": spec.search.select},
@@ -67,13 +86,31 @@ def _best_yaml(spec: Spec, changes: Mapping[str, Any], results: Results) -> str:
     return heading + spec_yaml(Spec.model_validate(tree))
 
 
-def _save_model(spec: Spec, winner: Repeat, results: Results, sweep: SweepFolder) -> None:
-    about = {"method": winner.recipe.method, "encoder": winner.recipe.encoders.image}
-    about |= results.model_dump(include={"name", "selection", "source", "saved_model"})
+def _final_fit(session: Session, recipe: Recipe) -> Model:
+    """The winner's settings, on the source's validation and test images too."""
+    index = session.plan.index
+    everything = ImageSet(index.table.filter(pc.field("domain") == index.source), index.root)
+    with needed("The final fit", "The trials are kept."):
+        return recipe.fit(replace(session.task, train=everything), session.pipeline(), session.rungs)
+
+
+def _about(recipe: Recipe, results: Results) -> dict[str, Any]:
+    members = [
+        {"encoder": one.encoders.image, "weight": member.weight}
+        for member, one in zip(recipe.members, recipe.mixed, strict=False)
+    ]
+    about = {"method": recipe.method, "encoder": recipe.encoders.image} | (
+        {"members": members} if members else {}
+    )
+    return about | results.model_dump(include={"name", "selection", "source"})
+
+
+def _save_model(session: Session, model: Model, about: dict[str, Any], folder: Place) -> None:
+    plan = session.plan
     with scratch_folder() as scratch:
-        (draft := scratch / "model").mkdir()
-        classifier.save(winner.model, results.classes, draft, about, pixel_range=spec.data.pixel_range)
+        draft = scratch / "model"
+        classifier.save(model, plan.index.classes, draft, about, plan.spec.data.pixel_range)
         files = [path for path in draft.rglob("*") if path.is_file()]
-        (sweep / "model").remove()
+        folder.remove()
         for path in sorted(files, key=lambda path: path.name == classifier.DESCRIPTION):
-            (sweep / "model" / path.relative_to(draft).as_posix()).write(path.read_bytes())
+            (folder / path.relative_to(draft).as_posix()).write(path.read_bytes())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 import torch
 
@@ -11,7 +12,7 @@ from widin.data import ImageSet, Index
 from widin.evaluation.metrics import mean_class_accuracy
 from widin.evaluation.steadiness import STEADINESS
 from widin.fitting.sections import RestyleSettings
-from widin.model.scoring import EvalSet, Model, percent, score
+from widin.model.scoring import EvalSet, Member, Model, percent, score
 from widin.model.towers import embed
 from widin.restyle import Restyled
 from widin.training.loop import seeded
@@ -67,8 +68,12 @@ class Rule:
 
 
 def _agreements(runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) -> dict[str, float]:
-    plain, *restyled = embed(runner, model.tower, *([eval_set.pictures] for eval_set in eval_sets.values()))
-    found = runner.run(STEADINESS, head=model.head, plain=plain, restyled=restyled)["agreement"]
+    def inputs(member: Member) -> dict[str, Any]:
+        plain, *restyled = embed(runner, member.tower, *([one.pictures] for one in eval_sets.values()))
+        return {"head": member.head, "plain": plain, "restyled": restyled}
+
+    first, *others = map(inputs, model.members)
+    found = runner.run(STEADINESS, **first, **({"others": others} if others else {}))["agreement"]
     return dict(zip(list(eval_sets)[1:], found.tolist(), strict=True))
 
 

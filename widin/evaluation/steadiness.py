@@ -1,6 +1,7 @@
 """How little a classifier's scores move when an image is restyled. It needs no labels, and does not saturate."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,11 +25,23 @@ def agreement(plain: Tensor, restyled: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _steadiness(context: Context, head: Head, plain: Tensors, restyled: Sequence[Tensors]) -> Tensors:
-    """Gives one `agreement` for each restyled set."""
-    head = head.to(context.device)
-    first, *others = (head((one["x"] * one["length"]).to(context.device)) for one in (plain, *restyled))
-    return {"agreement": torch.stack([agreement(first, other) for other in others])}
+def _steadiness(
+    context: Context,
+    head: Head,
+    plain: Tensors,
+    restyled: Sequence[Tensors],
+    others: Sequence[Mapping[str, Any]] = (),
+) -> Tensors:
+    """Gives one `agreement` for each restyled set. `others` holds the same three inputs for each further member."""
+
+    def logits_of(head: Head, plain: Tensors, restyled: Sequence[Tensors]) -> Tensor:
+        head = head.to(context.device)
+        return torch.stack(
+            [head((one["x"] * one["length"]).to(context.device)) for one in (plain, *restyled)]
+        )
+
+    first, *rest = sum((logits_of(**other) for other in others), logits_of(head, plain, restyled))
+    return {"agreement": torch.stack([agreement(first, one) for one in rest])}
 
 
 STEADINESS = Stage("steadiness", 2, _steadiness, brief=True)

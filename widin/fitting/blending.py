@@ -21,9 +21,22 @@ def _spreads(context: Context, embeddings: Tensors, heads: Sequence[Head]) -> Te
 SPREADS = Stage("spread", 1, _spreads, brief=True)
 
 
+def on_one_scale(shares: Sequence[float], heads: Sequence[Head], spreads: Sequence[float]) -> list[Head]:
+    """Scales the heads' logits to one spread, and each by its share, so that a share means what it says."""
+    common = sum(share * spread for share, spread in zip(shares, spreads, strict=True))
+    return [
+        Head.sum([(share * common / spread, head)])
+        for share, head, spread in zip(shares, heads, spreads, strict=True)
+    ]
+
+
+def spreads_of(lab: Lab, heads: Sequence[Head]) -> list[float]:
+    """The mean standard deviation of each head's logits, over the training images."""
+    measured = lab.runner.run(SPREADS, embeddings=lab.embeddings, heads=heads)
+    return measured["spread"].clamp(min=1e-12).tolist()
+
+
 def blend(lab: Lab, shares: Sequence[tuple[float, Head]]) -> Head:
-    """Brings the heads' logits to one spread over the training images, so that a share means what it says."""
-    measured = lab.runner.run(SPREADS, embeddings=lab.embeddings, heads=[head for _, head in shares])
-    pairs = list(zip(shares, measured["spread"].clamp(min=1e-12).tolist(), strict=True))
-    common = sum(share * spread for (share, _), spread in pairs)
-    return Head.sum([(share * common / spread, head) for (share, head), spread in pairs])
+    heads = [head for _, head in shares]
+    scaled = on_one_scale([share for share, _ in shares], heads, spreads_of(lab, heads))
+    return Head.sum([(1.0, head) for head in scaled])

@@ -10,14 +10,14 @@ from pydantic import create_model, field_validator
 from widin.core.errors import InputError, suggest
 from widin.core.stage import Runner
 from widin.encoders.prompts import read_descriptions
-from widin.fitting.blending import blend
+from widin.fitting.blending import blend, on_one_scale, spreads_of
 from widin.fitting.class_names import trust_in_names
 from widin.fitting.lab import Lab, Rungs, Task
 from widin.fitting.sections import BlendSettings, Sections
 from widin.methods import METHODS
 from widin.methods.base import ZERO_SHOT_KEYS, Step
 from widin.model.head import Head
-from widin.model.scoring import Model
+from widin.model.scoring import Member, Model
 
 if TYPE_CHECKING:
     _WithMethods = Sections
@@ -151,6 +151,8 @@ class Recipe(_WithMethods):
         return Model(lab.tower, head, lab.task.names, self.cropping, detector)
 
     def fit(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> Model:
+        if self.members:
+            return self._mix(task, runner, rungs and Rungs())
         lab, method = self.lab(task, runner, rungs), METHODS[self.method]
         if self.blend.average_with:
             return _averaged(lab, [one.fit(task, runner, rungs and Rungs()) for one in self.averaged])
@@ -161,6 +163,19 @@ class Recipe(_WithMethods):
         return replace(
             model, by_domain={one: self.model(lab, method.fit_for_domain(lab, one)).head for one in domains}
         )
+
+    def _mix(self, task: Task, runner: Runner, rungs: Rungs | None) -> Model:
+        models = [one.fit(task, runner, rungs) for one in self.mixed]
+        spreads = [
+            spreads_of(one.lab(task, runner), [model.head])[0]
+            for one, model in zip(self.mixed, models, strict=True)
+        ]
+        total = sum(one.weight for one in self.members)
+        heads = on_one_scale(
+            [one.weight / total for one in self.members], [one.head for one in models], spreads
+        )
+        first, *others = (Member(model.tower, head) for model, head in zip(models, heads, strict=True))
+        return replace(models[0], head=first.head, others=others)
 
     def representations(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> dict[str, Head]:
         inside = METHODS[self.method].representations

@@ -23,11 +23,11 @@ from widin.data import PixelRange, open_image
 from widin.data.images import digest_within
 from widin.encoders import ImageEncoder, load_image_tower, save_image_tower
 from widin.model.head import Head
-from widin.model.scoring import EvalSet, Model, score
+from widin.model.scoring import EvalSet, Member, Model, score
 from widin.model.towers import Precision
 
 FORMAT = 2
-"""Format 2 adds `pixel_range`. A model without one is written as format 1, which earlier releases open."""
+"""Format 2 adds `others` and `pixel_range`. A model with neither is written as format 1, for earlier releases."""
 DESCRIPTION, HEAD, TOWER = "model.json", "head.safetensors", "image_tower"
 
 ImageLike = str | os.PathLike[str] | bytes | Image
@@ -39,23 +39,32 @@ class Prediction(NamedTuple):
     """The softmax of the chosen class. It is not calibrated."""
 
 
-class Description(BaseModel):
-    """`model.json`."""
+class SavedMember(BaseModel):
+    head: list[dict[str, Any]]
+    head_fingerprint: str
+    precision: Precision
+
+
+class Description(SavedMember):
+    """`model.json`. It describes the first member itself, whose files lie beside it."""
 
     format: int
     classes: list[str]
     names: list[str]
-    head: list[dict[str, Any]]
-    head_fingerprint: str
-    precision: Precision
     cropping: CroppingConfig
     detector: str | None
     """The fingerprint of the detector that `cropping` names."""
     files: dict[str, str]
     """The SHA-256 of every other file."""
     about: dict[str, Any]
+    others: list[SavedMember] = []
+    """The further members, whose files are in `member-2`, `member-3` and so on."""
     pixel_range: PixelRange | None = None
     """The `data.pixel_range` that it was trained with."""
+
+
+def _member_folder(folder: Path, at: int) -> Path:
+    return folder / f"member-{at + 1}" if at else folder
 
 
 def save(
@@ -65,25 +74,34 @@ def save(
     about: dict[str, Any],
     pixel_range: PixelRange | None = None,
 ) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    save_image_tower(model.tower.load(), folder / TOWER)
-    save_file({name: one.contiguous().clone() for name, one in model.head.tensors().items()}, folder / HEAD)
+    first, *others = (_save_member(one, _member_folder(folder, at)) for at, one in enumerate(model.members))
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != DESCRIPTION)
     description = Description(
-        format=2 if pixel_range else 1,
+        **first.model_dump(),
+        format=2 if others or pixel_range else 1,
         classes=list(classes),
         names=list(model.names),
-        head=model.head.structure(),
-        head_fingerprint=model.head.fingerprint,
-        precision=model.tower.precision,
         cropping=model.cropping,
         detector=model.detector and model.detector.fingerprint,
         files={path.relative_to(folder).as_posix(): file_digest(path) for path in files},
         about=about,
+        others=others,
         pixel_range=pixel_range,
     )
-    text = description.model_dump_json(indent=1, exclude=None if pixel_range else {"pixel_range"})
-    (folder / DESCRIPTION).write_text(text, encoding="utf-8")
+    left_out = {"others", "pixel_range"} if description.format == 1 else None
+    (folder / DESCRIPTION).write_text(
+        description.model_dump_json(indent=1, exclude=left_out), encoding="utf-8"
+    )
+
+
+def _save_member(member: Member, folder: Path) -> SavedMember:
+    folder.mkdir(parents=True, exist_ok=True)
+    head = member.head
+    save_image_tower(member.tower.load(), folder / TOWER)
+    save_file({name: one.contiguous().clone() for name, one in head.tensors().items()}, folder / HEAD)
+    return SavedMember(
+        head=head.structure(), head_fingerprint=head.fingerprint, precision=member.tower.precision
+    )
 
 
 class Classifier:
@@ -97,14 +115,19 @@ class Classifier:
             path = path / "model"
         description = _read_description(path)
         where = torch.device(device) if device else pick_device()
-        # Emulated bf16 is many times slower than fp32, and no closer to the truth.
-        precision = description.precision if native_bf16(where) else "fp32"
-        tower = _LoadedTower(
-            load_image_tower(path / TOWER, trust_code=trust_code), precision, digest_of(description.files)
+        first, *others = (
+            _read_member(path, description, at, where, trust_code)
+            for at in range(1 + len(description.others))
         )
-        head = _read_head(path, description, trust_code)
         self.classes = description.classes
-        self._model = Model(tower, head, description.names, description.cropping, _detector(description))
+        self._model = Model(
+            first.tower,
+            first.head,
+            description.names,
+            description.cropping,
+            _detector(description),
+            others=others,
+        )
         self._pixel_range = description.pixel_range
         self._runner = MemoryRunner(Context(where))
 
@@ -148,19 +171,25 @@ def _read_description(folder: Path) -> Description:
     return description
 
 
-def _read_head(folder: Path, description: Description, trust_code: bool) -> Head:
+def _read_member(
+    folder: Path, description: Description, at: int, device: torch.device, trust_code: bool
+) -> Member:
+    saved, files = [description, *description.others][at], _member_folder(folder, at)
     try:
-        head = Head.restore(description.head, load_file(folder / HEAD))
-    except (KeyError, TypeError) as error:
+        head = Head.restore(saved.head, load_file(files / HEAD))
+    except (KeyError, TypeError, FileNotFoundError) as error:
         raise _damaged(folder) from error
-    if head.fingerprint != description.head_fingerprint or len(description.classes) != len(description.names):
+    if head.fingerprint != saved.head_fingerprint or len(description.classes) != len(description.names):
         raise _damaged(folder)
     texts = [one.options["text"] for _, layers in head.branches for one in layers if one.kind == "wording"]
     if any(text.get("trust_code") for text in texts) and not trust_code:
         raise InputError(
             f"{folder} may run its text tower's code. If you trust it, load it with trust_code=True."
         )
-    return head
+    # Emulated bf16 is many times slower than fp32, and no closer to the truth.
+    precision = saved.precision if native_bf16(device) else "fp32"
+    encoder = load_image_tower(files / TOWER, trust_code=trust_code)
+    return Member(_LoadedTower(encoder, precision, digest_of(description.files, at)), head)
 
 
 def _damaged(folder: Path) -> InputError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,10 +17,22 @@ from widin.model.towers import ImageTower, embed
 
 RANKED = 10
 ROWS_AT_ONCE = 1024
+ByMember = Sequence[Sequence[Tensors]]
+"""Each member's embeddings of each set."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """An image tower with its head. The head's logits already carry the member's weight."""
+
+    tower: ImageTower
+    head: Head
 
 
 @dataclass(frozen=True)
 class Model:
+    """The sum of its members' logits. `tower` and `head` are the first member's."""
+
     tower: ImageTower
     head: Head
     names: Sequence[str]
@@ -27,6 +40,11 @@ class Model:
     detector: DetectorRef | None = None
     by_domain: Mapping[str, Head] = field(default_factory=dict)
     """Heads that replace `head` where the comparison tells the model an image's domain."""
+    others: Sequence[Member] = ()
+
+    @property
+    def members(self) -> list[Member]:
+        return [Member(self.tower, self.head), *self.others]
 
 
 @dataclass(frozen=True)
@@ -59,18 +77,28 @@ def percent(correct: Tensor) -> float:
 
 def score(runner: Runner, model: Model, eval_sets: Sequence[EvalSet]) -> list[Scores]:
     pictures = [eval_set.pictures for eval_set in eval_sets]
-    whole = embed(runner, model.tower, *([one] for one in pictures))
-    labels = [eval_set.labels for eval_set in eval_sets]
+    labels, whole = [eval_set.labels for eval_set in eval_sets], _embedded(runner, model, pictures)
     if not model.cropping.active:
-        ranked = runner.run(SCORE, head=model.head, whole=whole, labels=labels)
+        ranked = _ranked(runner, model, {"whole": whole}, labels=labels)
         return [Scores(**under(str(at), ranked), crops=None) for at in range(len(eval_sets))]
     plans = _plan(runner, model, pictures, whole)
     cut = [Cropped(one, plan.boxes) for one, plan in zip(pictures, plans, strict=True)]
-    crops = embed(runner, model.tower, *([one] for one in cut))
-    ranked = runner.run(
-        SCORE, head=model.head, whole=whole, labels=labels, crops=crops, cropping=model.cropping
-    )
+    embeddings = {"whole": whole, "crops": _embedded(runner, model, cut)}
+    ranked = _ranked(runner, model, embeddings, labels=labels, cropping=model.cropping)
     return [Scores(**under(str(at), ranked), crops=plan) for at, plan in enumerate(plans)]
+
+
+def _embedded(runner: Runner, model: Model, pictures: Sequence[Pictures]) -> ByMember:
+    return [embed(runner, member.tower, *([one] for one in pictures)) for member in model.members]
+
+
+def _ranked(runner: Runner, model: Model, embeddings: Mapping[str, ByMember], **inputs: Any) -> Tensors:
+    first, *others = (
+        {"head": member.head} | {kind: sets[at] for kind, sets in embeddings.items()}
+        for at, member in enumerate(model.members)
+    )
+    # Left out where there are none, so that a model of one member keeps its keys.
+    return runner.run(SCORE, **first, **inputs, **({"others": others} if others else {}))
 
 
 def detections(
@@ -81,14 +109,12 @@ def detections(
     )
 
 
-def _plan(
-    runner: Runner, model: Model, pictures: Sequence[Pictures], whole: Sequence[Tensors]
-) -> list[CropPlan]:
+def _plan(runner: Runner, model: Model, pictures: Sequence[Pictures], whole: ByMember) -> list[CropPlan]:
     config = model.cropping
     if model.detector is None:
         return [plan_crops(config, one, None, None) for one in pictures]
     found = detections(runner, model.detector, config.queries(model.names), pictures)
-    first = runner.run(SCORE, head=model.head, whole=whole, labels=[None] * len(whole), top=config.top_k)
+    first = _ranked(runner, model, {"whole": whole}, labels=[None] * len(pictures), top=config.top_k)
     return [plan_crops(config, one, found[at], first[f"{at}/classes"]) for at, one in enumerate(pictures)]
 
 
@@ -105,18 +131,25 @@ def _score(
     crops: Sequence[Tensors] = (),
     cropping: CroppingConfig | None = None,
     top: int = RANKED,
+    others: Sequence[Mapping[str, Any]] = (),
 ) -> Tensors:
-    head = head.to(context.device)
+    """`others` holds `head`, `whole` and `crops` for each further member."""
+    members: list[Mapping[str, Any]] = [{"head": head, "whole": whole, "crops": crops}, *others]
+    heads = [member["head"].to(context.device) for member in members]
 
-    def logits_of(embeddings: Tensors, start: int, each: int) -> Tensor:
+    def logits_of(kind: str, at: int, start: int, each: int) -> Tensor:
         rows = slice(start * each, (start + ROWS_AT_ONCE) * each)
-        return head((embeddings["x"][rows] * embeddings["length"][rows]).to(context.device))
+        terms: list[Tensor] = [
+            one((member[kind][at]["x"][rows] * member[kind][at]["length"][rows]).to(context.device))
+            for one, member in zip(heads, members, strict=True)
+        ]
+        return sum(terms[1:], terms[0])
 
     def rank(at: int, start: int) -> Tensors:
-        logits = logits_of(whole[at], start, 1)
+        logits = logits_of("whole", at, start, 1)
         if cropping:
             each = cropping.crops_per_image
-            logits = refine(logits, logits_of(crops[at], start, each).unflatten(0, (-1, each)), cropping)
+            logits = refine(logits, logits_of("crops", at, start, each).unflatten(0, (-1, each)), cropping)
         if not logits.isfinite().all():
             raise Diverged("The model's scores are not finite. Try a lower learning rate.")
         values, classes = logits.sort(dim=1, descending=True, stable=True)

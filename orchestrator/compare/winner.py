@@ -1,0 +1,122 @@
+"""From the trials to the winner: the best heads of each encoder averaged, and the encoders mixed."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.errors import needed
+from orchestrator.runtime.session import Session
+from orchestrator.runtime.threads import off_main_thread, side_by_side
+from orchestrator.spec.schema import Spec
+from orchestrator.storage.records import TrialRecord, ranked
+from orchestrator.storage.results import LeaderboardRow
+from widin.evaluation.mixing import weigh
+from widin.evaluation.speed import SAMPLE, SPEED
+from widin.methods.recipe import Recipe
+from widin.model.scoring import Model
+
+Changes = dict[str, Any]
+"""To the spec, by dotted key."""
+
+
+@dataclass(frozen=True)
+class Winner:
+    changes: Changes
+    others: Sequence[Changes] = ()
+    """Each further member, as a model of its own."""
+    leaderboard: list[LeaderboardRow] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Single:
+    changes: Changes
+    recipe: Recipe
+    model: Model
+    row: LeaderboardRow
+
+
+def choose_winner(session: Session, trials: list[TrialRecord]) -> Winner:
+    spec, by_candidate = session.plan.spec, defaultdict(list)
+    for trial in ranked(trials):
+        by_candidate[trial.params.get("candidate")].append(trial)
+    best = [_averaged(spec, some) for some in by_candidate.values()]
+    if len(best) == 1:
+        return Winner(best[0])
+    with needed("Mixing the encoders", "The trials are kept."):
+        singles = side_by_side(lambda changes: _single(session, changes, len(best)), best)
+        singles.sort(key=lambda one: -one.row.objective)
+        return off_main_thread(lambda: _mixed(session, singles))
+
+
+def _averaged(spec: Spec, trials: Sequence[TrialRecord]) -> Changes:
+    """The best trial's parameters and, where the spec averages, those of the next best on the same tower."""
+    best, *others = trials
+    winner = spec.recipe.with_values(best.params)
+    alike = (one for one in others if winner.shares_tower_with(spec.recipe.with_values(one.params)))
+    averaged = [
+        _undoing(spec, best.params) | one.params
+        for _, one in zip(range(spec.search.average - 1), alike, strict=False)
+    ]
+    if not averaged:
+        return dict(best.params)
+    # Each trial was scored together with the heads that the spec itself averages it with.
+    heads = [trial | extra for trial in ({}, *averaged) for extra in ({}, *spec.blend.average_with)]
+    return best.params | {"blend.average_with": heads[1:]}
+
+
+def _undoing(spec: Spec, changes: Mapping[str, Any]) -> Changes:
+    return {key: spec.space.own[key] for key in changes}
+
+
+def _single(session: Session, changes: Changes, callers: int) -> _Single:
+    plan, runner, train = session.plan, session.pipeline(callers), session.task.train
+    recipe = plan.spec.recipe.with_values(changes)
+    model = session.fit(recipe, runner)
+    images = train if len(train) else next(iter(plan.eval_sets.values())).pictures
+    sample, hardware = images.take(range(min(SAMPLE, len(images)))), str(session.placement.capacity)
+    speed = runner.run(SPEED, tower=model.tower, pictures=sample, hardware=hardware)
+    row = LeaderboardRow(
+        name=str(recipe.candidate),
+        encoder=recipe.encoders.image,
+        objective=plan.rule.validate(runner, model, plan.eval_sets).objective,
+        weight=0,
+        megabytes=speed["bytes"].item() / 1e6,
+        images_a_second=speed["images_a_second"].item(),
+    )
+    return _Single(changes, recipe, model, row)
+
+
+def _mixed(session: Session, singles: Sequence[_Single]) -> Winner:
+    """`singles` come best first."""
+    plan, runner = session.plan, session.pipeline()
+    weights = weigh(
+        runner,
+        [(one.recipe.lab(session.task, runner), one.model.head) for one in singles],
+        plan.eval_sets,
+        costs=[one.row.megabytes for one in singles],
+        most=plan.spec.search.max_encoders or len(singles),
+        balanced=plan.rule.balanced,
+    )
+    rows = [
+        one.row.model_copy(update={"weight": weight}) for one, weight in zip(singles, weights, strict=True)
+    ]
+    kept = [(one.changes, row) for one, row in zip(singles, rows, strict=True) if row.weight]
+    first, *others = (changes for changes, _ in kept)
+    if not others:
+        return Winner(first, leaderboard=rows)
+    members = [
+        {"weight": row.weight, "changes": {} if one is first else _undoing(plan.spec, first) | one}
+        for one, row in kept
+    ]
+    changes = first | {"members": members}
+    model = session.fit(plan.spec.recipe.with_values(changes), runner)
+    mix = LeaderboardRow(
+        name="the mix",
+        encoder=None,
+        objective=plan.rule.validate(runner, model, plan.eval_sets).objective,
+        weight=1,
+        megabytes=sum(row.megabytes for _, row in kept),
+        images_a_second=1 / sum(1 / row.images_a_second for _, row in kept),
+    )
+    return Winner(changes, others, [*rows, mix])

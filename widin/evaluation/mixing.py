@@ -1,0 +1,91 @@
+"""Weighs the members of a mixed model on the images that a search may see."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from widin.core.stage import Context, Runner, Stage, Tensors
+from widin.fitting.blending import spreads_of
+from widin.fitting.lab import Lab
+from widin.model.head import Head
+from widin.model.scoring import EvalSet
+from widin.model.towers import embed
+
+PULL = 4.0
+"""The strength of the pull towards equal weights, in images. A few dozen validation images are easily overfitted."""
+LEAST_RETURN = 0.25
+"""A member is dropped when its share of the weight is under this much of its share of the cost."""
+MOST_ROWS = 512
+"""Of each set."""
+
+
+def weigh(
+    runner: Runner,
+    members: Sequence[tuple[Lab, Head]],
+    eval_sets: Mapping[str, EvalSet],
+    costs: Sequence[float],
+    most: int,
+    balanced: bool,
+) -> list[float]:
+    """A weight for each member. They add up to 1, and at most `most` are above 0."""
+    pictures = [[one.pictures] for one in eval_sets.values()]
+    found = runner.run(
+        WEIGH,
+        heads=[Head.sum([(1 / spreads_of(lab, [head])[0], head)]) for lab, head in members],
+        embeddings=[embed(runner, lab.tower, *pictures) for lab, _ in members],
+        labels=[one.labels for one in eval_sets.values()],
+        costs=costs,
+        most=most,
+        balanced=balanced,
+    )
+    return [round(weight, 3) for weight in found["weights"].tolist()]
+
+
+def fit_weights(logits: Tensor, labels: Tensor, images: int, balanced: bool) -> Tensor:
+    """[M, N, C] -> [M] the most probable weights, where the N rows are views of `images` distinct images."""
+    raw = torch.zeros(len(logits), requires_grad=True)
+    by_class = 1 / torch.bincount(labels, minlength=logits.shape[2]).clamp(min=1) if balanced else None
+    optimizer = torch.optim.LBFGS([raw], max_iter=50, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        misfit = images * F.cross_entropy(torch.einsum("m,mnc->nc", raw.exp(), logits), labels, by_class)
+        # The last term keeps the logits' scale finite where every image is classified rightly.
+        loss = misfit - PULL * raw.log_softmax(0).mean() + raw.logsumexp(0).square() / 2
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    return raw.detach().softmax(0)
+
+
+def _weigh(
+    context: Context,
+    heads: Sequence[Head],
+    embeddings: Sequence[Sequence[Tensors]],
+    labels: Sequence[Tensor],
+    costs: Sequence[float],
+    most: int,
+    balanced: bool,
+) -> Tensors:
+    def sample(sets: Sequence[Tensor]) -> Tensor:
+        return torch.cat([rows[:: -(-len(rows) // MOST_ROWS)] for rows in sets])
+
+    def logits_of(head: Head, sets: Sequence[Tensors]) -> Tensor:
+        x = sample([one["x"] for one in sets]) * sample([one["length"] for one in sets])
+        return head.to(context.device)(x.to(context.device)).detach().cpu()
+
+    logits, truth = torch.stack([*map(logits_of, heads, embeddings)]), sample(labels)
+    kept = list(range(len(heads)))
+    while True:
+        weights = fit_weights(logits[kept], truth, len(truth) // len(labels), balanced)
+        cost = torch.tensor(costs)[kept]
+        returns = weights / (cost / cost.sum())
+        if returns.min() >= LEAST_RETURN and len(kept) <= most:
+            return {"weights": torch.zeros(len(heads)).index_put((torch.tensor(kept),), weights)}
+        del kept[int((returns if returns.min() < LEAST_RETURN else weights).argmin())]
+
+
+WEIGH = Stage("weigh", 1, _weigh, brief=True)
