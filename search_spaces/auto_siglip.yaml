@@ -1,5 +1,6 @@
-# auto, on SigLIP B/16. It is far stronger on everyday classes, and several times slower on a CPU.
+# auto, on SigLIP 2 B/16 alone. It is strong on everyday classes, and its model is a little lighter.
 extends: auto
 
-encoders: {image: "hf:google/siglip-base-patch16-224", text: null}
+candidates: {dinov2: null}
+encoders: {image: "hf:google/siglip2-base-patch16-224", text: null}
 align: {mode: none}

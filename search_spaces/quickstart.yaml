@@ -1,5 +1,5 @@
 # Train on typeset digits; test on handwritten digits and on digits over photographs.
-# It downloads two small models (180 MB) and no data. It is a short form of the bundled spec `auto`.
+# It downloads three models (1.7 GB) and no data. It is a short form of the bundled spec `auto`.
 extends: auto
 
 data: {layout: digits}
@@ -7,19 +7,15 @@ encoders: {image_size: 112}
 align: {workers: 2}
 
 method: widin
-restyle: {train_views: 2}
 projector: {epochs: 1}
 prompts:
   sets:
-    plain: ["the image of {a} {class}"]
     digit: ["the digit {class}"]
 
 search:
   trials: 12
   space:
-    restyle.train_views: null  # fixed, so that the alignment runs once
-    prompts.use: {choice: [plain, digit]}
-    projector.lr: {loguniform: [2e-4, 2e-2], when: {method: widin}}
-    loss.class_alignment: {uniform: [0.25, 2], when: {method: widin}}
+    restyle.train_views: null
+    loss.class_alignment: {uniform: [0.25, 2], when: {method: widin, candidate: [dinov2, null]}}
 
 compare: {seeds: 1}

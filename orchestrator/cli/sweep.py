@@ -15,7 +15,7 @@ from orchestrator.errors import StorageError
 from orchestrator.spec.plan import read_spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
-from orchestrator.sweep.identity import earlier_values
+from orchestrator.sweep.identity import read_as_begun
 from orchestrator.tracking import OFF, default_uri, display_uri
 from widin.core.errors import InputError
 
@@ -35,12 +35,16 @@ def sweep(
     with Display() as display:
         if not search and (idle := _search_keys(assignments)):
             display.warn(f"`run` does not search, so it ignores {', '.join(idle)}. To search, use `sweep`.")
-        given, document = read_spec(spec, assignments, search=search)
-        stored = SweepFolder(place / "sweeps" / given.name)
+        name, stored = read_spec(spec, assignments, search=search)[0].name, None
         # A storage that cannot be read is refused further on, with the reason.
         with suppress(StorageError):
-            if earlier := earlier_values(stored.record(), given):
-                given, document = read_spec(spec, [*assignments, *earlier], search=search)
+            stored = SweepFolder(place / "sweeps" / name).record()
+        given, document = read_as_begun(spec, assignments, stored, search)
+        if document.earlier:
+            display.say(
+                f"Note: the bundled spec has changed since the sweep '{name}' began, and the sweep goes on "
+                "under its stored settings. For the new ones, give it another name with --set name=NAME."
+            )
         plan = planned(given, document, display)
         # Only now, so that a bad spec is refused before Ray is even imported.
         from orchestrator.sweep.lifecycle import log_file, run_sweep
@@ -72,8 +76,7 @@ def audit(location: str, address: str | None) -> None:
     with Display() as display, tempfile.TemporaryDirectory() as scratch:
         spec = Path(scratch, "spec.yaml")
         spec.write_bytes((folder / "spec.yaml").read())
-        earlier = earlier_values(folder.record(), read_spec(str(spec))[0])
-        plan = planned(*read_spec(str(spec), earlier), display)
+        plan = planned(*read_as_begun(str(spec), (), folder.record()), display)
         found = run_audit(plan, folder, address, display)
         best = max(found.trials, key=lambda trial: trial.target)
         display.say(f"Chosen: trial {found.chosen}, with {best.target - found.regret:.1f} on the targets")

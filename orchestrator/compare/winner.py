@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.compare.speed import Speed, speed_of
 from orchestrator.errors import needed
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread, side_by_side
@@ -12,7 +13,6 @@ from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import TrialRecord, ranked
 from orchestrator.storage.results import LeaderboardRow
 from widin.evaluation.mixing import weigh
-from widin.evaluation.speed import SAMPLE, SPEED
 from widin.methods.recipe import Recipe
 from widin.model.scoring import Model
 
@@ -44,7 +44,9 @@ def choose_winner(session: Session, trials: list[TrialRecord]) -> Winner:
     if len(best) == 1:
         return Winner(best[0])
     with needed("Mixing the encoders", "The trials are kept."):
-        singles = side_by_side(lambda changes: _single(session, changes, len(best)), best)
+        # One after the other, and before all else, so that nothing disturbs the timing.
+        speeds = [speed_of(session, spec.recipe.with_values(changes)) for changes in best]
+        singles = side_by_side(lambda at: _single(session, best[at], speeds[at], len(best)), range(len(best)))
         singles.sort(key=lambda one: -one.row.objective)
         return off_main_thread(lambda: _mixed(session, singles))
 
@@ -69,20 +71,17 @@ def _undoing(spec: Spec, changes: Mapping[str, Any]) -> Changes:
     return {key: spec.space.own[key] for key in changes}
 
 
-def _single(session: Session, changes: Changes, callers: int) -> _Single:
-    plan, runner, train = session.plan, session.pipeline(callers), session.task.train
+def _single(session: Session, changes: Changes, speed: Speed, callers: int) -> _Single:
+    plan, runner = session.plan, session.pipeline(callers)
     recipe = plan.spec.recipe.with_values(changes)
     model = session.fit(recipe, runner)
-    images = train if len(train) else next(iter(plan.eval_sets.values())).pictures
-    sample, hardware = images.take(range(min(SAMPLE, len(images)))), str(session.placement.capacity)
-    speed = runner.run(SPEED, tower=model.tower, pictures=sample, hardware=hardware)
     row = LeaderboardRow(
         name=str(recipe.candidate),
         encoder=recipe.encoders.image,
         objective=plan.rule.validate(runner, model, plan.eval_sets).objective,
         weight=0,
-        megabytes=speed["bytes"].item() / 1e6,
-        images_a_second=speed["images_a_second"].item(),
+        megabytes=speed.megabytes,
+        images_a_second=speed.images_a_second,
     )
     return _Single(changes, recipe, model, row)
 

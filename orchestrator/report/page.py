@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.report.formats import FORMATS
 from orchestrator.report.tables import Table, comparison_tables
 from orchestrator.report.verdicts import read_results
-from orchestrator.storage.place import Place
+from orchestrator.storage.place import Place, in_parallel
 from orchestrator.storage.records import SweepFolder
 from widin.core.errors import InputError
 
@@ -36,8 +36,7 @@ def _write_tables(tables: list[Table], folder: Place) -> None:
         words = "-".join(re.findall("[a-z0-9]+", table.title.lower()))[:60]
         stem = f"{number}-{words or 'table'}" if number else "comparison"
         files |= {f"{stem}.{suffix}": render(table) for suffix, render in FORMATS.items()}
-    for name, text in files.items():
-        (folder / name).write(text)
+    in_parallel(lambda name: (folder / name).write(files[name]), files)
     for place in folder.children():
         # Tables of an earlier finish go. Whatever else a user keeps here stays.
         if place.name not in files and re.fullmatch(r"\d+-[a-z0-9-]+\.(md|tex|csv)", place.name):

@@ -45,7 +45,8 @@ def settle(tree: Tree) -> None:
         return  # The schema refuses it.
     space = {key: one for key, one in space.items() if _can_apply(one, [*candidates] or [None])}
     if len(candidates) > 1 and not tree.get("members"):
-        space = {"candidate": {"grid": [*candidates]}} | space
+        # The first trial has had the spec's own, so the others come before it.
+        space = {"candidate": {"grid": sorted(candidates, key=lambda name: name == own)}} | space
     if space or "space" in search:
         tree["search"] = search | {"space": space}
 

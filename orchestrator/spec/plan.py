@@ -1,5 +1,6 @@
 """Everything that can be known and checked before Ray starts."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -48,6 +49,8 @@ class Plan:
     """The spec's recipe, and one for each listed value and each end of a range."""
     rows: Mapping[str, Mapping[str, Any]]
     """The comparison's rows other than the winner, each as its changes to the spec."""
+    download_seconds: float = 0
+    """The time that fetching and fingerprinting the models took."""
 
     @property
     def rule(self) -> Rule:
@@ -163,6 +166,7 @@ def make_plan(
             return make_plan(adapted, document, index=index)
         recipes = [*variants, *rows.values(), *parts]
         detectors = {one.cropping.detector for one in recipes if one.cropping.guide == "detector"}
+        began = time.monotonic()
         task = Task(
             train=index.select(index.source, "train"),
             classes=index.classes,
@@ -173,12 +177,21 @@ def make_plan(
             detectors={name: resolve_detector(name) for name in detectors},
             precision="fp32",
         )
+        download_seconds = time.monotonic() - began
         for recipe in (*variants, *parts):
             recipe.check(task)
         for name, recipe in rows.items():
             with _blaming(f"compare.rows.{name}"):
                 recipe.check(task)
-        plan = Plan(spec, document, index, task, variants, _baselines(spec, task) | spec.compare.rows)
+        plan = Plan(
+            spec,
+            document,
+            index,
+            task,
+            variants,
+            _baselines(spec, task) | spec.compare.rows,
+            download_seconds,
+        )
         _check_evidence(plan)
         return plan
 

@@ -14,6 +14,7 @@ from orchestrator.storage.records import SweepFolder, TrialRecord, ranked
 from orchestrator.storage.results import Audit, AuditedTrial, Results
 from orchestrator.sweep.identity import continued, new_record
 from orchestrator.sweep.lifecycle import log_file
+from orchestrator.sweep.scope import Scope
 from widin.core.errors import InputError
 from widin.evaluation.selection import evaluate, target_sets
 
@@ -27,6 +28,7 @@ def run_audit(plan: Plan, sweep: SweepFolder, address: str | None, display: Disp
     if not eval_sets:
         raise InputError("The sweep has no target domain to audit on.")
     continued(record, new_record(plan), plan)
+    plan = Scope.of(sweep).narrow(plan)
     with leased(sweep / "lease.json"):
         # An extension that was stopped has trials that the saved model was not chosen from.
         candidates = {one.number for one in results.trials if one.state == "complete"}

@@ -4,10 +4,13 @@ import json
 import platform
 import time
 import uuid
+from collections.abc import Sequence
+from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
-from orchestrator.spec.plan import Plan
+from orchestrator.spec.document import Document
+from orchestrator.spec.plan import Plan, read_spec
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import SweepRecord
 from widin.core.errors import InputError
@@ -25,7 +28,14 @@ FREE = (
     *("name", "resources", "compare", "published", "final_fit"),
     *(
         f"search.{name}"
-        for name in ("trials", "concurrency", "time_budget_minutes", "average", "max_encoders")
+        for name in (
+            "trials",
+            "concurrency",
+            "time_budget_minutes",
+            "time_limit_minutes",
+            "average",
+            "max_encoders",
+        )
     ),
 )
 # These may say where something lies. They count only when its fingerprint has changed.
@@ -49,6 +59,25 @@ def new_record(plan: Plan) -> SweepRecord:
     )
 
 
+def read_as_begun(
+    name: str, assignments: Sequence[str], stored: SweepRecord | None, search: bool = True
+) -> tuple[Spec, Document]:
+    """Reads a spec as the release that began the stored sweep did: with its defaults and its bundled specs."""
+
+    def read(earlier: bool) -> tuple[Spec, Document]:
+        spec, _ = read_spec(name, assignments, search=search, earlier=earlier)
+        return read_spec(name, [*assignments, *earlier_values(stored, spec)], search=search, earlier=earlier)
+
+    current = read(earlier=False)
+    if stored is None or not (differences := _changed_settings(stored, current[0], False)):
+        return current
+    with suppress(InputError):
+        earlier = read(earlier=True)
+        if len(_changed_settings(stored, earlier[0], False)) < len(differences):
+            return earlier
+    return current
+
+
 def earlier_values(stored: SweepRecord | None, spec: Spec) -> list[str]:
     """As `--set` would: the values that a stored sweep ran with, for keys that its release did not have."""
     if stored is None:
@@ -64,15 +93,7 @@ def earlier_values(stored: SweepRecord | None, spec: Spec) -> list[str]:
 def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
     """The record to go on with. Raises InputError, with the differences, if this is another sweep."""
     contents = _changed_contents(stored, new)
-    # A key that the stored sweep's release did not have counts only where it is not at its default.
-    chosen = flatten(plan.spec.model_dump(mode="json", exclude_defaults=True))
-    was = flatten(later_fields(Spec)) | stored.settings
-    settings = [
-        f"{key}: {_shown(was.get(key))} -> {_shown(new.settings.get(key))}"
-        for key in {**was, **chosen}
-        if was.get(key) != new.settings.get(key) and _counts(key, plan, bool(contents))
-    ]
-    if differences := settings + contents:
+    if differences := _changed_settings(stored, plan.spec, bool(contents)) + contents:
         raise InputError(
             f"The sweep '{new.name}' exists already, with another spec or other data:\n"
             + "".join(f"  {line}\n" for line in differences)
@@ -80,6 +101,17 @@ def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
         )
     kept = {"id", "replaces", "started", "stages", "precision"}
     return new.model_copy(update=stored.model_dump(include=kept))
+
+
+def _changed_settings(stored: SweepRecord, spec: Spec, contents_changed: bool) -> list[str]:
+    now, chosen = (flatten(spec.model_dump(mode="json", exclude_defaults=skip)) for skip in (False, True))
+    # A key that the stored sweep's release did not have counts only where it is not at its default.
+    was = flatten(later_fields(Spec)) | stored.settings
+    return [
+        f"{key}: {_shown(was.get(key))} -> {_shown(now.get(key))}"
+        for key in {**was, **chosen}
+        if was.get(key) != now.get(key) and _counts(key, spec, contents_changed)
+    ]
 
 
 def _changed_contents(stored: SweepRecord, new: SweepRecord) -> list[str]:
@@ -101,8 +133,8 @@ def _changed_contents(stored: SweepRecord, new: SweepRecord) -> list[str]:
     return lines + [f"the contents of {name}: {change}" for name, change in others.items()]
 
 
-def _counts(key: str, plan: Plan, contents_changed: bool) -> bool:
-    if key.startswith("align.") and plan.spec.align.batch_norm == "train":
+def _counts(key: str, spec: Spec, contents_changed: bool) -> bool:
+    if key.startswith("align.") and spec.align.batch_norm == "train":
         return True
     if is_within(key, FREE) or (key.count(".") == 1 and key.partition(".")[2] in UNHASHED):
         return False

@@ -2,8 +2,10 @@
 
 import math
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from platformdirs import user_log_path
@@ -21,6 +23,8 @@ from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, SweepRecord, SweepState, TrialRecord, ranked
 from orchestrator.sweep.identity import continued, new_record
 from orchestrator.sweep.outputs import conclude, spec_yaml
+from orchestrator.sweep.scope import Scope
+from orchestrator.sweep.time_limit import omissions, schedule
 from orchestrator.tracking import Mirror
 from widin.core.errors import InputError
 
@@ -44,14 +48,17 @@ def run_sweep(
             # Only now, so that a request that the cluster refuses leaves a finished sweep as it was.
             record.precision = session.task.precision
             (sweep / "spec.yaml").write(spec_yaml(plan.spec))
+            last_trial = _take_on(session, sweep, record, began)
             end = tracking.enter_context(_tracked(sweep, record, lease, mirror, display))
             try:
-                trials, shortfall = _search(session, sweep, lease, mirror, display, began)
-                display.say(
-                    f"Comparison: the winner and {len(plan.rows)} other row(s), {plan.spec.compare.seeds} seed(s)"
-                )
+                trials, shortfall = _search(session, sweep, lease, mirror, display, last_trial)
+                rows, seeds = len(session.plan.rows), session.plan.spec.compare.seeds
+                display.say(f"Comparison: the winner and {rows} other row(s), {seeds} seed(s)")
                 lease.check()
-                conclude(session, sweep, trials, [*plan.warnings, *shortfall])
+                left_out = omissions(plan, session.plan)
+                if plan.spec.search.time_limit_minutes:
+                    left_out, shortfall = [*left_out, *shortfall], []
+                conclude(session, sweep, trials, [*plan.warnings, *shortfall], left_out)
             except (Interrupted, KeyboardInterrupt):
                 # Leaving Ray takes seconds, and `ray job stop` allows only three by default.
                 end("interrupted")
@@ -79,6 +86,28 @@ def _open(sweep: SweepFolder, plan: Plan) -> SweepRecord:
             (sweep / "trials").remove()
             record.replaces = [*stored.replaces, stored.id]
     return record
+
+
+def _take_on(session: Session, sweep: SweepFolder, record: SweepRecord, began: float) -> float:
+    """Narrows the session to what there is time for. Gives the moment after which no trial begins."""
+    whole, search = session.plan, session.plan.spec.search
+    earlier = Scope.of(sweep) if sweep.trials() else None
+    scope, last_trial = Scope(), began + 60 * (search.time_budget_minutes or math.inf)
+    if search.time_limit_minutes:
+        planned = schedule(session, began, earlier)
+        scope, last_trial = planned.scope, min(last_trial, planned.last_trial)
+    if earlier and earlier != scope:
+        # Trials on other images cannot be compared with the new ones. The model stays until there is a better.
+        (sweep / "trials").copy_to(sweep / f"earlier-trials/{record.id}")
+        (sweep / "trials").remove()
+        record.replaces, record.id = [*record.replaces, record.id], uuid.uuid4().hex
+    scope.store(sweep)
+    if scope != Scope():
+        compare = whole.spec.compare.model_dump(mode="json", exclude_unset=True) | {"seeds": 1}
+        session.plan = scope.narrow(whole, {"compare": compare})
+        session.task = replace(session.plan.task, precision=session.task.precision)
+        session.display.warn(" ".join(omissions(whole, session.plan)))
+    return last_trial
 
 
 @contextmanager
@@ -114,7 +143,7 @@ def _tracked(
 
 
 def _search(
-    session: Session, sweep: SweepFolder, lease: Lease, mirror: Mirror, display: Display, began: float
+    session: Session, sweep: SweepFolder, lease: Lease, mirror: Mirror, display: Display, deadline: float
 ) -> tuple[list[TrialRecord], list[str]]:
     """The trials, and a note if they are fewer than were asked for."""
     plan = session.plan
@@ -125,7 +154,6 @@ def _search(
         mirror.trial_changed(trial)
         display.trial_changed(trial)
 
-    deadline = began + 60 * (plan.spec.search.time_budget_minutes or math.inf)
     ledger = Ledger(plan.spec, plan.trials, sweep.trials(), keep, deadline)
     display.show_trials(list(ledger.records.values()), plan.trials)
     if ledger.waiting:

@@ -17,7 +17,7 @@ from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread
 from orchestrator.spec.document import to_yaml
 from orchestrator.spec.schema import Spec
-from orchestrator.storage.place import Place
+from orchestrator.storage.place import Place, in_parallel
 from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import BEST, FINAL_MODEL, Results
 from orchestrator.storage.scratch import scratch_folder
@@ -35,13 +35,17 @@ def spec_yaml(spec: Spec) -> str:
 
 
 def conclude(
-    session: Session, sweep: SweepFolder, trials: list[TrialRecord], notes: Sequence[str]
+    session: Session,
+    sweep: SweepFolder,
+    trials: list[TrialRecord],
+    notes: Sequence[str],
+    warnings: Sequence[str] = (),
 ) -> Results:
     chosen = choose_winner(session, trials)
     rows = train_rows(session, chosen, trials)
     summary, winner = Summary(session, rows), rows[BEST].repeats[0]
     predictions = summary.predictions()
-    results = off_main_thread(lambda: summary.results(trials, notes, session.plan.cautions))
+    results = off_main_thread(lambda: summary.results(trials, notes, [*warnings, *session.plan.cautions]))
     results.leaderboard = chosen.leaderboard
     exhibits = gather_exhibits(session, winner, predictions)
     # One that is there already is fitted again, so that it never belongs to an earlier winner.
@@ -110,7 +114,8 @@ def _save_model(session: Session, model: Model, about: dict[str, Any], folder: P
     with scratch_folder() as scratch:
         draft = scratch / "model"
         classifier.save(model, plan.index.classes, draft, about, plan.spec.data.pixel_range)
-        files = [path for path in draft.rglob("*") if path.is_file()]
+        files = {path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()}
         folder.remove()
-        for path in sorted(files, key=lambda path: path.name == classifier.DESCRIPTION):
-            (folder / path.relative_to(draft).as_posix()).write(path.read_bytes())
+        # The description vouches for the rest, so it goes last.
+        for names in (files - {classifier.DESCRIPTION}, [classifier.DESCRIPTION]):
+            in_parallel(lambda name: (folder / name).write((draft / name).read_bytes()), names)

@@ -66,10 +66,14 @@ class Lab:
         assert self.towers.text is not None, "recipes are checked against their towers"
         return self.towers.text
 
+    @property
+    def frozen_tower(self) -> Tower:
+        precision = self.recipe.encoders.precision
+        return Tower(self.towers.image, self.task.precision if precision == "auto" else precision)
+
     @cached_property
     def tower(self) -> Tower:
-        align, precision = self.recipe.align, self.recipe.encoders.precision
-        base = Tower(self.towers.image, self.task.precision if precision == "auto" else precision)
+        align, base = self.recipe.align, self.frozen_tower
         if align.mode != "finetune":
             return base
         tuned = self.runner.run(

@@ -1,0 +1,24 @@
+"""An encoder's size, and its speed on this cluster."""
+
+from typing import NamedTuple
+
+from orchestrator.runtime.session import Session
+from orchestrator.runtime.threads import off_main_thread
+from widin.evaluation.speed import SAMPLE, SPEED
+from widin.methods.recipe import Recipe
+
+
+class Speed(NamedTuple):
+    images_a_second: float
+    """Of one worker."""
+    megabytes: float
+
+
+def speed_of(session: Session, recipe: Recipe) -> Speed:
+    index, runner = session.plan.index, session.pipeline()
+    sets = (index.select(index.source, split) for split in ("train", "val", "test"))
+    images = next(one for one in sets if len(one)).without_annotations()
+    sample, hardware = images.take(range(min(SAMPLE, len(images)))), str(session.placement.capacity)
+    tower = recipe.lab(session.task, runner).frozen_tower
+    found = off_main_thread(lambda: runner.run(SPEED, tower=tower, pictures=sample, hardware=hardware))
+    return Speed(found["images_a_second"].item(), found["bytes"].item() / 1e6)
