@@ -7,7 +7,9 @@ import torch
 from orchestrator.compare.rows import Row, held_out_sets
 from orchestrator.runtime.session import Session
 from widin.evaluation.near_copies import NEAR_COPIES
+from widin.fitting.class_names import trust_in_names
 from widin.methods import METHODS
+from widin.methods.recipe import Recipe
 from widin.model.towers import embed
 
 MANY, FEWEST = 0.1, 3
@@ -34,3 +36,17 @@ def near_copy_warnings(session: Session, rows: Mapping[str, Row]) -> list[str]:
                 "video, name that column of your table with --set data.columns.group=COLUMN."
             )
     return warnings
+
+
+def class_name_warnings(session: Session, winner: Recipe) -> list[str]:
+    runner, unknown = session.pipeline(), {}
+    for part in winner.parts:
+        if part.blend.zero_shot and part.blend.check_names:
+            lab = part.lab(session.task, runner)
+            unknown[lab.text.name] = unknown.get(lab.text.name, True) and not trust_in_names(lab)
+    return [
+        f"The text tower {name} does not know the classes by their names, so it was given no share of the "
+        "model. Say what each class is in plain words with data.class_names."
+        for name in unknown
+        if unknown[name]
+    ]

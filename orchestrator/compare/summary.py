@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from orchestrator.compare.cautions import near_copy_warnings
+from orchestrator.compare.cautions import class_name_warnings, near_copy_warnings
 from orchestrator.compare.rows import Repeat, Row, held_out_sets
 from orchestrator.runtime.session import Session
 from orchestrator.storage.records import TrialRecord, ranked
@@ -50,7 +50,11 @@ class Summary:
             counts=index.counts(),
             skipped_images=index.skipped,
             notes=[*index.notes, *notes, *self._unequal_footings()],
-            warnings=[*warnings, *near_copy_warnings(self._session, self._rows)],
+            warnings=[
+                *warnings,
+                *near_copy_warnings(self._session, self._rows),
+                *class_name_warnings(self._session, self._rows[BEST].repeats[0].recipe),
+            ],
             exact_copies={domain: count for domain, count in index.copies_of_training().items() if count},
             majority_share=self._majority_share(),
             ranked_by="balanced accuracy"

@@ -74,7 +74,7 @@ class StandIns:
         if isinstance(value, list):
             return [self._with_tiny_models(item, key) for item in value]
         if isinstance(value, str) and value.startswith(("hf:", "timm:", "open_clip:")):
-            return self._model(value, is_text="encoders.text" in key)
+            return self._model(value, is_text="encoders.text" in key or key.endswith(".text"))
         return value
 
     def _model(self, name, is_text=False):

@@ -1,0 +1,126 @@
+"""The bundled spec `auto`, with two tiny candidates, on real Ray."""
+
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.datasets import make_folders
+from tests.support.models import tiny_bert, tiny_clip, tiny_vit
+
+pytestmark = pytest.mark.slow
+
+SPEC = """
+extends: auto
+data: {root: data, source: photo, val_fraction: 0.25, test_fraction: 0.25}
+candidates:
+  dinov2: {image: "hf:./vit", text: "hf:./bert", align: linear}
+  siglip2: {image: "hf:./clip"}
+align: {epochs: 20, lr: 1e-2}
+projector: {epochs: 1}
+head: {epochs: 2}
+restyle: {select_families: [blur, solarise]}
+search: {trials: 6, concurrency: 1, average: 2}
+compare: {seeds: 1}
+resources: {cpus_per_worker: 1}
+"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    make_folders(folder / "data", ["photo", "sketch"], per_class=20)
+    for name, make in {"vit": tiny_vit, "bert": tiny_bert, "clip": tiny_clip}.items():
+        make(folder / name)
+    (folder / "mixed.yaml").write_text(SPEC)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def sweep(command, project, results_of):
+    def run(*settings, name="mixed", storage=project / "runs"):
+        options = ["--storage", storage, "--tracking-uri", "none", f"--set=name={name}"]
+        printed = command("sweep", project / "mixed.yaml", *options, *(f"--set={one}" for one in settings))
+        return results_of(storage, name), printed
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def mixed(sweep):
+    return sweep("final_fit=true")
+
+
+def test_the_winner_mixes_the_candidates_and_meets_baselines_on_each(mixed, project):
+    results, printed = mixed
+    first, second, mix = results["leaderboard"]
+    assert first["objective"] >= second["objective"]
+    assert first["weight"] + second["weight"] == pytest.approx(mix["weight"], abs=2e-3)
+    assert mix["images_a_second"] < min(first["images_a_second"], second["images_a_second"])
+    assert results["methods"]["best"]["label"] == "best (mix of 2 encoders)"
+    assert results["methods"]["linear_probe"]["settings"]["candidate"] == first["name"]
+    assert results["methods"][f"linear_probe on {second['name']}"]["settings"]["candidate"] == second["name"]
+    for text in (printed, (project / "runs/sweeps/mixed/report.html").read_text()):
+        assert "Images a second" in text
+
+
+def test_the_saved_mix_and_best_yaml_give_the_recorded_accuracy(mixed, command, project, results_of):
+    home = project / "runs/sweeps/mixed"
+    rows = list(csv.DictReader(io.StringIO(command("predict", home / "model", project / "data/sketch"))))
+    right = [Path(row["path"]).parent.name == row["label"] for row in rows]
+    assert 100 * np.mean(right) == pytest.approx(mixed[0]["saved_model"]["target"])
+    command("run", home / "best.yaml", "--storage", project / "runs", "--tracking-uri", "none")
+    heads = [
+        (one / "model/member-2/head.safetensors").read_bytes()
+        for one in (home, home.with_name("mixed-best-run"))
+    ]
+    assert heads[0] == heads[1]
+
+
+def test_the_final_fit_lies_beside_the_scored_model_and_is_marked(mixed, project):
+    results, printed = mixed
+    scored, final = (
+        json.loads((project / "runs/sweeps/mixed" / name / "model.json").read_text())
+        for name in ("model", "model-final")
+    )
+    assert (final["about"]["scored"], "saved_model" in final["about"]) == (False, False)
+    assert final["head_fingerprint"] != scored["head_fingerprint"]
+    assert f"all {sum(results['counts']['photo'].values())} source images; not scored" in printed
+
+
+def test_max_encoders_makes_a_finished_sweeps_model_lighter(mixed, sweep, project, tmp_path):
+    storage = shutil.copytree(project / "runs", tmp_path / "runs")
+    results, _ = sweep("search.max_encoders=1", storage=storage)
+    assert results["trials"] == mixed[0]["trials"]
+    assert sorted(row["weight"] for row in results["leaderboard"]) == [0, 1]
+    assert not (storage / "sweeps/mixed/model/member-2").exists()
+
+
+def test_with_no_time_there_is_still_a_model_and_another_run_takes_on_more(mixed, sweep, project, tmp_path):
+    hurried, _ = sweep("search.time_limit_minutes=0.001", storage=tmp_path)
+    assert hurried["counts"]["photo"]["train"] == 2 * len(hurried["classes"])
+    assert "left out the encoder" in hurried["warnings"][0]
+    assert (
+        hurried["warnings"][0]
+        in (tmp_path / "sweeps/mixed/report.html").read_text().partition("</header>")[0]
+    )
+    assert (tmp_path / "sweeps/mixed/model/model.json").is_file()
+    whole, _ = sweep("search.time_limit_minutes=600", "search.trials=2", storage=tmp_path)
+    assert (whole["counts"], len(whole["leaderboard"]) > 1) == (mixed[0]["counts"], True)
+    assert not any("time limit" in one for one in whole["warnings"])
+    assert list(tmp_path.glob("sweeps/mixed/earlier-trials/*/00000.json"))
+
+
+def test_a_rare_class_is_chosen_for_and_shown(mixed, sweep, project, tmp_path):
+    data = shutil.copytree(project / "data/photo", tmp_path / "photo")
+    for file in sorted(min(data.iterdir()).iterdir())[4:]:
+        file.unlink()
+    results, printed = sweep(f"data.root={tmp_path}", "search.trials=3", "compare.baselines=[]", name="rare")
+    assert (results["selection"], results["ranked_by"]) == ("balanced_shifted_val", "balanced accuracy")
+    assert results["methods"]["best"]["balanced"]["source"]["mean"] > 60
+    assert "The classes are imbalanced" in printed
+    assert "Balanced, source (largest class:" in printed
