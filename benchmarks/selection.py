@@ -1,9 +1,12 @@
-"""How well each selection rule chooses among `auto`'s trials, and how `auto` does against its baselines.
+"""How well `auto` does on domains that it has not seen, and how well each selection rule chooses among its trials.
 
 Sweeps are kept in ./runs, so a second call only reads them.
 """
 
+import json
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,10 +19,17 @@ from orchestrator.spec.plan import make_plan, read_spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, TrialRecord, ranked
 from orchestrator.storage.results import Audit, AuditedTrial, Results
-from orchestrator.tracking import default_uri
+from orchestrator.tracking import OFF
 
-SOURCES, SEEDS = ("photo", "sketch", "art_painting", "cartoon"), (0, 1, 2)
-PAPER = "compare.rows.paper={method: widin, projector.epochs: 60, head.epochs: 60, blend.zero_shot: 0}"
+RUNS, DATA = Path("runs"), Path(os.environ.get("WIDIN_TEST_DATA", ""))
+SOURCES, LIMITS = ("photo", "sketch", "art_painting", "cartoon"), (3, 10)
+PACS = f"data.root={DATA / 'pacs'}"
+CUB = ["data.layout=cub", f"data.root={DATA / 'CUB_200_2011'}"]
+CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
+NAMES = {
+    "part numbers": [f"PN-{4410 + 37 * at}-B" for at in range(len(CLASSES))],
+    "Chinese": ["狗", "大象", "长颈鹿", "吉他", "马", "房子", "人"],
+}
 # Each rule's objective and its tie-break, from what a trial under shifted_val records.
 RULES: dict[str, Callable[[TrialRecord], tuple[float | None, float | None]]] = {
     "source_val": lambda trial: (trial.metrics["val/accuracy"], trial.metrics["val/loss"]),
@@ -29,48 +39,60 @@ RULES: dict[str, Callable[[TrialRecord], tuple[float | None, float | None]]] = {
 
 
 def run() -> dict[str, Any]:
-    pacs = f"data.root={Path(os.environ.get('WIDIN_TEST_DATA', ''), 'pacs')}"
-    storage = Place.parse("runs")
-    with connected("local", Path("runs/ray.log")):
-        figures = {
-            source: _study(storage, "auto", source, [pacs, f"data.source={source}", PAPER], SEEDS)
-            for source in SOURCES
-        }
-        digits = ["data.layout=digits", "encoders.image_size=112"]
-        figures["digits"] = _study(storage, "auto", "digits", digits, SEEDS)
-        for source in SOURCES:
-            name, settings = f"siglip-{source}", [pacs, f"data.source={source}"]
-            figures[name] = _study(storage, "auto_siglip", name, settings, SEEDS[:1])
+    limits = {f"{minutes} minutes": limited(minutes) for minutes in LIMITS}
+    with connected("local", RUNS / "ray.log"):
+        figures = accuracies()
     regret = {rule: fmean(figures[source][f"{rule} regret"] for source in SOURCES) for rule in RULES}
-    return {"ratio": regret["shifted_val"] / regret["source_val"], **figures}
+    return {"ratio": regret["shifted_val"] / regret["source_val"], **figures, **limits}
 
 
-def _study(storage: Place, spec: str, name: str, settings: list[str], seeds: Sequence[int]) -> dict[str, Any]:
-    """Means over seeds. A correlation is left out of its mean where every trial ties."""
-    each = [
-        _figures(_audited(storage, spec, [*settings, f"name={name}-{seed}", f"seed={seed}"]))
-        for seed in seeds
-    ]
-    plain = ["method=linear_probe", "blend={}", "compare={baselines: [linear_probe]}", "search={}"]
-    probe = _audited(storage, spec, [*settings, *plain, f"name={name}-probe"])
-    columns = {key: [one[key] for one in each if one[key] is not None] for key in each[0]}
-    return {key: fmean(values) if values else None for key, values in columns.items()} | {
-        "linear_probe by source_val": _results(probe).methods["linear_probe"].target,
-        "best by seed": columns["best"],
-        "zero_shot by seed": columns["zero_shot"],
+def accuracies() -> dict[str, Any]:
+    figures: dict[str, Any] = {one: _audited(one, [PACS, f"data.source={one}"]) for one in SOURCES}
+    figures["pacs"] = _mean([figures[source] for source in SOURCES])
+    figures["digits"] = _audited("digits", ["data.layout=digits", "encoders.image_size=112"])
+    figures["cub"] = _rows(_sweep("auto", "cub", CUB)) | {
+        f"{name} alone": _rows(_sweep("auto", f"cub-{name}", [*CUB, f"candidates.{other}=null"]))["best"]
+        for name, other in (("dinov2", "siglip2"), ("siglip2", "dinov2"))
+    }
+    for kind, names in NAMES.items():
+        wording = f"data.class_names={json.dumps(dict(zip(CLASSES, names, strict=True)), ensure_ascii=False)}"
+        for spec in ("auto", "auto_siglip"):
+            each = {
+                one: _rows(_sweep(spec, f"{spec}-{one}-{kind}", [PACS, f"data.source={one}", wording]))
+                for one in SOURCES
+            }
+            figures[f"{spec} with {kind}"] = each | {"mean": _mean([*each.values()])}
+    return figures
+
+
+def limited(minutes: int) -> dict[str, Any]:
+    """The whole command, in an empty storage."""
+    storage = RUNS / f"limit-{minutes}"
+    if not (timing := storage / "minutes.json").exists():
+        settings = [PACS, "data.source=cartoon", f"search.time_limit_minutes={minutes}"]
+        command = [sys.executable, "-m", "orchestrator", "sweep", "auto", "--storage", str(storage)]
+        began = time.monotonic()
+        subprocess.run([*command, *(f"--set={one}" for one in settings)], stdout=sys.stderr, check=True)
+        timing.write_text(json.dumps((time.monotonic() - began) / 60))
+    results = _results(SweepFolder(Place.parse(storage / "sweeps/auto")))
+    return {
+        "took": json.loads(timing.read_text()),
+        "best": results.saved_model.target,
+        "left out": results.warnings,
     }
 
 
-def _audited(storage: Place, spec: str, settings: list[str]) -> SweepFolder:
+def _sweep(spec: str, name: str, settings: list[str], audit: bool = False) -> SweepFolder:
     from orchestrator.sweep.audit import run_audit
     from orchestrator.sweep.lifecycle import run_sweep
 
-    plan = make_plan(*read_spec(spec, [*settings, "compare.seeds=1"]))
-    sweep = SweepFolder(storage / "sweeps" / plan.spec.name)
-    if not (sweep / "audit.json").exists():
+    sweep = SweepFolder(Place.parse(RUNS) / "sweeps" / name)
+    if not (sweep / ("audit.json" if audit else "results.json")).exists():
+        plan = make_plan(*read_spec(spec, [*settings, f"name={name}", "compare.seeds=1"]))
         with Display() as display:
-            run_sweep(plan, storage, None, default_uri(storage), display, time.time())
-            run_audit(plan, sweep, None, display)
+            run_sweep(plan, sweep.storage, None, OFF, display, time.time())
+            if audit:
+                run_audit(plan, sweep, None, display)
     return sweep
 
 
@@ -80,13 +102,26 @@ def _results(sweep: SweepFolder) -> Results:
     return results
 
 
-def _figures(sweep: SweepFolder) -> dict[str, Any]:
+def _rows(sweep: SweepFolder) -> dict[str, Any]:
+    """Accuracy on the targets, or else on the source. A baseline that ran on several encoders has its best."""
+    results, figures = _results(sweep), dict[str, float]()
+    for name, row in results.methods.items():
+        key = name if name == "best" else row.method
+        figures[key] = max(figures.get(key, 0), (row.target if results.targets else row.source) or 0)
+    return figures | {f"{row.name} weight": row.weight for row in results.leaderboard if row.encoder}
+
+
+def _mean(each: Sequence[dict[str, Any]]) -> dict[str, float]:
+    return {key: fmean(one[key] for one in each) for key in ("best", "zero_shot", "linear_probe")}
+
+
+def _audited(name: str, settings: list[str]) -> dict[str, Any]:
     from orchestrator.sweep.audit import summarise
 
-    audit = Audit.read(sweep / "audit.json")
+    sweep = _sweep("auto", name, settings, audit=True)
+    audit, figures = Audit.read(sweep / "audit.json"), _rows(sweep)
     assert audit is not None
     targets = {trial.number: trial.target for trial in audit.trials}
-    figures = {name: row.target for name, row in _results(sweep).methods.items()}
     for rule, score in RULES.items():
         rescored = [
             trial.model_copy(update=dict(zip(("objective", "loss"), score(trial), strict=True)))

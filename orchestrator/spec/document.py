@@ -221,7 +221,7 @@ def _anchored(value: Any, key: str, folder: Path) -> Any:
     if isinstance(value, list):
         return [_anchored(item, key, folder) for item in value]
     setting = key.removesuffix(".choice").removesuffix(".grid")
-    if setting.startswith("candidates."):
+    if setting.removeprefix(".").startswith("candidates."):
         setting = KEYS.get(setting.rpartition(".")[2], setting)
     mark = next((mark for known, mark in _MARKED.items() if f".{setting}".endswith(f".{known}")), None)
     if mark is None or value is None or isinstance(value, bool):
