@@ -18,12 +18,6 @@ class StorageError(RuntimeError):
     """The storage refused or lost something. It is no trial's fault."""
 
 
-class Interrupted(BaseException):
-    def __init__(self, signal_number: int) -> None:
-        super().__init__(signal_number)
-        self.signal_number = signal_number
-
-
 def reason(error: BaseException) -> str:
     """On one line, for a record."""
     stages = [f" ({note})" for note in getattr(error, "__notes__", ()) if note.startswith(IN_STAGE)]

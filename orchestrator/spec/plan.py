@@ -28,6 +28,7 @@ from widin.data import Index, build_index
 from widin.encoders import resolve
 from widin.evaluation.imbalance import class_extremes
 from widin.evaluation.selection import RULES, Rule
+from widin.fitting.class_names import read_alike
 from widin.fitting.lab import Task
 from widin.methods import METHODS
 from widin.methods.base import Step
@@ -89,6 +90,16 @@ class Plan:
     @cached_property
     def cautions(self) -> list[str]:
         """Warnings about the data, which go at the top of the report."""
+        texts = {self.task.towers[one.encoders].text for one in self.recipes if one.uses_text}
+        alike = {text.name: read_alike(text, self.task.names) for text in texts if text}
+        return self._imbalance() + [
+            f"The text tower {name} reads these class names as the same tokens, so it cannot tell them apart: "
+            f"{'; '.join(', '.join(group[:8]) for group in groups[:4])}. Word them with data.class_names."
+            for name, groups in sorted(alike.items())
+            if groups
+        ]
+
+    def _imbalance(self) -> list[str]:
         if (extremes := class_extremes(self.task.train)) is None:
             return []
         sizes = " and ".join(f"'{self.index.classes[label]}' has {count:,}" for label, count in extremes)

@@ -11,7 +11,7 @@ from pathlib import Path
 from platformdirs import user_log_path
 
 from orchestrator.console.display import Display
-from orchestrator.errors import Interrupted, StorageError, SweepFailed, reason
+from orchestrator.errors import StorageError, SweepFailed, reason
 from orchestrator.report import write_report
 from orchestrator.runtime.preflight import check_storage
 from orchestrator.runtime.session import Session, session_for
@@ -59,7 +59,7 @@ def run_sweep(
                 if plan.spec.search.time_limit_minutes:
                     left_out, shortfall = [*left_out, *shortfall], []
                 conclude(session, sweep, trials, [*plan.warnings, *shortfall], left_out)
-            except (Interrupted, KeyboardInterrupt):
+            except KeyboardInterrupt:
                 # Leaving Ray takes seconds, and `ray job stop` allows only three by default.
                 end("interrupted")
                 raise

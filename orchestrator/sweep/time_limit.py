@@ -10,6 +10,7 @@ from orchestrator.runtime.session import Session
 from orchestrator.spec.plan import Plan
 from orchestrator.stages.per_picture import PictureStage
 from orchestrator.sweep.scope import Scope, sampled
+from widin.core.pictures import Chained
 from widin.methods.recipe import Recipe
 from widin.model.towers import EMBED
 
@@ -97,11 +98,8 @@ def _unseen(session: Session, plan: Plan, recipe: Recipe) -> int:
     """How many passes of an image through the tower the plan still needs."""
     train = plan.index.select(plan.index.source, "train")
     lab = recipe.lab(replace(session.task, train=train), session.pipeline())
-    sets = [*lab.training_pictures, *(one.pictures for one in plan.eval_sets.values())]
-    digests = {
-        digest for pictures in (*sets, *held_out_sets(plan.index).values()) for digest in pictures.digests
-    }
+    validation = [one.pictures for one in plan.eval_sets.values()]
+    pictures = Chained([*lab.training_pictures, *validation, *held_out_sets(plan.index).values()])
     if recipe.align.mode == "finetune":  # A step forwards and backwards costs about three passes.
-        return len(digests) + 3 * recipe.align.epochs * len(train)
-    stored, _ = PictureStage(session.store, EMBED, {"tower": lab.tower}).listings.find(list(digests))
-    return len(digests - stored.keys())
+        return len(pictures) + 3 * recipe.align.epochs * len(train)
+    return PictureStage(session.store, EMBED, {"tower": lab.tower}).count_new(pictures)

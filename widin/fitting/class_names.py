@@ -1,9 +1,15 @@
 """Whether a text tower knows the classes by their names. Part numbers and emoji mean nothing to it."""
 
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from widin.core.stage import Context, Stage, Tensors
+from widin.encoders import EncoderRef, load_tokenizer
+from widin.encoders.prompts import PAPER_PROMPT, fill
 from widin.fitting.lab import Lab
 from widin.model.head import Head
 
@@ -40,3 +46,15 @@ def trust_in_names(lab: Lab) -> float:
     )
     beyond_chance = (worse_half - chance) / (1 - chance)
     return min(1.0, max(0.0, (beyond_chance - NO_TRUST) / (FULL_TRUST - NO_TRUST)))
+
+
+def read_alike(text: EncoderRef, names: Sequence[str]) -> list[list[str]]:
+    """The groups of names that the text tower reads as the same tokens."""
+    plain = [" ".join(name.lower().split()) for name in names]
+    # A tokenizer takes seconds to load, and every one tells plain English words apart.
+    if all(re.fullmatch("[a-z0-9 ]+", name) for name in plain) and len(set(plain)) == len(plain):
+        return []
+    tokenize, groups = load_tokenizer(text), defaultdict(list)
+    for name in names:
+        groups[tuple(tokenize(fill(PAPER_PROMPT, name)))].append(name)
+    return [group for group in groups.values() if len(set(group)) > 1]

@@ -146,3 +146,9 @@ def test_balance_changes_the_rule_and_searches_the_adjustment_only_on_imbalanced
     (tmp_path / "again.yaml").write_text(json.dumps(spec.model_dump(mode="json", exclude_unset=True)))
     assert make_plan(*read_spec(str(tmp_path / "again.yaml"))).spec == spec
     assert workshop.plan(tmp_path, {"search.balance": True}).spec.search.select == "source_val"
+
+
+def test_names_that_the_text_tower_reads_alike_are_pointed_out(workshop, tmp_path):
+    names = {"data.class_names": {"goldfish": "狗", "ostrich": "猫", "tench": "cat"}}
+    (caution,) = workshop.plan(tmp_path, workshop.separate_towers() | names).cautions
+    assert "apart: 狗, 猫. Word them with data.class_names" in caution
