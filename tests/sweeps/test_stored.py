@@ -1,16 +1,21 @@
 """What an earlier release stored must open whole. Never make these files again: add a folder beside them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 import widin
+from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.stages.per_picture import PictureStage
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.results import Audit, Results
+from tests.support.datasets import picture
+from widin.model.towers import EMBED
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -34,6 +39,13 @@ def test_every_record_and_stage_opens(project):
     assert all(store.get(key) for key in stages)
 
 
+def test_stored_listings_find_the_images_of_another_set(project, own_cache):
+    plan = make_plan(*read_spec(str(project / "stored.yaml")))
+    tower = plan.spec.recipe.lab(plan.task, None).tower
+    stage = PictureStage(StageStore(Place.parse(project / "runs")), EMBED, {"tower": tower})
+    assert stage.count_new(plan.task.train.take([4, 1])) == (0 if (project / "runs/listings").exists() else 2)
+
+
 def test_the_model_predicts_as_it_did(project):
     expected = json.loads((project / "predictions.json").read_text())
     predictions = widin.load(project / "runs/sweeps/stored/model").predict(
@@ -46,13 +58,27 @@ def test_the_model_predicts_as_it_did(project):
 
 
 @pytest.mark.slow
-def test_the_sweep_is_shown_reported_and_extended_from_its_embeddings(command, project):
+def test_the_sweep_is_shown_reported_and_extended_and_lends_its_embeddings(command, project):
     sweep, stages = sweep_in(project), project / "runs/stages"
     trials, embeddings = sweep.trials(), sorted(stages.glob("embed-*/*"))
     assert "3 of 3 finished" in command("status", sweep.place)
     command("report", sweep.place)
     assert "zero-shot" in (sweep / "report.html").read().decode()
-    command("sweep", project / "stored.yaml", "--storage", project / "runs", "--trials", 4)
+    command(
+        "sweep",
+        project / "stored.yaml",
+        "--storage",
+        project / "runs",
+        "--trials",
+        4,
+        "--tracking-uri",
+        "none",
+    )
     assert sweep.trials()[:3] == trials
     assert sweep.trials()[3].state == "complete"
     assert sorted(stages.glob("embed-*/*")) == embeddings
+
+    picture("cat", "photo", 99).save(project / "images/photo/cat/00.png")
+    options = "--storage", project / "runs", "--trials", 1, "--tracking-uri", "none"
+    said = command("sweep", project / "stored.yaml", "--set", "name=more", *options)
+    assert re.findall(r"Embedding images \((\d+)\): done", said) == ["1"]
