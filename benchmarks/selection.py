@@ -49,7 +49,7 @@ def run() -> dict[str, Any]:
 def accuracies() -> dict[str, Any]:
     figures: dict[str, Any] = {one: _audited(one, [PACS, f"data.source={one}"]) for one in SOURCES}
     figures["pacs"] = _mean([figures[source] for source in SOURCES])
-    figures["digits"] = _audited("digits", ["data.layout=digits", "encoders.image_size=112"])
+    figures["digits"] = _audited("digits", ["data.layout=digits"])
     figures["cub"] = _rows(_sweep("auto", "cub", CUB)) | {
         f"{name} alone": _rows(_sweep("auto", f"cub-{name}", [*CUB, f"candidates.{other}=null"]))["best"]
         for name, other in (("dinov2", "siglip2"), ("siglip2", "dinov2"))

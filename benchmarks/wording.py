@@ -37,8 +37,7 @@ def run() -> dict[str, Any]:
     )
 
     # The first step of each is its warm-up, and starts from the same weights.
-    first_steps = exact(), careful(), padded()
-    (worded, *other_worded), (gradient, *other_gradients) = zip(*first_steps, strict=True)
+    (worded, gradient), others = exact(), (careful(), padded())
     rounds = [(_seconds(exact, device), _seconds(careful, device)) for _ in range(ROUNDS)]
     seconds, careful_seconds = map(median, zip(*rounds, strict=True))
     padded_seconds, peak = _seconds(padded, device), _matmul_peak(device)
@@ -48,8 +47,8 @@ def run() -> dict[str, Any]:
         "seconds": seconds,
         "careful_seconds": careful_seconds,
         "padded_seconds": padded_seconds,
-        "output_error": max(_relative_error(worded, other) for other in other_worded),
-        "gradient_error": max(_relative_error(gradient, other) for other in other_gradients),
+        "output_error": max(_relative_error(worded, other) for other, _ in others),
+        "gradient_error": max(_relative_error(gradient, other) for _, other in others),
         "matmul_peak_gflops": peak / 1e9,
         "share_of_matmul_peak": _needed_flops() / seconds / peak,
         "device": str(device),

@@ -40,7 +40,8 @@ def value_at(dimension: Dimension, quantile: float) -> Scalar:
     if dimension.uniform:
         low, high = dimension.uniform
         return float(f"{low + (high - low) * quantile:.3g}")
-    low, high = dimension.loguniform or ()
+    assert dimension.loguniform
+    low, high = dimension.loguniform
     return float(f"{low * (high / low) ** quantile:.3g}")
 
 

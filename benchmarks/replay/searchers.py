@@ -9,7 +9,8 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from orchestrator.search.ledger import Ledger
-from orchestrator.search.study import RANDOM_TRIALS, distribution_of
+from orchestrator.search.pace import RANDOM_TRIALS
+from orchestrator.search.study import distribution_of
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Params
 
@@ -45,8 +46,8 @@ class Stock:
 
     def __init__(self, spec: Spec, sampler: optuna.samplers.BaseSampler, rungs: list[int]) -> None:
         space = {key: distribution_of(one) for key, one in spec.space.dimensions.items()}
-        self._searcher = OptunaSearch(space, "objective", "max", [spec.space.own_point()], sampler)
-        self._scheduler = (
+        self._searcher: Any = OptunaSearch(space, "objective", "max", [spec.space.own_point()], sampler)
+        self._scheduler: Any = (
             ASHAScheduler("epoch", "objective", "max", spec.projector.epochs, rungs[0], reduction_factor=3)
             if rungs
             else FIFOScheduler()

@@ -39,7 +39,7 @@ def near_copy_warnings(session: Session, rows: Mapping[str, Row]) -> list[str]:
 
 
 def class_name_warnings(session: Session, winner: Recipe) -> list[str]:
-    runner, unknown = session.pipeline(), {}
+    runner, unknown = session.pipeline(), dict[str, bool]()
     for part in winner.parts:
         if part.blend.zero_shot and part.blend.check_names:
             lab = part.lab(session.task, runner)

@@ -31,7 +31,7 @@ def difference_interval(
         seed_counts.add((ours.shape[1], theirs.shape[1]))
         both = np.hstack([ours, theirs])
         strata = [both[labels == label] for label in np.unique(labels)] if by_class else [both]
-        accuracies.append(sum(_resample_images(one, random) for one in strata) / len(strata))
+        accuracies.append(np.mean([_resample_images(one, random) for one in strata], axis=0))
     if len(seed_counts) != 1:
         return None
     ((first_seeds, second_seeds),) = seed_counts

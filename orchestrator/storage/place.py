@@ -155,7 +155,7 @@ class Place:
     def write(self, content: bytes | str | Sequence[Piece], *, replace: bool = True) -> None:
         """All or nothing. Without `replace`, raises FileExistsError (best effort on an object store)."""
         data = content.encode() if isinstance(content, str) else content
-        pieces: Sequence[Piece] = [data] if isinstance(data, bytes) else data  # type: ignore[assignment]
+        pieces: Sequence[Piece] = [data] if isinstance(data, bytes) else data
         with self._doing("write"):
             if self.local is not None:
                 _write_atomically(self.local, pieces, replace)
@@ -203,7 +203,7 @@ class Place:
 
     def _upload(self, pieces: Sequence[Piece]) -> None:
         with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-            for piece in map(memoryview, pieces):
+            for piece in (memoryview(one) for one in pieces):
                 for start in range(0, len(piece), UPLOAD_BYTES):
                     if start:
                         stream.flush()

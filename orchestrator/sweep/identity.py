@@ -128,7 +128,8 @@ def _changed_contents(stored: SweepRecord, new: SweepRecord) -> list[str]:
     worded = any(
         is_within(key, [WORDING]) and value for one in (stored, new) for key, value in one.settings.items()
     )
-    if (domains or not worded) and others.pop(WORDING, None):
+    if (domains or not worded) and WORDING in others:
+        del others[WORDING]
         lines.append("the classes: one was added, removed or renamed")
     return lines + [f"the contents of {name}: {change}" for name, change in others.items()]
 

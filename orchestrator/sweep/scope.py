@@ -15,6 +15,8 @@ from widin.data import Index
 
 FEWEST_A_CLASS = 2
 """In each domain and split."""
+SOURCE_FOR_A_TARGET = 2
+"""Only the source's images make the model better, so a sample has at least this many for each target image."""
 
 
 class Scope(Stored):
@@ -23,7 +25,7 @@ class Scope(Stored):
     left_out: list[str] = []
     """Candidates."""
     share: float = 1.0
-    """Of each class's images, in each domain and split."""
+    """Of each class's images in each target. The source may keep more."""
 
     @classmethod
     def of(cls, sweep: SweepFolder) -> "Scope":
@@ -55,5 +57,12 @@ def sampled(index: Index, share: float) -> Index:
     rows: pd.DataFrame = index.table.select(["domain", "split", "label", "digest"]).to_pandas()
     # The splits rank by a hash of the digest, so the digest itself is an independent order.
     classes = rows.sort_values("digest", kind="stable").groupby(["domain", "split", "label"])["digest"]
-    kept = classes.cumcount() < np.maximum(FEWEST_A_CLASS, (classes.transform("size") * share).round())
-    return replace(index, table=index.table.filter(kept.sort_index().to_numpy()))
+    shares = np.where(rows["domain"] == index.source, share * source_lead(index), share)
+    most = np.maximum(FEWEST_A_CLASS, (classes.transform("size").sort_index() * shares).round())
+    return replace(index, table=index.table.filter((classes.cumcount().sort_index() < most).to_numpy()))
+
+
+def source_lead(index: Index) -> float:
+    """How many times the targets' share the source keeps."""
+    images = {domain: sum(splits.values()) for domain, splits in index.counts().items()}
+    return max(1, SOURCE_FOR_A_TARGET * sum(images[one] for one in index.targets) / images[index.source])

@@ -1,24 +1,25 @@
 """Fits a sweep into `search.time_limit_minutes`: it measures the encoders, and takes on what there is time for."""
 
 import time
-from collections.abc import Iterator
+from bisect import bisect_right
 from dataclasses import dataclass, replace
 
 from orchestrator.compare.rows import held_out_sets
 from orchestrator.compare.speed import speed_of
 from orchestrator.runtime.session import Session
+from orchestrator.runtime.threads import off_main_thread
 from orchestrator.spec.plan import Plan
 from orchestrator.stages.per_picture import PictureStage
-from orchestrator.sweep.scope import Scope, sampled
-from widin.core.pictures import Chained
+from orchestrator.sweep.scope import Scope, sampled, source_lead
+from widin.core.pictures import Chained, Pictures
 from widin.methods.recipe import Recipe
-from widin.model.towers import EMBED
+from widin.model.towers import EMBED, embed
 
-SHARES = [round(0.8**step, 4) for step in reversed(range(40))]
+SHARES = [0.98**step for step in reversed(range(600))]
 LEAST_TO_ADD = 10
 """Another encoder is worth a smaller sample while that keeps this many training images a class."""
 # In units of the command's own start, which shows how fast this machine imports, loads and starts processes.
-SEARCH_STARTS, CLOSING_STARTS, STARTS_AN_ENCODER = 0.8, 0.8, 0.3
+SEARCH_STARTS, CLOSING_STARTS, STARTS_AN_ENCODER = 0.8, 0.5, 0.2
 
 
 @dataclass(frozen=True)
@@ -41,22 +42,28 @@ def schedule(session: Session, began: float, earlier: Scope | None) -> Schedule:
     def closing(encoders: int) -> float:
         return start * (CLOSING_STARTS + STARTS_AN_ENCODER * encoders)
 
-    def affordable(names: list[str]) -> Iterator[float]:
-        seconds = end - time.time() - closing(len(names)) - SEARCH_STARTS * start
-        for share in SHARES:
-            part = replace(plan, index=sampled(plan.index, share))
-            if sum(_unseen(session, part, recipes[name]) / speeds[name] for name in names) > max(0, seconds):
-                return
-            yield share
+    def spare_seconds(encoders: int) -> float:
+        return max(0, end - time.time() - closing(encoders) - SEARCH_STARTS * start)
 
-    # However short the time, the sweep ends with a model.
-    count, share = 1, max(affordable(cheapest_first[:1]), default=SHARES[0])
-    least = min(1, LEAST_TO_ADD * len(plan.index.classes) / max(1, len(plan.task.train)))
-    while count < len(speeds) and (more := max(affordable(cheapest_first[: count + 1]), default=0)) >= least:
+    def affordable(names: list[str]) -> float:
+        def seconds(share: float) -> float:
+            part = replace(plan, index=sampled(plan.index, share))
+            return sum(_unseen(session, part, recipes[name]) / speeds[name] for name in names)
+
+        # However short the time, the sweep ends with a model.
+        return SHARES[max(0, bisect_right(SHARES, spare_seconds(len(names)), key=seconds) - 1)]
+
+    count, share = 1, affordable(cheapest_first[:1])
+    enough = min(1, LEAST_TO_ADD * len(plan.index.classes) / max(1, len(plan.task.train)))
+    least = enough / source_lead(plan.index)
+    while count < len(speeds) and (more := affordable(cheapest_first[: count + 1])) >= least:
         count, share = count + 1, more
     scope = Scope(left_out=sorted(cheapest_first[count:]), share=share)
     if earlier and not _is_more(scope, earlier):
         scope = earlier
+        if waiting := [name for name in cheapest_first if name in scope.left_out]:
+            images = spare_seconds(len(speeds) - len(waiting)) * speeds[waiting[0]]
+            _embed_ahead(session, recipes[waiting[0]], least, images)
     return Schedule(scope, end - closing(len(speeds) - len(scope.left_out)))
 
 
@@ -94,12 +101,36 @@ def _images_a_second(session: Session, recipe: Recipe) -> float:
     )
 
 
-def _unseen(session: Session, plan: Plan, recipe: Recipe) -> int:
-    """How many passes of an image through the tower the plan still needs."""
+def _needed(session: Session, plan: Plan, recipe: Recipe) -> Pictures:
     train = plan.index.select(plan.index.source, "train")
     lab = recipe.lab(replace(session.task, train=train), session.pipeline())
     validation = [one.pictures for one in plan.eval_sets.values()]
-    pictures = Chained([*lab.training_pictures, *validation, *held_out_sets(plan.index).values()])
+    return Chained([*lab.training_pictures, *validation, *held_out_sets(plan.index).values()])
+
+
+def _new(session: Session, recipe: Recipe, pictures: Pictures) -> int:
+    tower = recipe.lab(session.task, session.pipeline()).frozen_tower
+    return PictureStage(session.store, EMBED, {"tower": tower}).count_new(pictures)
+
+
+def _unseen(session: Session, plan: Plan, recipe: Recipe) -> int:
+    """How many passes of an image through the tower the plan still needs."""
+    pictures = _needed(session, plan, recipe)
     if recipe.align.mode == "finetune":  # A step forwards and backwards costs about three passes.
-        return len(pictures) + 3 * recipe.align.epochs * len(train)
-    return PictureStage(session.store, EMBED, {"tower": lab.tower}).count_new(pictures)
+        return len(pictures) + 3 * recipe.align.epochs * len(plan.index.select(plan.index.source, "train"))
+    return _new(session, recipe, pictures)
+
+
+def _embed_ahead(session: Session, recipe: Recipe, share: float, images: float) -> None:
+    """Begins on an encoder that does not fit into one run, so that a later run can take it on."""
+    if recipe.align.mode == "finetune":
+        return
+    # A little over the share, since a sample's size is rounded.
+    plan = replace(session.plan, index=sampled(session.plan.index, min(1, 1.05 * share)))
+    pictures, runner = _needed(session, plan, recipe), session.pipeline()
+    count = bisect_right(
+        range(1, len(pictures) + 1), images, key=lambda n: _new(session, recipe, pictures.take(range(n)))
+    )
+    if count:
+        tower = recipe.lab(session.task, runner).frozen_tower
+        off_main_thread(lambda: embed(runner, tower, [pictures.take(range(count))]))

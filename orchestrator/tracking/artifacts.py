@@ -17,11 +17,13 @@ from widin.core.hashing import digest_of
 _FILES = ("spec.yaml", "results.json", "best.yaml", "audit.json", "report.html")
 _FOLDERS = ("tables", "model")
 _MODEL_NEEDS = (
+    "filelock",
     "huggingface-hub",
     "mlflow",
     "numpy",
     "open_clip_torch",
     "pillow",
+    "pillow-heif",
     "pooch",
     "pyarrow",
     "pydantic",

@@ -51,6 +51,10 @@ class ImageEncoder(nn.Module):
     def ready(self) -> Self:
         """Switch to fp32 and eval mode, and learn the sizes from one blank picture."""
         self.float().eval()
+        for weight in self.parameters():
+            # Mapped from a file, a weight lies at any address, and the last bits of a product depend on that.
+            if weight.data_ptr() % 64:
+                weight.data = weight.data.clone()
         pixels = self.preprocess(Image.new("RGB", (64, 64)))
         self.input_size = pixels.shape[1]
         try:

@@ -12,7 +12,7 @@ from widin.data import ImageSet, Index
 from widin.evaluation.metrics import mean_class_accuracy
 from widin.evaluation.steadiness import STEADINESS
 from widin.fitting.sections import RestyleSettings
-from widin.model.scoring import EvalSet, Member, Model, percent, score
+from widin.model.scoring import EvalSet, Member, Model, member_inputs, percent, score
 from widin.model.towers import embed
 from widin.restyle import Restyled
 from widin.training.loop import seeded
@@ -72,8 +72,7 @@ def _agreements(runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) 
         plain, *restyled = embed(runner, member.tower, *([one.pictures] for one in eval_sets.values()))
         return {"head": member.head, "plain": plain, "restyled": restyled}
 
-    first, *others = map(inputs, model.members)
-    found = runner.run(STEADINESS, **first, **({"others": others} if others else {}))["agreement"]
+    found = runner.run(STEADINESS, **member_inputs([*map(inputs, model.members)]))["agreement"]
     return dict(zip(list(eval_sets)[1:], found.tolist(), strict=True))
 
 

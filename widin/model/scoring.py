@@ -93,12 +93,17 @@ def _embedded(runner: Runner, model: Model, pictures: Sequence[Pictures]) -> ByM
 
 
 def _ranked(runner: Runner, model: Model, embeddings: Mapping[str, ByMember], **inputs: Any) -> Tensors:
-    first, *others = (
+    members = [
         {"head": member.head} | {kind: sets[at] for kind, sets in embeddings.items()}
         for at, member in enumerate(model.members)
-    )
-    # Left out where there are none, so that a model of one member keeps its keys.
-    return runner.run(SCORE, **first, **inputs, **({"others": others} if others else {}))
+    ]
+    return runner.run(SCORE, **member_inputs(members), **inputs)
+
+
+def member_inputs(members: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """A stage's inputs. `others` is left out where there are none, so that a model of one member keeps its keys."""
+    first, *others = members
+    return {**first, "others": others} if others else {**first}
 
 
 def detections(

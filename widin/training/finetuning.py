@@ -76,7 +76,7 @@ def _finetune(
     def step(batch: Batch) -> Mapping[str, Tensor]:
         assert batch.pixels is not None
         size = settings.micro_batch or len(batch.rows)
-        chunks = batch.pixels.split(size) if len(batch.pixels) else ()
+        chunks = list(batch.pixels.split(size)) if len(batch.pixels) else []
         if len(chunks) == 1:
             mine = forward(chunks[0])
             loss, gradient = gathered_gradient(context, batch, mine, loss_of(batch.rows))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from widin.data import within_aspect
 from widin.restyle import FAMILIES, HALVES
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
@@ -33,7 +34,7 @@ def test_odd_sizes_and_blank_images_work(family, size):
     speckled = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), dtype=np.uint8))
     for seed, image in enumerate([speckled, Image.new("RGB", size), Image.new("RGB", size, "white")]):
         view = FAMILIES[family](image, np.random.default_rng(seed))
-        assert (view.mode, view.size) == ("RGB", size)
+        assert (view.mode, view.size) == ("RGB", within_aspect(image).size)
 
 
 @each_family
