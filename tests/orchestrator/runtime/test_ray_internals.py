@@ -105,13 +105,14 @@ def test_ray_takes_an_outside_address_unless_kept_on_loopback(monkeypatch):
 def test_worker_output_is_printed_unless_diverted(capsys):
     def print_from_a_worker(line):
         batch = {"lines": [line], "pid": 7, "is_err": False, "actor_name": "Trial", "ip": "localhost"}
-        worker.print_to_stdstream(batch, ignore_prefix=False)
+        with ray_internals.loopback_only():  # Ray looks up this machine's address for the prefix.
+            worker.print_to_stdstream(batch, ignore_prefix=False)
 
     noted = []
     print_from_a_worker("printed")
     with ray_internals.worker_output_to(lambda *parts: noted.append(parts)):
         print_from_a_worker("diverted")
-        worker.print_to_stdstream({"lines": ["status"], "pid": "autoscaler"}, ignore_prefix=False)
+        worker.print_to_stdstream({"lines": ["status"], "pid": "autoscaler", "is_err": False}, ignore_prefix=False)
     assert capsys.readouterr().out.endswith(" printed\n")
     assert noted == [("Trial", 7, "diverted")]
 
