@@ -61,7 +61,7 @@ def run(sample: int | None = None) -> dict[str, Any]:
 
 def _pacs(sample: int | None) -> list[Path]:
     folder = Path(os.environ.get("WIDIN_TEST_DATA", ""), "pacs")
-    paths = find_images([folder]) if folder.is_dir() else []
+    paths = list(find_images([folder])) if folder.is_dir() else []
     if not paths:
         raise InputError("Set WIDIN_TEST_DATA to a folder that holds pacs/<domain>/<class>/<image>.")
     count = min(sample or len(paths), len(paths))

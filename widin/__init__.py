@@ -1,10 +1,11 @@
 """WIDIn and its baselines in plain PyTorch.
 
-The public interface is `load`, and the `predict` method and `classes` of what it returns. All else may change.
+The public interface is `load`, and the `classes`, `predict`, `predict_proba` and `is_sure` of what it returns.
+docs/storage.md lists a few more names. All else may change.
 """
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from widin.core.errors import InputError
 
@@ -15,12 +16,13 @@ __all__ = ["InputError", "load"]
 
 
 def load(
-    folder: str | os.PathLike[str], device: str | None = None, *, trust_code: bool = False
+    folder: str | os.PathLike[str], device: str | None = None, *, trust_code: bool = False, precision: Literal["fp32", "bf16"] | None = None
 ) -> "Classifier":
     """Opens a saved classifier: a sweep's `model` folder.
 
     By default it runs on a GPU where there is one. `trust_code` lets an image tower run its own Python code.
+    With `precision="bf16"` it is several times faster on hardware that has bf16, and a little less exact.
     """
     from widin.model.classifier import Classifier
 
-    return Classifier(folder, device, trust_code)
+    return Classifier(folder, device, trust_code, precision)

@@ -22,6 +22,11 @@ set_option = click.option(
 address_option = click.option(
     "--address", metavar="RAY", help="A Ray cluster to join. By default Ray is embedded."
 )
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(["fp32", "bf16"]),
+    help="bf16 is several times faster on hardware that has it, and a little less exact.",
+)
 
 
 def sweep_options(command: Command) -> Command:
@@ -131,16 +136,60 @@ def audit_command(sweep: str, address: str | None) -> None:
     "images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path)
 )
 @click.option(
-    "--output", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE.csv", help="Write to a file."
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Write to a .csv, .jsonl or .parquet file.",
 )
-def predict_command(model: str, images: tuple[Path, ...], output: Path | None) -> None:
+@click.option("--top", default=1, type=click.IntRange(min=1), metavar="K", help="Give the K best labels.")
+@click.option("--sure", is_flag=True, help="Add a column that is false for doubtful and unfamiliar images.")
+@click.option("--min-score", type=click.FloatRange(0, 1), help="The lowest score that is sure.")
+@click.option("--max-distance", type=float, help="How unlike the training images a sure image may be.")
+@click.option("--skip-unreadable", is_flag=True, help="Name the files that cannot be read, and go on.")
+@precision_option
+def predict_command(**options: Any) -> None:
     """Classify images with a saved model.
 
     MODEL is <storage>/sweeps/<name>/model. The output is CSV: path, label, score.
     """
     from orchestrator.cli.predict import predict
 
-    predict(model, images, output)
+    predict(**options)
+
+
+@cli.command()
+@click.argument("model")
+@click.argument("data")
+@click.option(
+    "--set", "assignments", multiple=True, metavar="data.KEY=VALUE", help="Say how to read DATA. Repeatable."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@precision_option
+def evaluate_command(**options: Any) -> None:
+    """Score a saved model on labelled images.
+
+    DATA is a folder, a table or an archive, in any layout that a sweep reads.
+    """
+    from orchestrator.cli.evaluate import evaluate
+
+    evaluate(**options)
+
+
+@cli.command()
+@click.argument("model")
+@click.option(
+    "--onnx",
+    "folder",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Where the ONNX model, its preprocessing and an example go.",
+)
+def export_command(model: str, folder: Path) -> None:
+    """Export a saved model, to run without PyTorch."""
+    from orchestrator.cli.export import export
+
+    export(model, folder)
 
 
 @cli.command()

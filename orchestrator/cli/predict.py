@@ -1,55 +1,122 @@
-"""`predict`. It needs neither Ray nor a text tower."""
+"""`predict`. Rows go out as they are ready, and all else goes to standard error."""
 
-import csv
-import io
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import click
 
-import widin
-from orchestrator.report.spreadsheet import as_text
-from orchestrator.storage.place import Place
+from orchestrator.cli.models import loaded
+from orchestrator.cli.row_writers import Rows, check_output, rows_to
+from orchestrator.console.display import Display
+from orchestrator.console.terminal import new_console
 from widin.core.errors import InputError
-from widin.data import find_images, open_image
+from widin.data import find_images
+from widin.data.images import UnreadableImageError, checked
 
-FAULTS_SHOWN = 1000
+if TYPE_CHECKING:
+    from widin.model.calibration import Cuts
+    from widin.model.classifier import Classifier
+
+FAULTS_SHOWN, CHECKED_AT_ONCE = 1000, 256
 
 
-def predict(model: str, images: Sequence[Path], output: Path | None) -> None:
-    files = find_images(images)
-    if not files:
-        raise InputError(f"There is no image in {', '.join(map(str, images))}.")
-    if output and output.suffix.lower() != ".csv":
-        raise InputError(f"--output must name a .csv file, not {output}.")
-    with ThreadPoolExecutor() as pool:
-        if faults := list(filter(None, pool.map(_fault, files))):
-            raise InputError(
-                "\n  ".join([f"{len(faults):,} image(s) cannot be read:", *faults[:FAULTS_SHOWN]])
+@dataclass
+class _Tally:
+    answered: int = 0
+    sure: int = 0
+    skipped: int = 0
+
+
+def predict(
+    model: str,
+    images: Sequence[Path],
+    output: Path | None,
+    top: int,
+    sure: bool,
+    min_score: float | None,
+    max_distance: float | None,
+    skip_unreadable: bool,
+    precision: Literal["fp32", "bf16"] | None,
+) -> None:
+    check_output(output)
+    total = sum(1 for _ in find_images(images))
+    sure = sure or min_score is not None or max_distance is not None
+    # A live bar would be torn by rows on the same terminal.
+    console = new_console(stderr=True, plain=output is None and new_console().is_terminal)
+    with Display(console) as display, loaded(model, precision) as classifier:
+        cuts = classifier.cuts(min_score, max_distance) if sure or classifier.opened.calibration else None
+        if not skip_unreadable:
+            _refuse_unreadable(find_images(images), total, display)
+        with rows_to(output) as rows:
+            tally = _write(classifier, find_images(images), total, top, cuts, sure, rows, display)
+        if output:
+            click.echo(f"Wrote {tally.answered:,} prediction(s) to {output}")
+        if tally.skipped:
+            display.warn(f"{tally.skipped:,} unreadable image(s) were skipped, and have no row.")
+        if rows.altered:
+            display.say(
+                f"Note: {rows.altered[0]} is written as {rows.altered[1]}, so that a spreadsheet does not run it "
+                "as a formula. For exact labels and paths, give --output a .jsonl or .parquet file."
             )
-    place = Place.parse(model)
-    with tempfile.TemporaryDirectory(prefix="widin-model-") as scratch:
-        if place.local is None:
-            place.copy_to(Place.parse(scratch))
-        predictions = widin.load(place.local or scratch).predict(files)
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["path", "label", "score"])
-    for file, (label, score) in zip(files, predictions, strict=True):
-        writer.writerow([as_text(str(file)), as_text(label), f"{score:.6f}"])
-    content = text.getvalue().encode(errors="surrogateescape")  # A file's name need not be UTF-8.
-    if output is None:
-        click.echo(content, nl=False)
-        return
-    Place.parse(output).write(content)
-    click.echo(f"Wrote {len(files):,} prediction(s) to {output}")
+        if cuts:
+            display.say(
+                f"Sure of {tally.sure:,} of {tally.answered:,} images ({tally.sure / tally.answered:.0%}), "
+                f"with --min-score {cuts.min_score:.2f} and --max-distance {cuts.max_distance:.1f}. "
+                "A low share means that they are unlike the training images."
+            )
+
+
+def _write(
+    classifier: "Classifier",
+    files: Iterator[Path],
+    total: int,
+    top: int,
+    cuts: "Cuts | None",
+    sure_column: bool,
+    rows: Rows,
+    display: Display,
+) -> _Tally:
+    tally = _Tally()
+    with display.counting(f"Classifying {total:,} images") as advance:
+        for given in classifier.batches(files):
+            answers = classifier.answer(given)
+            for _, fault in sorted(given.faults.items()):
+                display.say(f"Skipped: {fault}", "yellow")
+            if kept := [at for at, number in enumerate(given.numbers) if number not in given.faults]:
+                answers = answers.take(kept)
+                paths = [str(given.images[at]) for at in kept]
+                rows.write({"path": paths, **answers.columns(top, cuts if sure_column else None)})
+                tally.sure += int(answers.sure(cuts).sum()) if cuts else 0
+            tally.answered, tally.skipped = tally.answered + len(kept), tally.skipped + len(given.faults)
+            advance(tally.answered + tally.skipped, total)
+    if not tally.answered:
+        raise InputError(f"None of the {total:,} image(s) can be read.")
+    return tally
+
+
+def _refuse_unreadable(files: Iterator[Path], total: int, display: Display) -> None:
+    """Before any is classified, so that a bad file cannot end the run after hours."""
+    shown: list[str] = []
+    done = count = 0
+    with ThreadPoolExecutor() as pool, display.counting(f"Checking {total:,} images") as advance:
+        while some := list(islice(files, CHECKED_AT_ONCE)):
+            faults = list(filter(None, pool.map(_fault, some)))
+            shown, done, count = [*shown, *faults][:FAULTS_SHOWN], done + len(some), count + len(faults)
+            advance(done, total)
+    if count:
+        listed = "".join(f"\n  {fault}" for fault in shown)
+        raise InputError(
+            f"{count:,} image(s) cannot be read:{listed}\nTo classify the others, add --skip-unreadable."
+        )
 
 
 def _fault(file: Path) -> str | None:
     try:
-        open_image(file)
-    except InputError as error:
+        checked(file)
+    except UnreadableImageError as error:
         return str(error)
     return None

@@ -1,6 +1,7 @@
 """From the rows' scores to `results.json` and `predictions.parquet`."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from statistics import fmean, stdev
 
 import numpy as np
@@ -16,16 +17,21 @@ from orchestrator.storage.results import (
     PREDICTIONS,
     MethodResult,
     Results,
+    SavedEncoder,
+    SavedHead,
     SavedModel,
     Spread,
     TrialSummary,
 )
+from typing import Any
+from widin.core.settings import flatten
+from widin.core.intervals import images_worth
 from widin.evaluation import metrics
 from widin.evaluation.imbalance import class_extremes
 from widin.evaluation.probing import can_probe, probe_figures
 from widin.evaluation.selection import eval_set_of
 from widin.methods import METHODS
-from widin.methods.recipe import PLAIN
+from widin.methods.recipe import PLAIN, Recipe
 from widin.model.scoring import Scores, percent, score
 from widin.model.towers import embed
 
@@ -57,9 +63,11 @@ class Summary:
             ],
             exact_copies={domain: count for domain, count in index.copies_of_training().items() if count},
             majority_share=self._majority_share(),
+            balanced_images=self._balanced_images(),
             ranked_by="balanced accuracy"
             if self._extremes and self._session.plan.rule.balanced
             else "accuracy",
+            chosen=self._chosen(),
             best_trial=ranked(trials)[0].number,
             trials=[TrialSummary(**one.model_dump(include=set(TrialSummary.model_fields))) for one in trials],
             saved_model=self._saved_model(),
@@ -86,6 +94,35 @@ class Summary:
             for domain, scores in repeat.scores.items()
         ]
         return pa.concat_tables([PREDICTIONS.empty_table(), *parts])
+
+    def members(self, trials: Sequence[Sequence[int]]) -> list[SavedEncoder]:
+        """`trials` are as in Winner. A spec that names its own members has one trial for them all."""
+        winner, runner = self._rows[BEST].repeats[0].recipe, self._session.pipeline()
+        weights = [one.weight for one in winner.members] or [1]
+
+        def described(member: Recipe, weight: float, numbers: Sequence[int]) -> SavedEncoder:
+            heads = [
+                SavedHead(
+                    trial=numbers[at * len(numbers) // len(member.averaged)],
+                    kind=METHODS[one.method].noun,
+                    blended=one.zero_shot_share(one.lab(self._session.task, runner)) > 0
+                    and METHODS[one.method].training_images != "none",
+                )
+                for at, one in enumerate(member.averaged)
+            ]
+            return SavedEncoder(
+                encoder=member.encoders.image,
+                fine_tuned=member.align.mode == "finetune",
+                weight=weight / sum(weights),
+                heads=heads,
+            )
+
+        return list(map(described, winner.mixed, weights, cycle(trials)))
+
+    def _chosen(self) -> dict[str, Any]:
+        recipes = self._spec.recipe, self._rows[BEST].repeats[0].recipe
+        own, winners = (flatten(one.model_dump(mode="json")) for one in recipes)
+        return {key: value for key, value in winners.items() if value != own.get(key)}
 
     def _unequal_footings(self) -> list[str]:
         winner = self._rows[BEST].repeats[0].recipe
@@ -132,6 +169,16 @@ class Summary:
             return {}
         (largest, _), _ = self._extremes
         return self._by_role({domain: percent(labels == largest) for domain, labels in self._labels.items()})
+
+    def _balanced_images(self) -> dict[str, float]:
+        if self._extremes is None:
+            return {}
+        worth = {
+            domain: images_worth(labels.unique(return_counts=True)[1].tolist())
+            for domain, labels in self._labels.items()
+        }
+        source = {"source": worth.pop(self._index.source)} if self._index.source in worth else {}
+        return source | ({"target": images_worth(list(worth.values()))} if worth else {})
 
     def _saved_model(self) -> SavedModel:
         first = self._rows[BEST].repeats[0]

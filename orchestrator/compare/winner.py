@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from orchestrator.compare.speed import Speed, speed_of
@@ -23,6 +24,8 @@ Changes = dict[str, Any]
 @dataclass(frozen=True)
 class Winner:
     changes: Changes
+    trials: Sequence[Sequence[int]]
+    """For each member, the trials whose heads it averages."""
     others: Sequence[Changes] = ()
     """Each further member, as a model of its own."""
     leaderboard: list[LeaderboardRow] = field(default_factory=list)
@@ -40,26 +43,30 @@ def choose_winner(session: Session, trials: list[TrialRecord]) -> Winner:
     spec, by_candidate = session.plan.spec, defaultdict(list)
     for trial in ranked(trials):
         by_candidate[trial.params.get("candidate")].append(trial)
-    best = [_averaged(spec, some) for some in by_candidate.values()]
+    leading = {name: _leading(spec, some) for name, some in by_candidate.items()}
+    numbers = {str(name): [trial.number for trial in some] for name, some in leading.items()}
+    best = [_averaged(spec, some) for some in leading.values()]
     if len(best) == 1:
-        return Winner(best[0])
+        return Winner(best[0], list(numbers.values()))
     with needed("Mixing the encoders", "The trials are kept."):
         # One after the other, and before all else, so that nothing disturbs the timing.
         speeds = [speed_of(session, spec.recipe.with_values(changes)) for changes in best]
         singles = side_by_side(lambda at: _single(session, best[at], speeds[at], len(best)), range(len(best)))
         singles.sort(key=lambda one: -one.row.objective)
-        return off_main_thread(lambda: _mixed(session, singles))
+        return off_main_thread(lambda: _mixed(session, singles, numbers))
 
 
-def _averaged(spec: Spec, trials: Sequence[TrialRecord]) -> Changes:
-    """The best trial's parameters and, where the spec averages, those of the next best on the same tower."""
+def _leading(spec: Spec, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """The best trial and, where the spec averages, the next best on the same tower."""
     best, *others = trials
     winner = spec.recipe.with_values(best.params)
     alike = (one for one in others if winner.shares_tower_with(spec.recipe.with_values(one.params)))
-    averaged = [
-        _undoing(spec, best.params) | one.params
-        for _, one in zip(range(spec.search.average - 1), alike, strict=False)
-    ]
+    return [best, *islice(alike, spec.search.average - 1)]
+
+
+def _averaged(spec: Spec, trials: Sequence[TrialRecord]) -> Changes:
+    best, *others = trials
+    averaged = [_undoing(spec, best.params) | one.params for one in others]
     if not averaged:
         return dict(best.params)
     # Each trial was scored together with the heads that the spec itself averages it with.
@@ -86,7 +93,7 @@ def _single(session: Session, changes: Changes, speed: Speed, callers: int) -> _
     return _Single(changes, recipe, model, row)
 
 
-def _mixed(session: Session, singles: Sequence[_Single]) -> Winner:
+def _mixed(session: Session, singles: Sequence[_Single], numbers: Mapping[str, list[int]]) -> Winner:
     """`singles` come best first."""
     plan, runner = session.plan, session.pipeline()
     weights = weigh(
@@ -102,8 +109,9 @@ def _mixed(session: Session, singles: Sequence[_Single]) -> Winner:
     ]
     kept = [(one.changes, row) for one, row in zip(singles, rows, strict=True) if row.weight]
     first, *others = (changes for changes, _ in kept)
+    trials = [numbers[row.name] for _, row in kept]
     if not others:
-        return Winner(first, leaderboard=rows)
+        return Winner(first, trials, leaderboard=rows)
     members = [
         {"weight": row.weight, "changes": {} if one is first else _undoing(plan.spec, first) | one}
         for one, row in kept
@@ -118,4 +126,4 @@ def _mixed(session: Session, singles: Sequence[_Single]) -> Winner:
         megabytes=sum(row.megabytes for _, row in kept),
         images_a_second=1 / sum(1 / row.images_a_second for _, row in kept),
     )
-    return Winner(changes, others, [*rows, mix])
+    return Winner(changes, trials, others, [*rows, mix])

@@ -76,6 +76,7 @@ class Display:
             get_renderable=self._render,
             auto_refresh=False,
             transient=True,
+            redirect_stdout=not self.console.stderr,
             redirect_stderr=False,
         )
 

@@ -15,9 +15,15 @@ STATE_STYLES = {"running": "cyan", "complete": "", "pruned": "dim", "failed": "r
 PLAIN_WIDTH = 200
 
 
-def new_console() -> Console:
+def new_console(stderr: bool = False, plain: bool = False) -> Console:
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty() and not plain
     return Console(
-        markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else PLAIN_WIDTH
+        markup=False,
+        emoji=False,
+        highlight=False,
+        stderr=stderr,
+        force_terminal=False if plain else None,
+        width=None if is_terminal else PLAIN_WIDTH,
     )
 
 

@@ -52,7 +52,7 @@ def run_shared_stages(session: Session) -> None:
         # Trials that differ in their encoders or views still come in a few kinds, each embedded here once.
         runner = _Until(pipeline, {step.stage for step in plan.searched_steps(recipe)} - {"anchors"})
         lab = recipe.lab(session.task, runner)
-        trains = METHODS[recipe.method].training_images == "all" or recipe.align.mode != "none"
+        trains = recipe.embeds_training_images
         with suppress(_ReachedSearchedStage):
             embed(
                 runner, lab.tower, *([lab.training_pictures] if trains else []), *([one] for one in pictures)

@@ -26,8 +26,9 @@ from widin.core.settings import flatten, is_within
 from widin.cropping import resolve_detector
 from widin.data import Index, build_index
 from widin.encoders import resolve
+from widin.evaluation.calibrating import calibration_sets
 from widin.evaluation.imbalance import class_extremes
-from widin.evaluation.selection import RULES, Rule
+from widin.evaluation.selection import RULES, VAL, Rule
 from widin.fitting.class_names import read_alike
 from widin.fitting.lab import Task
 from widin.methods import METHODS
@@ -60,6 +61,10 @@ class Plan:
     @cached_property
     def eval_sets(self) -> dict[str, EvalSet]:
         return self.rule.eval_sets(self.index, self.spec.restyle)
+
+    @cached_property
+    def calibration_sets(self) -> list[EvalSet]:
+        return calibration_sets(self.index, self.spec.restyle, self.rule)
 
     @cached_property
     def recipes(self) -> list[Recipe]:
@@ -187,6 +192,7 @@ def make_plan(
             towers={config: resolve(config) for config in dict.fromkeys(one.encoders for one in recipes)},
             detectors={name: resolve_detector(name) for name in detectors},
             precision="fp32",
+            validation=RULES[spec.search.select].eval_sets(index, spec.restyle).get(VAL),
         )
         download_seconds = time.monotonic() - began
         for recipe in (*variants, *parts):

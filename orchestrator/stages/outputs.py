@@ -11,6 +11,8 @@ from functools import lru_cache
 from pathlib import Path
 
 import torch
+from pydantic import BaseModel
+from orchestrator.storage.records import Curves
 from safetensors.torch import load_file, save
 from torch import Tensor
 
@@ -47,6 +49,14 @@ def sha256_of(pieces: Sequence[Piece]) -> bytes:
     return digest.digest()
 
 
+class Validated(BaseModel):
+    """A stage's validation curves. Another sweep may reuse the stage with other validation images."""
+
+    images: str
+    """Their digest."""
+    curves: Curves
+
+
 @dataclass
 class _Mapping:
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -64,6 +74,7 @@ class StoredTensors(Mapping[str, Tensor]):
 
     file: Place
     fingerprint: str
+    validation: Validated | None = None
 
     def __getitem__(self, name: str) -> Tensor:
         return self._tensors[name]

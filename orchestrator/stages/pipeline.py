@@ -8,16 +8,19 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 
 from orchestrator.errors import IN_STAGE, StorageError
 from orchestrator.stages.claims import claimed
-from orchestrator.stages.outputs import StoredTensors
+from orchestrator.stages.outputs import StoredTensors, Validated
 from orchestrator.stages.per_picture import JOIN, PictureStage
 from orchestrator.stages.store import Journal, StageStore
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import Curves
-from widin.core.stage import Context, Stage, Tensors, under
+from widin.core.hashing import digest_of
+from widin.core.keys import describe
+from widin.core.stage import VALIDATION, Context, Stage, Tensors, under
 
 Watcher = Callable[[Sequence["Job"], int], AbstractContextManager[object]]
 """Shows jobs while they run, given their number of workers."""
@@ -48,10 +51,17 @@ class Job:
             if rank == 0
             else Context(device, rank, world_size)
         )
-        output = self.stage.compute(context, **self.inputs)
+        output = dict(self.stage.compute(context, **self.inputs))
         if rank == 0:
-            self.store.put(self.key, output, time.monotonic() - started)
+            points = {name: output.pop(f"{VALIDATION}/{name}").tolist() for name in under(VALIDATION, output)}
+            curves = {name: line for name, line in points.items() if np.isfinite(line).all()}
+            validation = Validated(images=_validated_on(self.inputs), curves=curves) if curves else None
+            self.store.put(self.key, output, time.monotonic() - started, validation)
             journal.clear()
+
+
+def _validated_on(inputs: Mapping[str, Any]) -> str:
+    return digest_of(describe(inputs.get(VALIDATION)))[:16]
 
 
 class Launcher(Protocol):
@@ -99,25 +109,27 @@ class Pipeline:
     checkpoint_seconds: float
     watch: Watcher = lambda jobs, workers: nullcontext()
     used: dict[str, StoredTensors] = field(default_factory=dict)
-    _latest: dict[str, Tensors] = field(default_factory=dict)
+    _curves: dict[str, Curves] = field(default_factory=dict)
 
     def run(self, stage: Stage, /, workers: int = 1, **inputs: Any) -> Tensors:
-        output = self._obtain(stage, [inputs], workers)[0]
-        self._latest[stage.name] = output
+        (output,) = self._obtain(stage, [inputs], workers)
+        curves = {name: list(enumerate(one.tolist(), 1)) for name, one in under("curve", output).items()}
+        if output.validation and output.validation.images == _validated_on(inputs):
+            for name, line in output.validation.curves.items():
+                # A stage that goes on from a rung has only its own epochs.
+                earlier = self._curves.get(stage.name, {}).get(f"val_{name}", [])
+                curves[f"val_{name}"] = [point for point in earlier if point[0] < line[0][0]] + line
+        self._curves[stage.name] = curves
         return output
 
     def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]]) -> list[Tensors]:
-        return self._obtain(stage, jobs, 1)
+        return list(self._obtain(stage, jobs, 1))
 
     def curves(self) -> Curves:
         """By `stage/name`. Where a stage ran several times, as at each rung, the last run's."""
-        return {
-            f"{stage}/{name}": list(enumerate(values.tolist(), start=1))
-            for stage, output in self._latest.items()
-            for name, values in under("curve", output).items()
-        }
+        return {f"{stage}/{name}": line for stage, lines in self._curves.items() for name, line in lines.items()}
 
-    def _obtain(self, stage: Stage, inputs: Sequence[Mapping[str, Any]], workers: int) -> list[Tensors]:
+    def _obtain(self, stage: Stage, inputs: Sequence[Mapping[str, Any]], workers: int) -> list[StoredTensors]:
         jobs = [Job(stage, stage.key(one), one, self.store, self.checkpoint_seconds) for one in inputs]
         by_key, outputs = {job.key: job for job in jobs}, dict(self.used)
         while wanted := [key for key in by_key if key not in outputs]:

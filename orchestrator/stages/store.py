@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from safetensors.torch import load
 
-from orchestrator.stages.outputs import StoredTensors, serialised, sha256_of
+from orchestrator.stages.outputs import StoredTensors, Validated, serialised, sha256_of
 from orchestrator.storage.place import Place, in_parallel
 from orchestrator.storage.records import Stored
 from widin.core.stage import Tensors
@@ -26,6 +26,7 @@ class Manifest(Stored):
     digest: str
     size: int
     seconds: float
+    validation: Validated | None = None
 
 
 class Progress(Stored):
@@ -73,11 +74,11 @@ class StageStore:
         outputs = in_parallel(lambda key: self.get(key, verify=verify), keys)
         return {key: output for key, output in zip(keys, outputs, strict=True) if output is not None}
 
-    def put(self, key: str, tensors: Tensors, seconds: float) -> None:
+    def put(self, key: str, tensors: Tensors, seconds: float, validation: Validated | None = None) -> None:
         """Of attempts that finish together the first stays, so that everyone goes on from one output."""
         pieces, folder = serialised(tensors), self.folder(key)
         digest, size = sha256_of(pieces).hex(), sum(map(len, pieces))
-        manifest = Manifest(attempt=uuid.uuid4().hex[:12], digest=digest, size=size, seconds=seconds)
+        manifest = Manifest(attempt=uuid.uuid4().hex[:12], digest=digest, size=size, seconds=seconds, validation=validation)
         output = self._output(key, manifest)
         output.write(pieces)
         try:
@@ -96,7 +97,7 @@ class StageStore:
         return Progress.read(self.folder(key) / PROGRESS) if PROGRESS in files else None
 
     def _output(self, key: str, manifest: Manifest) -> StoredTensors:
-        return StoredTensors(self.folder(key) / manifest.attempt / OUTPUT, manifest.digest)
+        return StoredTensors(self.folder(key) / manifest.attempt / OUTPUT, manifest.digest, manifest.validation)
 
 
 class Journal:

@@ -75,6 +75,31 @@ class LeaderboardRow(BaseModel):
     images_a_second: float
 
 
+class SavedHead(BaseModel):
+    trial: int
+    kind: str
+    """What people call it, such as `linear probe`."""
+    blended: bool = False
+    """Zero-shot scores have a share of its logits."""
+
+
+class SavedEncoder(BaseModel):
+    """A member of the saved model: an image encoder, and the heads that are averaged on it."""
+
+    encoder: str
+    fine_tuned: bool = False
+    weight: float = 1
+    heads: list[SavedHead]
+
+
+class Trust(BaseModel):
+    """Of the saved model, on one domain's test images."""
+
+    calibration_error: float
+    sure: float
+    sure_accuracy: float | None
+
+
 class TrialSummary(BaseModel):
     number: int
     state: str
@@ -100,10 +125,16 @@ class Results(Stored):
     """By domain, the test images that are the same file as a training image."""
     majority_share: dict[str, float] = {}
     """For imbalanced data, the `source` and `target` accuracy of always answering the largest class."""
+    balanced_images: dict[str, float] = {}
+    """Likewise, how many images of an even set would pin an accuracy down as well as these pin the balanced one."""
     ranked_by: Literal["accuracy", "balanced accuracy"] = "accuracy"
     best_trial: int
     trials: list[TrialSummary]
     saved_model: SavedModel
+    members: list[SavedEncoder] = []
+    chosen: dict[str, Any] = {}
+    """The winner's settings that differ from the spec's, by dotted path. The first release stored neither."""
+    trust: dict[str, Trust] = {}
     leaderboard: list[LeaderboardRow] = []
     """Where the search had several candidates."""
     final_model_images: int | None = None

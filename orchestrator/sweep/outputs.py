@@ -24,7 +24,10 @@ from orchestrator.storage.scratch import scratch_folder
 from widin.core.settings import assign
 from widin.data import ImageSet
 from widin.methods.recipe import Recipe
-from widin.model import classifier
+from widin.model.calibration import Calibration
+from widin.model.description import DESCRIPTION
+from widin.model.folder import save
+from orchestrator.compare.trust import calibrated
 from widin.model.scoring import Model
 
 
@@ -46,7 +49,8 @@ def conclude(
     summary, winner = Summary(session, rows), rows[BEST].repeats[0]
     predictions = summary.predictions()
     results = off_main_thread(lambda: summary.results(trials, notes, [*warnings, *session.plan.cautions]))
-    results.leaderboard = chosen.leaderboard
+    results.leaderboard, results.members = chosen.leaderboard, off_main_thread(lambda: summary.members(chosen.trials))
+    calibration, results.trust = off_main_thread(lambda: calibrated(session, winner))
     exhibits = gather_exhibits(session, winner, predictions)
     # One that is there already is fitted again, so that it never belongs to an earlier winner.
     wants_final = session.plan.spec.final_fit or (sweep / FINAL_MODEL).exists()
@@ -61,14 +65,19 @@ def conclude(
     exhibits.write(sweep / "exhibits.json")
     (sweep / "best.yaml").write(_best_yaml(session.plan.spec, chosen.changes, results))
     about = _about(winner.recipe, results)
-    _save_model(
-        session, winner.model, about | {"saved_model": results.saved_model.model_dump()}, sweep / "model"
-    )
+    scored = about | {"saved_model": results.saved_model.model_dump()}
+    _save_model(session, winner.model, calibration, scored, sweep / "model")
     if final:
         results.final_model_images = sum(results.counts[results.source].values())
-        _save_model(session, final, about | {"scored": False}, sweep / FINAL_MODEL)
+        # It has no images left to be calibrated on, and a tower that was fine-tuned again has other class means.
+        borrowed = calibration if _towers(final) == _towers(winner.model) else None
+        _save_model(session, final, borrowed, about | {"scored": False}, sweep / FINAL_MODEL)
     results.write(sweep / "results.json")
     return results
+
+
+def _towers(model: Model) -> list[str]:
+    return [member.tower.fingerprint for member in model.members]
 
 
 def _differs(results: Results, sweep: SweepFolder) -> bool:
@@ -95,7 +104,7 @@ def _final_fit(session: Session, recipe: Recipe) -> Model:
     index = session.plan.index
     everything = ImageSet(index.table.filter(pc.field("domain") == index.source), index.root)
     with needed("The final fit", "The trials are kept."):
-        return recipe.fit(replace(session.task, train=everything), session.pipeline(), session.rungs)
+        return recipe.fit(replace(session.task, train=everything, validation=None), session.pipeline(), session.rungs)
 
 
 def _about(recipe: Recipe, results: Results) -> dict[str, Any]:
@@ -109,13 +118,13 @@ def _about(recipe: Recipe, results: Results) -> dict[str, Any]:
     return about | results.model_dump(include={"name", "selection", "source"})
 
 
-def _save_model(session: Session, model: Model, about: dict[str, Any], folder: Place) -> None:
+def _save_model(session: Session, model: Model, calibration: Calibration | None, about: dict[str, Any], folder: Place) -> None:
     plan = session.plan
     with scratch_folder() as scratch:
         draft = scratch / "model"
-        classifier.save(model, plan.index.classes, draft, about, plan.spec.data.pixel_range)
+        save(model, plan.index.classes, draft, about, plan.spec.data.pixel_range, calibration)
         files = {path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()}
         folder.remove()
         # The description vouches for the rest, so it goes last.
-        for names in (files - {classifier.DESCRIPTION}, [classifier.DESCRIPTION]):
+        for names in (files - {DESCRIPTION}, [DESCRIPTION]):
             in_parallel(lambda name: (folder / name).write((draft / name).read_bytes()), names)

@@ -104,7 +104,7 @@ def _images_a_second(session: Session, recipe: Recipe) -> float:
 def _needed(session: Session, plan: Plan, recipe: Recipe) -> Pictures:
     train = plan.index.select(plan.index.source, "train")
     lab = recipe.lab(replace(session.task, train=train), session.pipeline())
-    validation = [one.pictures for one in plan.eval_sets.values()]
+    validation = [one.pictures for one in (*plan.eval_sets.values(), *plan.calibration_sets)]
     return Chained([*lab.training_pictures, *validation, *held_out_sets(plan.index).values()])
 
 

@@ -1,6 +1,5 @@
 """The files of a sweep that its parent run carries, with the saved classifier as an MLflow model."""
 
-from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +7,9 @@ from mlflow import MlflowClient
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
-import widin
+from mlflow.entities import LoggedModelOutput, Run
+from mlflow.exceptions import RestException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.scratch import scratch_folder
@@ -16,25 +17,8 @@ from widin.core.hashing import digest_of
 
 _FILES = ("spec.yaml", "results.json", "best.yaml", "audit.json", "report.html")
 _FOLDERS = ("tables", "model")
-_MODEL_NEEDS = (
-    "filelock",
-    "huggingface-hub",
-    "mlflow",
-    "numpy",
-    "open_clip_torch",
-    "pillow",
-    "pillow-heif",
-    "pooch",
-    "pyarrow",
-    "pydantic",
-    "safetensors",
-    "scipy",
-    "sentencepiece",
-    "timm",
-    "torch",
-    "torchvision",
-    "transformers",
-)
+MODEL = "model"
+_STAMP = "widin.model_stamp"
 
 
 class StoredFile(NamedTuple):
@@ -55,12 +39,15 @@ def stamps(folder: SweepFolder) -> dict[str, str]:
     found = {name: describe(folder / name) for name in (*_FILES, *_FOLDERS)}
     if not any(file.name == "model.json" for file in found["model"]):
         del found["model"]
-    return {name: digest_of(files)[:8] for name, files in found.items() if files}
+    # With `_STAMP` in it, a model that the first release logged is packaged and listed anew.
+    return {name: digest_of(files, _STAMP)[:8] for name, files in found.items() if files}
 
 
-def upload(client: MlflowClient, run_id: str, folder: SweepFolder, name: str) -> None:
+def upload(client: MlflowClient, run_id: str, folder: SweepFolder, name: str, summary: str) -> None:
+    """`summary` describes the model."""
     # The client's own calls remember where a run's files were, even after the storage has moved.
-    store = get_artifact_repository(client.get_run(run_id).info.artifact_uri, client.tracking_uri)
+    run = client.get_run(run_id)
+    store = get_artifact_repository(run.info.artifact_uri, client.tracking_uri)
     with scratch_folder() as scratch:
         copy = scratch / name
         if name in _FILES:
@@ -68,25 +55,41 @@ def upload(client: MlflowClient, run_id: str, folder: SweepFolder, name: str) ->
             store.log_artifact(str(copy))
             return
         (folder / name).copy_to(Place(str(copy)))
-        if name == "model":
-            copy = _package_model(copy, scratch / "packaged")
-        # A sweep that finishes again may have fewer files than before.
-        if isinstance(store, LocalArtifactRepository):  # whose own deletion misreads a path with a %
-            (Place(store.artifact_dir) / name).remove()
-        elif store.list_artifacts(name):
-            store.delete_artifacts(name)
+        if name == MODEL:
+            from orchestrator.tracking.model_package import package_model
+
+            package_model(copy, scratch / "packaged", run_id)
+            copy = scratch / "packaged"
+        _remove(store, name)  # A sweep that finishes again may have fewer files than before.
         store.log_artifacts(str(copy), name)
+        if name == MODEL:
+            _list_model(client, run, copy, summary)
 
 
-def _package_model(classifier: Path, destination: Path) -> Path:
-    """The model carries `widin` itself, so that it loads wherever its requirements can be installed."""
-    import mlflow.pyfunc
+def _remove(store: ArtifactRepository, name: str) -> None:
+    if isinstance(store, LocalArtifactRepository):  # whose own deletion misreads a path with a %
+        (Place(store.artifact_dir) / name).remove()
+    elif store.list_artifacts(name):
+        store.delete_artifacts(name)
 
-    mlflow.pyfunc.save_model(
-        str(destination),
-        python_model=str(Path(__file__).with_name("widin_model.py")),
-        artifacts={"classifier": str(classifier)},
-        code_paths=[str(Path(widin.__file__).parent)],
-        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _MODEL_NEEDS],
-    )
-    return destination
+
+def _list_model(client: MlflowClient, run: Run, package: Path, summary: str) -> None:
+    """The Models tab lists only a model with files of its own. Programs read the run's copy too."""
+    experiment, run_id = run.info.experiment_id, run.info.run_id
+    try:
+        listed = client.search_logged_models([experiment], f"source_run_id = '{run_id}'")
+    except RestException as error:
+        if error.error_code == "ENDPOINT_NOT_FOUND":  # A server before MLflow 3 has no such tab.
+            return
+        raise
+    stamp = digest_of((package / "artifacts/model/model.json").read_text(encoding="utf-8"))[:16]
+    kept = next((one for one in listed if one.tags.get(_STAMP) == stamp), None)
+    if kept is None:
+        kept = client.create_logged_model(experiment, MODEL, run_id, {"mlflow.note.content": summary})
+        get_artifact_repository(kept.artifact_location, client.tracking_uri).log_artifacts(str(package))
+        client.finalize_logged_model(kept.model_id, "READY")
+        client.log_outputs(run_id, [LoggedModelOutput(kept.model_id, step=0)])
+        client.set_logged_model_tags(kept.model_id, {_STAMP: stamp})  # last, so that it vouches for the rest
+    # An earlier winner is only hidden. A registered version may still need its files.
+    for earlier in (one for one in listed if one is not kept):
+        client.delete_logged_model(earlier.model_id)

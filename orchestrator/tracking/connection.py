@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import sqlite3
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from itertools import product
 from pathlib import Path
@@ -25,6 +26,7 @@ _ARTIFACT_ROOT = re.compile(r"file://.*/mlflow-artifacts(?=/\d+$|$)")
 _PATH_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 )
@@ -103,6 +105,16 @@ def follow_move(storage: Place, uri: str) -> None:
                 f"WHERE instr({column} || '/', :old || '/') = 1",
                 {"old": old, "new": root},
             )
+
+
+def rewrite_params(storage: Place, uri: str, run_id: str, params: Mapping[str, str]) -> bool:
+    """MLflow cannot change a parameter, but the storage's own database is ours to mend. Says if it did."""
+    if uri != default_uri(storage) or (database := _sqlite_file(uri)) is None:
+        return False
+    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+        rows = [(value, run_id, key) for key, value in params.items()]
+        connection.executemany("UPDATE params SET value = ? WHERE run_uuid = ? AND key = ?", rows)
+    return True
 
 
 def _local_folder(storage: Place) -> Path:

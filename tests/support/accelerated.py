@@ -21,7 +21,7 @@ from widin.core.stage import Context, MemoryRunner
 from widin.evaluation.probing import probe_figures
 from widin.fitting.lab import Rungs
 from widin.methods import METHODS
-from widin.model.classifier import save
+from widin.model.folder import save
 from widin.model.layers import Layer
 from widin.model.scoring import score
 from widin.model.towers import embed

@@ -11,6 +11,9 @@ from widin.core.hashing import digest_of
 from widin.core.keys import describe
 
 Tensors = Mapping[str, Tensor]
+VALIDATION = "validation"
+"""The name of an input that a stage only measures itself on, and the prefix of the curves [epochs, 2] that
+come of it. They change no result, so neither is part of a key or of an output's digest."""
 
 
 class Checkpoints(Protocol):
@@ -56,7 +59,8 @@ class Stage:
     """Row i of each output depends on no picture but `pictures[i]`, so a runner may reuse rows of other sets."""
 
     def key(self, inputs: Mapping[str, Any]) -> str:
-        return f"{self.name}-{digest_of(self.version, describe(inputs))[:24]}"
+        keyed = {name: value for name, value in inputs.items() if name != VALIDATION}
+        return f"{self.name}-{digest_of(self.version, describe(keyed))[:24]}"
 
 
 class Runner(Protocol):

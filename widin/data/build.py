@@ -18,8 +18,8 @@ from widin.data.images import PixelRange, digest_within
 from widin.data.index import SCHEMA, Index
 from widin.data.inspection import inspect
 from widin.data.layouts import LAYOUTS
-from widin.data.listing import Box, Entry
-from widin.data.names import prompt_names, some
+from widin.data.listing import Box, Entry, Listing, OneClassError
+from widin.data.names import class_key, prompt_names, some, usual_spellings
 from widin.data.remarks import on_pixel_range, on_split_groups, remarks
 from widin.data.splits import assign_grouped_splits, assign_splits, cut_long_tail
 from widin.data.subset import choose_domains, class_table, for_testing, label_numbers, relabel
@@ -75,6 +75,46 @@ def build_index(
     notes += remarks(index)
     _free_memory()
     return index
+
+
+def build_test_index(
+    config: DataConfig, progress: Callable[[int, int], None] | None = None, cache: Path | None = None
+) -> Index:
+    """Labelled images to score a model on: each domain's official test split, or else all of it.
+
+    The domains need not share their classes. The first one stands as the index's source.
+    """
+    listing = _with_any_number_of_classes(config)
+    root, notes = listing.root or Path("/"), listing.notes
+    any_source = (config.targets or [config.source or min((e.domain for e in listing.entries), default=None)])[0]
+    others = config.targets and config.targets[1:]
+    domains = choose_domains(listing, config.model_copy(update={"source": any_source, "targets": others}))
+    relabel(domains, listing, config.relabel)
+    for domain, entries in domains.items():
+        domains[domain] = for_testing(entries)
+        if left_out := len(entries) - len(domains[domain]):
+            notes.append(f"Only the test split of '{domain}' is scored, and not its {left_out:,} other images.")
+    spelling = usual_spellings(entry.label for entries in domains.values() for entry in entries)
+    classes = sorted(set(spelling.values()), key=class_key)
+    numbers = label_numbers(domains, classes, config)
+    facts, unreadable = _inspect_all(domains, root, cache, progress)
+    if unreadable:
+        _refuse_or_skip(unreadable, domains, as_given(root), config)
+        notes.append(f"Skipped {len(unreadable)} unreadable images: {some(unreadable)}.")
+    table = pa.concat_tables(_in_order(_columns(one, domains[one], facts[one], numbers)) for one in domains)
+    table = _with_column(table, "split", ["test"] * len(table))
+    if config.pixel_range:
+        table = _within(config.pixel_range, table)
+    first, *rest = domains
+    return Index(table, classes, classes, first, rest, as_given(root), notes, len(unreadable))
+
+
+def _with_any_number_of_classes(config: DataConfig) -> Listing:
+    """The default layout takes a single class folder for a mistake, which it is only in training."""
+    try:
+        return LAYOUTS[config.layout].read(config)
+    except OneClassError:
+        return LAYOUTS["folders"].read(config)
 
 
 def _free_memory() -> None:

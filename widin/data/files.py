@@ -1,6 +1,8 @@
 """Finding images among whatever else a folder holds."""
 
+import heapq
 import os
+from itertools import chain, groupby
 import posixpath
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -46,17 +48,18 @@ def walk(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Iterator[s
     return visit(str(folder), "", frozenset())
 
 
-def find_images(paths: Iterable[Path]) -> list[Path]:
+def find_images(paths: Iterable[Path]) -> Iterator[Path]:
     """The files named, and the images anywhere under the folders named, sorted and each once."""
-    found: set[Path] = set()
-    for path in map(Path, paths):
+
+    def under(path: Path) -> Iterator[Path]:
         if not path.exists():
             raise InputError(f"{path} does not exist.")
-        images = [path / name for name in walk(path)] if path.is_dir() else [path]
-        if not images:
+        images = (path / name for name in walk(path)) if path.is_dir() else iter([path])
+        if (first := next(images, None)) is None:
             raise InputError(f"{path} holds no images (files ending in .jpg, .png, .webp and the like).")
-        found.update(images)
-    return sorted(found)
+        return chain([first], images)
+
+    return (path for path, _ in groupby(heapq.merge(*(under(Path(path)) for path in paths))))
 
 
 def joined(root: Path, relative: str) -> str:

@@ -68,9 +68,9 @@ def open_image(
         return _as_rgb(image, pixel_range)
 
 
-def checked(content: bytes) -> Checked:
+def checked(source: Path | bytes) -> Checked:
     """What `open_image` would give. Reads to the end, so a cut-off file fails."""
-    with opened(content) as image:
+    with opened(source) as image:
         if image.format not in ("JPEG", "MPO"):
             is_deep = _is_deep_grey(image) or _is_16_bit_colour(image)
             picture = _as_rgb(image)

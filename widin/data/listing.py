@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from widin.core.errors import InputError
+
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -55,3 +57,7 @@ class Listing:
 def splits_in(name: str) -> list[str]:
     """The splits that the words of a file's or folder's name mention, as `seg_train` and `test1` do."""
     return [SPLIT_NAMES[word] for word in re.split("[^a-z]+", name.lower()) if word in SPLIT_NAMES]
+
+
+class OneClassError(InputError):
+    """The images are all in one class folder."""

@@ -54,7 +54,7 @@ def prompt_names(
         known = names | known
     if any(_WNID.fullmatch(label) and class_key(label) not in known for label in classes):
         known = imagenet_names() | known
-    return [known.get(class_key(label)) or _tidy(label) for label in classes]
+    return [known.get(class_key(label)) or tidied(label) for label in classes]
 
 
 @cache
@@ -71,7 +71,7 @@ def imagenet_names() -> dict[str, str]:
     return dict(zip(imagenet_wnids(), IMAGENET_CLASSNAMES, strict=True))
 
 
-def _tidy(label: str) -> str:
+def tidied(label: str) -> str:
     words = _SERIAL_NUMBER.sub("", unicodedata.normalize("NFC", label)).replace("_", " ").split()
     return " ".join(words) or label
 

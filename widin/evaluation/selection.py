@@ -109,7 +109,7 @@ def _validation(index: Index, _: RestyleSettings) -> dict[str, EvalSet]:
     return {VAL: eval_set_of(images)} if len(images) else {}
 
 
-def _shifted_validation(index: Index, settings: RestyleSettings) -> dict[str, EvalSet]:
+def shifted_validation(index: Index, settings: RestyleSettings) -> dict[str, EvalSet]:
     images = index.select(index.source, "val")
     if not len(images):
         return {}
@@ -152,7 +152,7 @@ RULES = {
     "shifted_val": Rule(
         "{What} were chosen by accuracy on the source's validation images, plain and restyled, times how "
         "steady the scores stay under restyling.",
-        _shifted_validation,
+        shifted_validation,
         _shifted_accuracy,
         steady=True,
     ),
@@ -165,7 +165,7 @@ RULES = {
     "balanced_shifted_val": Rule(
         "{What} were chosen by balanced accuracy on the source's validation images, plain and restyled, times "
         "how steady the scores stay under restyling.",
-        _shifted_validation,
+        shifted_validation,
         _balanced_accuracy,
         steady=True,
         balanced=True,

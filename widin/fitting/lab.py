@@ -16,6 +16,8 @@ from widin.encoders.prompts import fill, read_descriptions
 from widin.fitting.sections import RestyleSettings, Sections
 from widin.model.head import Head
 from widin.model.layers import UNIT, Layer, unit
+from widin.model.scoring import EvalSet
+from widin.training.validation import HeldOut
 from widin.model.towers import ANCHORS, Precision, Tower, embed
 from widin.restyle import Restyled
 from widin.training.alignment import ALIGN, PROJECT
@@ -37,6 +39,8 @@ class Task:
     detectors: Mapping[str, DetectorRef]
     precision: Precision
     """What `encoders.precision: auto` means on this hardware."""
+    validation: EvalSet | None = None
+    """For validation curves alone."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,12 @@ class Lab:
     def features(self) -> Tensors:
         """`embeddings` in the text tower's space."""
         return self._aligned if self.recipe.align.mode == "linear" else self.project(self.embeddings)
+
+    @cached_property
+    def held_out(self) -> HeldOut | None:
+        if (images := self.task.validation) is None or images.labels is None:
+            return None
+        return self.project(embed(self.runner, self.tower, [images.pictures])[0]), images.labels
 
     def project(self, embeddings: Tensors) -> Tensors:
         if self._projection is None:

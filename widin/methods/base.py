@@ -46,6 +46,12 @@ class Method:
     representations: Callable[[Lab, Any], dict[str, Head]] | None = None
     """The embeddings inside the method, by kind, for plots and probes."""
 
+    @property
+    def noun(self) -> str:
+        """What one model of this method is called. Its plural ends in s."""
+        name, _, _ = self.label.partition(" with ")
+        return name if name.endswith(("probe", "classifier")) else f"{name} classifier"
+
 
 PROMPT_KEYS = ("prompts.sets", "prompts.use")
 ZERO_SHOT_KEYS = (*PROMPT_KEYS, "prompts.descriptions", "prompts.description")

@@ -23,6 +23,7 @@ def train_classifier(lab: Lab, features: Tensors, labels: Tensor, *also: Part) -
         settings=lab.recipe.head,
         logit_adjustment=lab.recipe.loss.logit_adjustment,
         seed=lab.recipe.seed,
+        validation=lab.held_out,
     )
 
 

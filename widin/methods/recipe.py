@@ -47,6 +47,11 @@ class Recipe(_WithMethods):
         return METHODS[self.method].uses_text or self.blend.zero_shot > 0
 
     @property
+    def embeds_training_images(self) -> bool:
+        all_of_them = METHODS[self.method].training_images == "all"
+        return all_of_them or self.align.mode != "none" or self.blend != BlendSettings() or bool(self.members)
+
+    @property
     def averaged(self) -> list["Recipe"]:
         """The recipes whose heads are averaged, this one first."""
         return [self.with_values({"blend.average_with": []} | one) for one in ({}, *self.blend.average_with)]
@@ -140,12 +145,13 @@ class Recipe(_WithMethods):
     def lab(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> Lab:
         return Lab(self, task, runner, self.uses_text, rungs)
 
+    def zero_shot_share(self, lab: Lab) -> float:
+        share = self.blend.zero_shot
+        return share * trust_in_names(lab) if share and self.blend.check_names else share
+
     def model(self, lab: Lab, head: Head) -> Model:
         """What predicts with a head that was fitted in `lab`."""
-        share = self.blend.zero_shot
-        if share and self.blend.check_names:
-            share *= trust_in_names(lab)
-        if share:
+        if share := self.zero_shot_share(lab):
             head = blend(lab, [(1 - share, head), (share, lab.zero_shot())])
         detector = lab.task.detectors[self.cropping.detector] if self.cropping.guide == "detector" else None
         return Model(lab.tower, head, lab.task.names, self.cropping, detector)

@@ -71,6 +71,7 @@ def train_words(lab: Lab, settings: WidinSettings) -> Tensors:
             alongside=part and (part, recipe.head, recipe.loss.head),
             start=words,
             seed=recipe.seed,
+            validation=lab.held_out,
         )
 
     for epoch in rung_epochs(recipe.projector.epochs) if lab.rungs else ():
@@ -103,6 +104,7 @@ def train_head(words: Tensors | None, lab: Lab, settings: WidinSettings) -> Tens
         settings=recipe.head,
         loss=recipe.loss.head,
         seed=recipe.seed,
+        validation=lab.held_out,
     )
     return {**(words or {}), **trained}
 

@@ -1,248 +1,130 @@
-"""The saved classifier: a folder of safetensors and JSON that holds its own image tower."""
+"""A saved model, ready to classify images."""
 
-import hashlib
-import io
-import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from itertools import islice
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from PIL.Image import Image
-from pydantic import BaseModel
-from safetensors.torch import load_file, save_file
+from numpy.typing import NDArray
+from torch import Tensor
 
-from widin.core.devices import native_bf16, pick_device
+from widin.core.devices import pick_device
 from widin.core.errors import InputError
-from widin.core.hashing import digest_of, file_digest
+from widin.core.pictures import Pictures
 from widin.core.stage import Context, MemoryRunner
-from widin.cropping import CroppingConfig, DetectorRef, resolve_detector
-from widin.data import PixelRange, open_image
-from widin.data.images import digest_within
-from widin.encoders import ImageEncoder, load_image_tower, save_image_tower
-from widin.model.head import Head
-from widin.model.scoring import EvalSet, Member, Model, score
+from widin.model.calibration import Cuts
+from widin.model.folder import open_model
+from widin.model.given import Given, Images, each_of
+from widin.model.scoring import EvalSet, embedded, score
 from widin.model.towers import Precision
 
-FORMAT = 2
-"""Format 2 adds `others` and `pixel_range`. A model with neither is written as format 1, for earlier releases."""
-DESCRIPTION, HEAD, TOWER = "model.json", "head.safetensors", "image_tower"
-
-ImageLike = str | os.PathLike[str] | bytes | Image
+IMAGES_AT_ONCE = 256
 
 
 class Prediction(NamedTuple):
     label: str
     score: float
-    """The softmax of the chosen class. It is not calibrated."""
+    """The label's probability."""
 
 
-class SavedMember(BaseModel):
-    head: list[dict[str, Any]]
-    head_fingerprint: str
-    precision: Precision
+@dataclass(frozen=True)
+class Answers:
+    """For some images, in their order."""
 
-
-class Description(SavedMember):
-    """`model.json`. It describes the first member itself, whose files lie beside it."""
-
-    format: int
     classes: list[str]
-    names: list[str]
-    cropping: CroppingConfig
-    detector: str | None
-    """The fingerprint of the detector that `cropping` names."""
-    files: dict[str, str]
-    """The SHA-256 of every other file."""
-    about: dict[str, Any]
-    others: list[SavedMember] = []
-    """The further members, whose files are in `member-2`, `member-3` and so on."""
-    pixel_range: PixelRange | None = None
-    """The `data.pixel_range` that it was trained with."""
+    probabilities: Tensor
+    """[N, C]"""
+    distances: Tensor
+    """[N] from the known classes. They are zero for a model without calibration."""
 
+    def sure(self, cuts: Cuts) -> Tensor:
+        return cuts.passed(self.probabilities.amax(1), self.distances)
 
-def _member_folder(folder: Path, at: int) -> Path:
-    return folder / f"member-{at + 1}" if at else folder
+    def columns(self, top: int = 1, cuts: Cuts | None = None) -> dict[str, list[Any]]:
+        """`label` and `score`; `label_2`, `score_2` and so on, up to `top`; with `cuts`, also `sure`."""
+        scores, labels = self.probabilities.sort(dim=1, descending=True, stable=True)
+        columns: dict[str, list[Any]] = {}
+        for rank in range(min(top, len(self.classes))):
+            suffix = f"_{rank + 1}" if rank else ""
+            columns[f"label{suffix}"] = [self.classes[label] for label in labels[:, rank].tolist()]
+            columns[f"score{suffix}"] = scores[:, rank].tolist()
+        return columns | ({"sure": self.sure(cuts).tolist()} if cuts else {})
 
-
-def save(
-    model: Model,
-    classes: Sequence[str],
-    folder: Path,
-    about: dict[str, Any],
-    pixel_range: PixelRange | None = None,
-) -> None:
-    first, *others = (_save_member(one, _member_folder(folder, at)) for at, one in enumerate(model.members))
-    files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != DESCRIPTION)
-    description = Description(
-        **first.model_dump(),
-        format=2 if others or pixel_range else 1,
-        classes=list(classes),
-        names=list(model.names),
-        cropping=model.cropping,
-        detector=model.detector and model.detector.fingerprint,
-        files={path.relative_to(folder).as_posix(): file_digest(path) for path in files},
-        about=about,
-        others=others,
-        pixel_range=pixel_range,
-    )
-    left_out = {"others", "pixel_range"} if description.format == 1 else None
-    (folder / DESCRIPTION).write_text(
-        description.model_dump_json(indent=1, exclude=left_out), encoding="utf-8"
-    )
-
-
-def _save_member(member: Member, folder: Path) -> SavedMember:
-    folder.mkdir(parents=True, exist_ok=True)
-    head = member.head
-    save_image_tower(member.tower.load(), folder / TOWER)
-    save_file({name: one.contiguous().clone() for name, one in head.tensors().items()}, folder / HEAD)
-    return SavedMember(
-        head=head.structure(), head_fingerprint=head.fingerprint, precision=member.tower.precision
-    )
+    def take(self, rows: list[int]) -> "Answers":
+        return Answers(self.classes, self.probabilities[rows], self.distances[rows])
 
 
 class Classifier:
+    """An image is a path, a file's bytes, a PIL image or an RGB array. Each method takes one, or several."""
+
     classes: list[str]
 
     def __init__(
-        self, folder: str | os.PathLike[str], device: str | None = None, trust_code: bool = False
+        self,
+        folder: str | os.PathLike[str],
+        device: str | None = None,
+        trust_code: bool = False,
+        precision: Precision | None = None,
     ) -> None:
-        path = Path(os.path.expanduser(folder))
-        if (path / "model" / DESCRIPTION).is_file():
-            path = path / "model"
-        description = _read_description(path)
+        if precision not in (None, "fp32", "bf16"):
+            raise InputError(f"precision is 'fp32' or 'bf16', not {precision!r}.")
         where = torch.device(device) if device else pick_device()
-        first, *others = (
-            _read_member(path, description, at, where, trust_code)
-            for at in range(1 + len(description.others))
-        )
-        self.classes = description.classes
-        self._model = Model(
-            first.tower,
-            first.head,
-            description.names,
-            description.cropping,
-            _detector(description),
-            others=others,
-        )
-        self._pixel_range = description.pixel_range
+        self.opened = open_model(folder, where, trust_code, precision)
+        self.classes = self.opened.description.classes
         self._runner = MemoryRunner(Context(where))
 
-    def predict(self, images: ImageLike | Iterable[ImageLike]) -> list[Prediction]:
-        """One prediction for each image: a path, a file's bytes or a PIL image."""
-        several = isinstance(images, Iterable) and not isinstance(images, str | bytes | io.IOBase)
-        listed = cast(Iterable[object], images) if several else [images]
-        given = _Given(tuple(map(_checked, listed)), self._pixel_range)
-        if not len(given):
-            return []
-        (scores,) = score(self._runner, self._model, [EvalSet(given)])
-        best = zip(scores.classes[:, 0].tolist(), scores.confidence.tolist(), strict=True)
-        return [Prediction(self.classes[label], confidence) for label, confidence in best]
+    def predict(self, images: Images) -> list[Prediction]:
+        """The most probable label of each image, with its probability."""
+        batches = (answers.columns() for answers in self.answer_all(images))
+        return [Prediction(*row) for batch in batches for row in zip(*batch.values(), strict=True)]
 
+    def predict_proba(self, images: Images) -> NDArray[np.float64]:
+        """[images, classes] probabilities, in the order of `classes`."""
+        batches = [answers.probabilities.numpy() for answers in self.answer_all(images)]
+        return np.concatenate([np.empty((0, len(self.classes))), *batches])
 
-def _checked(image: object) -> ImageLike:
-    if not isinstance(image, str | os.PathLike | bytes | Image):
-        raise InputError(
-            f"An image is a path, a file's bytes or a PIL image; got {type(image).__name__}. "
-            "For an array use PIL.Image.fromarray, and for an open file its read()."
+    def is_sure(
+        self, images: Images, *, min_score: float | None = None, max_distance: float | None = None
+    ) -> NDArray[np.bool_]:
+        """False for each image that is doubtful, or like none of the classes. The cuts default to the model's."""
+        cuts = self.cuts(min_score, max_distance)
+        batches = [answers.sure(cuts).numpy() for answers in self.answer_all(images)]
+        return np.concatenate([np.empty(0, dtype=bool), *batches])
+
+    def cuts(self, min_score: float | None = None, max_distance: float | None = None) -> Cuts:
+        if self.opened.calibration is None:
+            raise InputError(
+                "This model has no calibration, so it cannot say which answers are sure. "
+                "Run its sweep's command again to add one. The source must have validation images."
+            )
+        own = self.opened.calibration.fitted
+        return Cuts(
+            min_score=own.min_score if min_score is None else min_score,
+            max_distance=own.max_distance if max_distance is None else max_distance,
         )
-    return image
 
+    def batches(self, images: Images) -> Iterator[Given]:
+        """The images are not read ahead, so there may be any number of them."""
+        numbered = enumerate(each_of(images))
+        while some := list(islice(numbered, IMAGES_AT_ONCE)):
+            yield Given.of(some, self.opened.description.pixel_range)
 
-def _read_description(folder: Path) -> Description:
-    try:
-        content = json.loads((folder / DESCRIPTION).read_bytes())
-        newer = content["format"] > FORMAT
-        description = None if newer else Description.model_validate(content)
-    except (FileNotFoundError, NotADirectoryError):
-        raise InputError(
-            f"{folder} holds no saved model. Give a folder like runs/sweeps/NAME/model."
-        ) from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(folder) from error
-    if description is None:
-        raise InputError(f"{folder} has format {content['format']}, which needs a newer widin-orch.")
-    for name, digest in description.files.items():
-        if not (folder / name).is_file() or file_digest(folder / name) != digest:
-            raise InputError(f"{folder / name} is missing or damaged. Run its sweep again to rewrite it.")
-    return description
+    def answer_all(self, images: Images) -> Iterator[Answers]:
+        for given in self.batches(images):
+            answers = self.answer(given)
+            if given.faults:
+                raise given.faults[min(given.faults)]
+            yield answers
 
-
-def _read_member(
-    folder: Path, description: Description, at: int, device: torch.device, trust_code: bool
-) -> Member:
-    saved, files = [description, *description.others][at], _member_folder(folder, at)
-    try:
-        head = Head.restore(saved.head, load_file(files / HEAD))
-    except (KeyError, TypeError, FileNotFoundError) as error:
-        raise _damaged(folder) from error
-    if head.fingerprint != saved.head_fingerprint or len(description.classes) != len(description.names):
-        raise _damaged(folder)
-    texts = [one.options["text"] for _, layers in head.branches for one in layers if one.kind == "wording"]
-    if any(text.get("trust_code") for text in texts) and not trust_code:
-        raise InputError(
-            f"{folder} may run its text tower's code. If you trust it, load it with trust_code=True."
-        )
-    # Emulated bf16 is many times slower than fp32, and no closer to the truth.
-    precision = saved.precision if native_bf16(device) else "fp32"
-    encoder = load_image_tower(files / TOWER, trust_code=trust_code)
-    return Member(_LoadedTower(encoder, precision, digest_of(description.files, at)), head)
-
-
-def _damaged(folder: Path) -> InputError:
-    return InputError(f"{folder / DESCRIPTION} is damaged. Run its sweep again to rewrite it.")
-
-
-def _detector(description: Description) -> DetectorRef | None:
-    if description.detector is None:
-        return None
-    detector = resolve_detector(description.cropping.detector)
-    if detector.fingerprint != description.detector:
-        raise InputError(f"The detector {detector.name} is not the one that this model was saved with.")
-    return detector
-
-
-@dataclass(frozen=True)
-class _LoadedTower:
-    encoder: ImageEncoder
-    precision: Precision
-    fingerprint: str
-
-    def load(self) -> ImageEncoder:
-        return self.encoder
-
-
-@dataclass(frozen=True)
-class _Given:
-    """A caller's images as Pictures."""
-
-    images: tuple[ImageLike, ...]
-    pixel_range: PixelRange | None
-
-    @property
-    def digests(self) -> list[str]:
-        return [digest_within(self.pixel_range, _content_digest(image)) for image in self.images]
-
-    @property
-    def fingerprint(self) -> str:
-        # As an ImageSet's, so that random crops fall where they fell in the sweep.
-        return hashlib.sha256("".join(self.digests).encode()).hexdigest()
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, position: int) -> Image:
-        image = self.images[position]
-        return open_image(image if isinstance(image, bytes | Image) else Path(image), self.pixel_range)
-
-    def take(self, positions: Sequence[int]) -> Self:
-        return type(self)(tuple(self.images[position] for position in positions), self.pixel_range)
-
-
-def _content_digest(image: ImageLike) -> str:
-    if isinstance(image, bytes | Image):
-        return hashlib.sha256(image if isinstance(image, bytes) else image.tobytes()).hexdigest()
-    return file_digest(Path(image))
+    def answer(self, pictures: Pictures) -> Answers:
+        model, calibration = self.opened.model, self.opened.calibration
+        whole = embedded(self._runner, model, [pictures])
+        (scores,) = score(self._runner, model, [EvalSet(pictures)], top=len(self.classes), whole=whole)
+        logits = scores.logits.scatter(1, scores.classes, scores.logits).double()
+        if calibration is None:
+            return Answers(self.classes, logits.softmax(1), torch.zeros(len(logits)))
+        probabilities = (logits / calibration.fitted.temperature).softmax(1)
+        return Answers(self.classes, probabilities, calibration.distances([sets[0]["x"] for sets in whole]))

@@ -35,6 +35,17 @@ class Head:
         terms = [weight * through(layers, embeddings) for weight, layers in self.branches]
         return sum(terms[1:], terms[0])
 
+    @property
+    def width(self) -> int:
+        """How many logits it gives."""
+        last = self.branches[0][1][-1]
+        return int(last.options.get("classes") or len(last.tensors["weight"]))
+
+    @property
+    def text_towers(self) -> list[dict[str, Any]]:
+        """Those that it runs for each image. Most heads have none."""
+        return [one.options["text"] for _, layers in self.branches for one in layers if one.kind == "wording"]
+
     def to(self, device: torch.device) -> "Head":
         return Head(
             tuple((weight, tuple(one.to(device) for one in layers)) for weight, layers in self.branches)

@@ -75,20 +75,29 @@ def percent(correct: Tensor) -> float:
     return 100 * correct.double().mean().item()
 
 
-def score(runner: Runner, model: Model, eval_sets: Sequence[EvalSet]) -> list[Scores]:
+def score(
+    runner: Runner,
+    model: Model,
+    eval_sets: Sequence[EvalSet],
+    top: int | None = None,
+    whole: ByMember | None = None,
+) -> list[Scores]:
+    """It ranks `top` classes, by default RANKED. `whole` saves embedding the pictures again."""
     pictures = [eval_set.pictures for eval_set in eval_sets]
-    labels, whole = [eval_set.labels for eval_set in eval_sets], _embedded(runner, model, pictures)
+    inputs: dict[str, Any] = {"labels": [eval_set.labels for eval_set in eval_sets]}
+    inputs |= {"top": top} if top else {}
+    whole = whole or embedded(runner, model, pictures)
     if not model.cropping.active:
-        ranked = _ranked(runner, model, {"whole": whole}, labels=labels)
+        ranked = _ranked(runner, model, {"whole": whole}, **inputs)
         return [Scores(**under(str(at), ranked), crops=None) for at in range(len(eval_sets))]
     plans = _plan(runner, model, pictures, whole)
     cut = [Cropped(one, plan.boxes) for one, plan in zip(pictures, plans, strict=True)]
-    embeddings = {"whole": whole, "crops": _embedded(runner, model, cut)}
-    ranked = _ranked(runner, model, embeddings, labels=labels, cropping=model.cropping)
+    embeddings = {"whole": whole, "crops": embedded(runner, model, cut)}
+    ranked = _ranked(runner, model, embeddings, cropping=model.cropping, **inputs)
     return [Scores(**under(str(at), ranked), crops=plan) for at, plan in enumerate(plans)]
 
 
-def _embedded(runner: Runner, model: Model, pictures: Sequence[Pictures]) -> ByMember:
+def embedded(runner: Runner, model: Model, pictures: Sequence[Pictures]) -> ByMember:
     return [embed(runner, member.tower, *([one] for one in pictures)) for member in model.members]
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from widin.model.head import through
 from typing import Literal
 
 import torch
@@ -14,6 +16,7 @@ from widin.core.stage import Context, Stage, Tensors, prefixed, under
 from widin.model.layers import Layer, mlp, new_linear, new_mlp, unit
 from widin.training import losses
 from widin.training.loop import Batch, LoopSettings, descend, seeded, train, trainable
+from widin.training.validation import HeldOut, validator
 
 Part = Literal["disentangler", "classifier"]
 
@@ -105,6 +108,7 @@ def _train_head(
     settings: HeadSettings,
     loss: HeadLoss,
     seed: int,
+    validation: HeldOut | None = None,
 ) -> Tensors:
     """WIDIn's second step. words holds `worded` [P, N, D] and anchors is [P, C, D], for P prompts.
 
@@ -130,8 +134,12 @@ def _train_head(
             terms["classification"] = batch.mean(per_row)
         return descend(weighted(loss, terms), **terms)
 
+    # One of the two modules may have been trained with the projector.
+    earlier = {name: words[name].to(context.device) for name in head.weights if words and name in words}
     weights = head.of(*parts)
-    return train(context, step, weights=weights, size=len(x), settings=settings, seed=seed)
+    layers = disentangler_layer(earlier | weights), classifier_layer(earlier | weights, settings)
+    validate = validator(validation, context.device, partial(through, layers))
+    return train(context, step, weights=weights, size=len(x), settings=settings, seed=seed, validate=validate)
 
 
 def _train_classifier(
@@ -143,19 +151,21 @@ def _train_classifier(
     settings: HeadSettings,
     logit_adjustment: float,
     seed: int,
+    validation: HeldOut | None = None,
 ) -> Tensors:
     """The same modules under cross-entropy alone. anchors is [C, D]."""
     x, labels, anchors = (tensor.to(context.device) for tensor in (features["x"], labels, anchors))
     head = HeadParts.new(anchors, labels, settings, HeadLoss(logit_adjustment=logit_adjustment), seed)
 
-    def step(batch: Batch) -> Mapping[str, Tensor]:
-        images = x[batch.mine]
-        if "disentangler" in parts:
-            images = images + head.residual(images)
-        return descend(batch.mean(head.classification_loss(images, labels[batch.mine])))
+    def adjusted(images: Tensor) -> Tensor:
+        return images + head.residual(images) if "disentangler" in parts else images
 
-    weights = head.of(*parts)
-    return train(context, step, weights=weights, size=len(x), settings=settings, seed=seed)
+    def step(batch: Batch) -> Mapping[str, Tensor]:
+        return descend(batch.mean(head.classification_loss(adjusted(x[batch.mine]), labels[batch.mine])))
+
+    weights, classifier = head.of(*parts), classifier_layer(head.weights, settings)
+    validate = validator(validation, context.device, lambda images: classifier(adjusted(images)))
+    return train(context, step, weights=weights, size=len(x), settings=settings, seed=seed, validate=validate)
 
 
 def weighted(weights: Settings, terms: Mapping[str, Tensor]) -> Tensor:

@@ -15,7 +15,7 @@ from torch.optim import AdamW, Optimizer
 
 from widin.core.errors import Diverged
 from widin.core.settings import Settings
-from widin.core.stage import Context, Tensors, prefixed, under
+from widin.core.stage import VALIDATION, Context, Tensors, prefixed, under
 from widin.encoders.prefetch import prefetched
 
 
@@ -50,6 +50,7 @@ class Batch:
 
 
 TrainStep = Callable[[Batch], Mapping[str, Tensor]]
+Validate = Callable[[], Mapping[str, Tensor]]
 Decode = Callable[[int, int], Tensor]
 """A row and its first draw -> its pixels."""
 
@@ -83,21 +84,26 @@ def train(
     optimizers: Sequence[Optimizer] = (),
     start: Tensors | None = None,
     decode: Decode | None = None,
+    validate: Validate | None = None,
 ) -> dict[str, Tensor]:
     """Trains `weights` in place, and returns them with `curve/<name>` for each value that `step` gives.
 
-    Without `optimizers`, AdamW trains them all.
+    Without `optimizers`, AdamW trains them all. What `validate` gives after each epoch becomes a validation curve.
     Training goes on from a checkpoint, or else from `start`, an earlier result with its `optimizer_state`.
     All randomness comes from the seed and the epoch, so those are the whole random state.
     """
     optimizers = optimizers or [adamw(weights, settings)]
     curves: dict[str, list[float]] = {"loss": []}
+    validated: dict[str, list[list[float]]] = {}
     if earlier := _agreed_checkpoint(context) or start:
         _restore(earlier, weights, optimizers)
         curves = {name: values.tolist() for name, values in under("curve", earlier).items()}
+        validated = {name: points.tolist() for name, points in under(VALIDATION, earlier).items()}
 
     def result() -> dict[str, Tensor]:
-        return dict(weights) | prefixed("curve", {name: torch.tensor(one) for name, one in curves.items()})
+        lines = prefixed("curve", {name: torch.tensor(one) for name, one in curves.items()})
+        lines |= prefixed(VALIDATION, {name: torch.tensor(one) for name, one in validated.items()})
+        return dict(weights) | lines
 
     epochs = range(len(curves["loss"]), settings.epochs)
     schedule = partial(_batches, size=size, batch_size=settings.batch_size, seed=seed, epochs=epochs)
@@ -112,6 +118,10 @@ def train(
                 )
             for name, mean in means.items():
                 curves.setdefault(name, []).append(mean)
+            if validate and context.rank == 0:
+                with torch.no_grad():
+                    for name, value in validate().items():
+                        validated.setdefault(name, []).append([epoch + 1, value.item()])
             if context.checkpoints and context.rank == 0:
                 context.checkpoints.offer(lambda: result() | optimizer_state(optimizers))
             context.report(epoch + 1, settings.epochs, means)

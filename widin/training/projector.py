@@ -28,6 +28,7 @@ from widin.training.loop import (
     train,
     trainable,
 )
+from widin.training.validation import HeldOut, validator
 
 
 class ProjectorSettings(LoopSettings):
@@ -75,6 +76,7 @@ def _train_projector(
     alongside: tuple[Part, HeadSettings, HeadLoss] | None,
     start: Tensors | None,
     seed: int,
+    validation: HeldOut | None = None,
 ) -> Tensors:
     """Gives `projector/*`, and t_x as `worded` [P, N, D].
 
@@ -130,6 +132,10 @@ def _train_projector(
             total, terms = total + weighted(head_loss, joint), terms | joint
         return descend(total, **terms)
 
+    def class_logits(images: Tensor) -> Tensor:
+        worded = torch.cat([word(some, wording) for some in images.split(settings.batch_size)], dim=1)
+        return (worded @ anchors.mT).mean(0) / settings.class_temperature
+
     result = train(
         context,
         step,
@@ -139,6 +145,7 @@ def _train_projector(
         settings=settings,
         seed=seed,
         start=start,
+        validate=validator(validation, context.device, class_logits),
     )
     with torch.no_grad():
         worded = x.new_zeros(len(anchors), len(x), anchors.shape[-1])

@@ -15,7 +15,7 @@ from orchestrator.cli.commands import cli
 from orchestrator.spec.bundled import bundled_spec
 from orchestrator.spec.plan import read_spec
 from widin.core.errors import InputError
-from widin.model.classifier import save
+from widin.model.folder import save
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 

@@ -40,7 +40,7 @@ assert "orchestrator" not in sys.modules
 def save_tiny_model(folder, scratch):
     from tests.support.models import tiny_clip
     from widin.encoders import EncodersConfig, resolve
-    from widin.model.classifier import save
+    from widin.model.folder import save
     from widin.model.head import Head
     from widin.model.layers import Layer
     from widin.model.scoring import Model

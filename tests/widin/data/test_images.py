@@ -191,7 +191,7 @@ def test_find_images(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     found = find_images([tmp_path / "b", tmp_path / "a.scan", tmp_path / "b/2.JPG"])
-    assert found == [tmp_path / name for name in ("a.scan", "b/2.JPG", "b/deep/1.png")]
+    assert list(found) == [tmp_path / name for name in ("a.scan", "b/2.JPG", "b/deep/1.png")]
     with pytest.raises(InputError, match="holds no images"):
         find_images([tmp_path / "c"])
     with pytest.raises(InputError, match="does not exist"):

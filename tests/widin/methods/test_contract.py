@@ -11,7 +11,7 @@ from widin.core.keys import UNHASHED
 from widin.core.settings import flatten, is_within
 from widin.core.stage import Context, MemoryRunner
 from widin.methods import METHODS
-from widin.model.classifier import save
+from widin.model.folder import save
 from widin.model.scoring import score
 
 pytestmark = pytest.mark.parametrize("method", METHODS)

@@ -11,7 +11,7 @@ from PIL import Image
 import widin
 from tests.support.workshop import CLASSES
 from widin.core.errors import InputError
-from widin.model.classifier import save
+from widin.model.folder import save
 from widin.model.scoring import score
 
 PREDICT = """

@@ -6,7 +6,7 @@ import torch
 import widin
 from tests.support.workshop import CLASSES
 from widin.core.errors import InputError
-from widin.model.classifier import save
+from widin.model.folder import save
 from widin.model.scoring import score
 
 

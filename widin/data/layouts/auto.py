@@ -10,7 +10,7 @@ from widin.data.label_tables import TABLE_SUFFIXES, Images, Survey, listing_from
 from widin.data.label_tables.class_folders import tables_outrank, with_tables_noted
 from widin.data.label_tables.implied import imply_domains, imply_splits
 from widin.data.layouts import folders, lists, manifest, parquet
-from widin.data.listing import Listing
+from widin.data.listing import Listing, OneClassError
 from widin.data.name_clues import split_mentioned, splits_among, unlike_classes
 from widin.data.names import some
 from widin.data.parquet_images import holds_images
@@ -66,7 +66,7 @@ def _class_folders(root: Path, paths: list[str], config: DataSettings) -> Listin
         )
     if len(classes) < 2:
         message = f"{as_given(root)} has one class, '{classes[0]}', and a classifier needs two."
-        raise InputError(message, key="data.root")
+        raise OneClassError(message, key="data.root")
     return listing
 
 
@@ -101,7 +101,7 @@ def _last_resort(refusal: InputError, found: Survey, files: list[str], config: D
             f"It holds {some(sorted(packed))}. Let data.root name the archive or, "
             "if the table of labels lies outside it, let data.images name it."
         )
-    raise InputError("\n".join(lines), key=refusal.key)
+    raise type(refusal)("\n".join(lines), key=refusal.key)
 
 
 def _from_tables(found: Survey, config: DataSettings) -> Listing:

@@ -1,0 +1,115 @@
+"""`evaluate`."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import click
+from platformdirs import user_cache_path
+from rich.console import Console
+from rich.table import Table
+
+from orchestrator.cli.models import loaded
+from orchestrator.console.display import Display
+from orchestrator.console.terminal import new_console, table
+from orchestrator.spec.document import Document
+from orchestrator.spec.messages import located
+from widin.core.errors import InputError
+from widin.core.settings import Settings
+from widin.data import DataConfig, build_test_index
+from widin.evaluation.scorecard import Accuracy, Scorecard, scorecard
+
+MOST_IN_A_MATRIX, MOST_ROWS, MISTAKES_SHOWN = 12, 30, 10
+
+
+class _OnlyData(Settings):
+    data: DataConfig
+
+
+def evaluate(
+    model: str, data: str, assignments: Sequence[str], as_json: bool, precision: Literal["fp32", "bf16"] | None
+) -> None:
+    document = Document()
+    for assignment in (f"data.root={data}", *assignments):
+        document.set(assignment)
+    if others := document.tree.keys() - {"data"}:
+        raise InputError(f"evaluate reads only keys that begin with 'data.', and not {min(others)}.")
+    document.origins["data.root"] = "DATA"
+    with located(document):
+        config = _OnlyData.model_validate(document.tree).data
+    with Display(new_console(stderr=True)) as display, loaded(model, precision) as classifier:
+        pixel_range = config.pixel_range or classifier.opened.description.pixel_range
+        config = config.model_copy(update={"pixel_range": pixel_range})
+        with located(document), display.counting("Reading the images") as advance:
+            index = build_test_index(config, advance, user_cache_path("widin-orch") / "index")
+        with display.counting(f"Classifying {len(index.table):,} images") as advance:
+            card = scorecard(classifier, index, advance)
+    if as_json:
+        click.echo(card.model_dump_json(indent=1))
+    else:
+        _print(card, new_console())
+
+
+def _print(card: Scorecard, console: Console) -> None:
+    for note in card.notes:
+        console.print(f"Note: {note}", style="dim", soft_wrap=True)
+    console.print(
+        f"Accuracy: {card.accuracy:.1f}% on {card.images:,} images (95% interval {_span(card.interval)})",
+        style="bold",
+    )
+    console.print(
+        f"Balanced accuracy: {card.balanced_accuracy:.1f}% (95% interval {_span(card.balanced_interval)})"
+    )
+    console.print(f"Calibration error: {card.calibration_error:.1f} points between scores and accuracy")
+    if card.sure is not None:
+        right = "" if card.sure_accuracy is None else f", and {card.sure_accuracy:.1f}% of those are right"
+        console.print(f"Sure: {card.sure:.1f}% of the images{right}")
+    tables = [
+        _accuracies("Domain", card.domains) if len(card.domains) > 1 else None,
+        _accuracies("Class", card.classes),
+        _confusion(card),
+        _mistakes(card),
+        _unknown(card),
+    ]
+    for one in filter(None, tables):
+        console.print()
+        console.print(one)
+
+
+def _span(interval: tuple[float, float]) -> str:
+    return f"{interval[0]:.1f} to {interval[1]:.1f}"
+
+
+def _accuracies(kind: str, parts: dict[str, Accuracy]) -> Table:
+    names, title = list(parts), f"By {kind.lower()}"
+    if len(names) > MOST_ROWS:
+        names = sorted(names, key=lambda name: parts[name].accuracy)[:MOST_ROWS]
+        title += f": the worst {MOST_ROWS} of {len(parts):,} (--json gives all)"
+    rows = ([name, f"{parts[name].images:,}", f"{parts[name].accuracy:.1f}", _span(parts[name].interval)] for name in names)
+    return table([kind, "Images", "Accuracy (%)", "95% interval"], rows, title)
+
+
+def _confusion(card: Scorecard) -> Table | None:
+    cells = card.confusion
+    names = list(dict.fromkeys([*cells, *(name for row in cells.values() for name in row)]))
+    if len(names) <= MOST_IN_A_MATRIX:
+        rows = ([truth, *(f"{row.get(name, 0):,}" for name in names)] for truth, row in cells.items())
+        return table(["True \\ predicted", *names], rows, "Confusion matrix")
+    pairs = [(truth, name, n) for truth, row in cells.items() for name, n in row.items() if name != truth]
+    commonest = [[truth, name, f"{n:,}"] for truth, name, n in sorted(pairs, key=lambda one: -one[2])]
+    title = "Commonest confusions (--json gives the matrix)"
+    return table(["True class", "Taken for", "Images"], commonest[:MISTAKES_SHOWN], title) if pairs else None
+
+
+def _mistakes(card: Scorecard) -> Table | None:
+    rows = [[one.path, one.label, one.predicted, f"{one.score:.3f}"] for one in card.mistakes[:MISTAKES_SHOWN]]
+    return table(["Image", "True class", "Taken for", "Score"], rows, "Worst mistakes") if rows else None
+
+
+def _unknown(card: Scorecard) -> Table | None:
+    rows = [
+        [name, f"{one.images:,}", next(iter(one.predicted)), "" if one.sure is None else f"{one.sure:.0f}"]
+        for name, one in card.unknown_classes.items()
+    ]
+    images = sum(one.images for one in card.unknown_classes.values())
+    title = f"Not counted above: {images:,} images of {len(rows):,} class(es) that the model lacks"
+    return table(["Class", "Images", "Most often taken for", "Sure (%)"], rows[:MOST_ROWS], title) if rows else None

@@ -1,0 +1,23 @@
+"""`export`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from orchestrator.cli.models import loaded
+from widin.core.errors import InputError
+
+
+def export(model: str, folder: Path) -> None:
+    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise InputError("Export needs the extra `onnx`. In the project's folder, run: pip install '.[onnx]'")
+    from widin.model.export import export_onnx
+
+    with loaded(model, "fp32", "cpu") as classifier:
+        difference = export_onnx(classifier, folder)
+        description = classifier.opened.description
+    click.echo(f"Wrote {folder}. On trial pictures, its probabilities were within {difference:.0e} of the model's.")
+    if description.format == 1 and description.precision == "bf16":
+        click.echo("It computes in fp32. To compare it with this model, give `predict` --precision fp32.")
+    click.echo(f"Try it with onnxruntime, Pillow and numpy installed: python {folder / 'example.py'} IMAGE")

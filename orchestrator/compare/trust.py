@@ -1,0 +1,23 @@
+"""Calibrates the winner on the source, and then measures on the test images how far it can be trusted."""
+
+from dataclasses import asdict
+
+from orchestrator.compare.rows import Repeat, held_out_sets
+from orchestrator.errors import needed
+from orchestrator.runtime.session import Session
+from orchestrator.storage.results import Trust
+from widin.evaluation.calibrating import calibrate, reliability
+from widin.evaluation.selection import eval_set_of
+from widin.model.calibration import Calibration
+
+
+def calibrated(session: Session, winner: Repeat) -> tuple[Calibration | None, dict[str, Trust]]:
+    if not (sets := session.plan.calibration_sets):
+        return None, {}
+    runner, recipe = session.pipeline(), winner.recipe
+    tests = {domain: eval_set_of(images) for domain, images in held_out_sets(session.plan.index).items()}
+    labs = [one.lab(session.task, runner) for one in recipe.mixed] if recipe.embeds_training_images else []
+    with needed("Calibrating the model", "The trials are kept."):
+        calibration = calibrate(runner, winner.model, sets, labs)
+        found = reliability(runner, winner.model, calibration, tests) if tests else {}
+    return calibration, {domain: Trust(**asdict(one)) for domain, one in found.items()}

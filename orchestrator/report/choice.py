@@ -1,0 +1,77 @@
+"""What the search chose: the saved model in a sentence, and its settings."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from orchestrator.storage.credentials import without_credentials
+from orchestrator.storage.records import SweepRecord, TrialRecord, ranked
+from orchestrator.storage.results import BEST, Results, SavedEncoder, SavedHead
+
+
+def members_of(results: Results, record: SweepRecord | None, trials: Sequence[TrialRecord]) -> list[SavedEncoder]:
+    """For results of the first release, they are worked out from the winner's settings."""
+    if results.members:
+        return results.members
+    best = results.methods[BEST]
+    settings = (record.settings if record else {}) | best.settings
+    heads = [{}, *settings.get("blend.average_with", [])]
+    reported = {trial.number for trial in results.trials} - {results.best_trial}
+    others = [trial for trial in ranked(list(trials)) if trial.number in reported]
+
+    def described(changes: dict[str, Any]) -> SavedHead:
+        alike = (one for one in others if changes and one.params.items() <= changes.items())
+        if trial := next(alike, None):
+            others.remove(trial)
+        head = settings | {"method": best.method} | changes
+        return SavedHead(
+            trial=trial.number if trial else results.best_trial,
+            kind=f"{head['method']} classifier",
+            blended=bool(head.get("blend.zero_shot")),
+        )
+
+    encoder, tuned = settings.get("encoders.image", "its encoder"), settings.get("align.mode") == "finetune"
+    return [SavedEncoder(encoder=encoder, fine_tuned=tuned, heads=[*map(described, heads)])]
+
+
+def chosen_trials(members: Sequence[SavedEncoder]) -> list[int]:
+    return list(dict.fromkeys(head.trial for member in members for head in member.heads))
+
+
+def model_sentence(members: Sequence[SavedEncoder]) -> str:
+    if len(members) == 1:
+        return f"The saved model is {_member(members[0])}."
+    parts = [f"{member.weight:.0%} is {_member(member)}" for member in members]
+    return f"The saved model mixes {len(members)} encoders: {'; '.join(parts)}."
+
+
+def chosen_settings(record: SweepRecord, results: Results | None) -> dict[str, Any]:
+    """The spec's settings, with the winner's in their place. Until there is one, the searched keys are left out."""
+    searched = {
+        key for key in record.settings if any(name.startswith(f"search.space.{key}.") for name in record.settings)
+    }
+    if "candidate" in searched:
+        searched |= {"encoders.image", "encoders.text", "align.mode"}
+    if results is None:
+        searched |= {"blend.average_with", "members"}
+        return {key: value for key, value in record.settings.items() if key not in searched}
+    best = next(trial for trial in results.trials if trial.number == results.best_trial)
+    chosen = results.chosen or best.params | results.methods[BEST].settings
+    return record.settings | {key: value for key, value in chosen.items() if key in record.settings}
+
+
+def _member(member: SavedEncoder) -> str:
+    heads = member.heads
+    kinds = [f"{n} {kind}s" if n > 1 else _a(kind) for kind, n in Counter(one.kind for one in heads).items()]
+    numbers = list(dict.fromkeys(str(head.trial) for head in heads))
+    text = f"{', '.join(kinds[:-1])} and {kinds[-1]}" if len(kinds) > 1 else kinds[0]
+    text += f" (trial{'s' * (len(numbers) > 1)} {', '.join(numbers)})"
+    encoder = without_credentials(member.encoder.removeprefix("hf:"))
+    return (
+        f"{'an average of ' * (len(heads) > 1)}{text} on {'a fine-tuned ' * member.fine_tuned}{encoder}"
+        + ", blended with zero-shot scores" * any(head.blended for head in heads)
+    )
+
+
+def _a(noun: str) -> str:
+    return f"{'an' if noun.startswith(('a', 'e', 'i', 'o', 'u', 'ML')) else 'a'} {noun}"

@@ -1,0 +1,63 @@
+"""Wraps a saved classifier as an MLflow model."""
+
+import base64
+import io
+import json
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+from mlflow.models import Model, ModelSignature
+from mlflow.pyfunc import save_model
+from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
+from PIL import Image
+
+import widin
+
+_MODEL_NEEDS = (
+    "filelock",
+    "huggingface-hub",
+    "mlflow",
+    "numpy",
+    "open_clip_torch",
+    "pillow",
+    "pillow-heif",
+    "pooch",
+    "pyarrow",
+    "pydantic",
+    "safetensors",
+    "scipy",
+    "sentencepiece",
+    "timm",
+    "torch",
+    "torchvision",
+    "transformers",
+)
+
+_SIGNATURE = ModelSignature(
+    inputs=Schema([ColSpec(DataType.string, "image")]),
+    outputs=Schema([ColSpec(DataType.string, "label"), ColSpec(DataType.double, "score")]),
+    params=ParamSchema([ParamSpec("top", DataType.long, 1), ParamSpec("sure", DataType.boolean, False)]),
+)
+
+
+def package_model(classifier: Path, destination: Path, run_id: str) -> None:
+    """The model carries `widin` itself, so that it loads wherever its requirements can be installed."""
+    save_model(
+        str(destination),
+        python_model=str(Path(__file__).with_name("widin_model.py")),
+        artifacts={"classifier": str(classifier)},
+        code_paths=[str(Path(widin.__file__).parent)],
+        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _MODEL_NEEDS],
+        mlflow_model=Model(run_id=run_id, artifact_path="model"),
+        signature=_SIGNATURE,
+        input_example=pd.DataFrame({"image": [_example()]}),
+        metadata={"widin.checks_its_input": True},
+    )
+
+
+def _example() -> str:
+    """A drawn picture, since whoever gets the model may have no right to the training images."""
+    file = io.BytesIO()
+    Image.radial_gradient("L").resize((16, 16)).save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()

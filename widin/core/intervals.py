@@ -1,0 +1,20 @@
+"""How far an accuracy could move with other test images."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
+_Z = NormalDist().inv_cdf(0.975)
+
+
+def accuracy_interval(accuracy: float, images: float) -> tuple[float, float]:
+    """Wilson's 95% interval, in percent. Unlike a bootstrap's, it has a width when every answer is right."""
+    share, pull = accuracy / 100, _Z**2 / images
+    centre = share + pull / 2
+    reach = math.sqrt(max(0, pull * share * (1 - share)) + pull**2 / 4)
+    return max(0, 100 * (centre - reach) / (1 + pull)), min(100, 100 * (centre + reach) / (1 + pull))
+
+
+def images_worth(sizes: Sequence[float]) -> float:
+    """The mean accuracy over sets of these sizes is as certain as the accuracy on one set of this size."""
+    return len(sizes) ** 2 / sum(1 / size for size in sizes)

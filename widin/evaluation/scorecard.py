@@ -1,0 +1,121 @@
+"""A saved model's results on labelled images. Every accuracy is a percentage."""
+
+from collections import Counter
+from collections.abc import Callable
+from statistics import fmean
+
+import pandas as pd
+import torch
+from pydantic import BaseModel
+
+from widin.core.errors import InputError
+from widin.core.intervals import accuracy_interval, images_worth
+from widin.data import ImageSet, Index, class_key
+from widin.data.advice import set_option
+from widin.data.names import some
+from widin.encoders.prefetch import in_batches
+from widin.evaluation.calibrating import calibration_error
+from widin.model.classifier import IMAGES_AT_ONCE, Classifier
+
+WORST_MISTAKES = 20
+
+
+class Accuracy(BaseModel):
+    images: int
+    accuracy: float
+    interval: tuple[float, float]
+    """95%, over the choice of images."""
+
+
+class WrongAnswer(BaseModel):
+    path: str
+    label: str
+    predicted: str
+    score: float
+
+
+class Unknown(BaseModel):
+    """A class that the model lacks."""
+
+    images: int
+    predicted: dict[str, int]
+    sure: float | None
+
+
+class Scorecard(Accuracy):
+    """All but `unknown_classes` is over the images of classes that the model has."""
+
+    balanced_accuracy: float
+    balanced_interval: tuple[float, float]
+    calibration_error: float
+    sure: float | None
+    sure_accuracy: float | None
+    domains: dict[str, Accuracy]
+    classes: dict[str, Accuracy]
+    confusion: dict[str, dict[str, int]]
+    """True class -> predicted class -> images. Zeros are left out."""
+    mistakes: list[WrongAnswer]
+    """Those with the highest scores."""
+    unknown_classes: dict[str, Unknown]
+    notes: list[str]
+
+
+def scorecard(classifier: Classifier, index: Index, progress: Callable[[int, int], None]) -> Scorecard:
+    known = {class_key(name): name for name in classifier.classes}
+    if not known.keys() & set(map(class_key, index.classes)):
+        raise InputError(
+            f"The model has none of these classes: {some(index.classes)}. It has: {some(classifier.classes)}. "
+            f"Map one to the other as in {set_option('data.relabel', {index.classes[0]: classifier.classes[0]})}."
+        )
+    names = [known.get(class_key(name), name) for name in index.classes]
+    every = _answers(classifier, index, progress)
+    every["truth"] = [names[label] for label in index.table["label"].to_pylist()]
+    every["right"] = every["label"] == every["truth"]
+    is_known = every["truth"].isin(classifier.classes)
+    rows = every[is_known]
+    by_class = dict(iter(rows.groupby("truth")))
+    classes = {name: _accuracy(by_class[name]) for name in classifier.classes if name in by_class}
+    balanced = fmean(one.accuracy for one in classes.values())
+    wrong = rows[~rows["right"]].nlargest(WORST_MISTAKES, "score")
+    return Scorecard(
+        **_accuracy(rows).model_dump(),
+        balanced_accuracy=balanced,
+        balanced_interval=accuracy_interval(balanced, images_worth([one.images for one in classes.values()])),
+        calibration_error=100 * calibration_error(*(torch.tensor(rows[one].tolist()) for one in ("score", "right"))),
+        sure=_sure(rows),
+        sure_accuracy=100 * rows["right"][rows["sure"]].mean() if _sure(rows) else None,
+        domains={domain: _accuracy(part) for domain, part in rows.groupby("domain")},
+        classes=classes,
+        confusion={name: _predicted(by_class[name]) for name in classes},
+        mistakes=[
+            WrongAnswer(path=row.path, label=row.truth, predicted=row.label, score=row.score)
+            for row in wrong.itertuples()
+        ],
+        unknown_classes={
+            name: Unknown(images=len(part), predicted=_predicted(part), sure=_sure(part))
+            for name, part in every[~is_known].groupby("truth")
+        },
+        notes=index.notes,
+    )
+
+
+def _answers(classifier: Classifier, index: Index, progress: Callable[[int, int], None]) -> pd.DataFrame:
+    images, parts = ImageSet(index.table, index.root), []
+    cuts = classifier.cuts() if classifier.opened.calibration else None
+    for batch in in_batches(len(images), IMAGES_AT_ONCE):
+        parts.append(pd.DataFrame(classifier.answer(images.take(batch).without_annotations()).columns(1, cuts)))
+        progress(batch.stop, len(images))
+    return pd.concat(parts, ignore_index=True).assign(path=images.paths, domain=index.table["domain"].to_pylist())
+
+
+def _accuracy(rows: pd.DataFrame) -> Accuracy:
+    accuracy = 100 * rows["right"].mean()
+    return Accuracy(images=len(rows), accuracy=accuracy, interval=accuracy_interval(accuracy, len(rows)))
+
+
+def _predicted(rows: pd.DataFrame) -> dict[str, int]:
+    return dict(Counter(rows["label"]).most_common())
+
+
+def _sure(rows: pd.DataFrame) -> float | None:
+    return 100 * rows["sure"].mean() if "sure" in rows else None

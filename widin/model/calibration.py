@@ -1,0 +1,40 @@
+"""How far to trust an answer: a temperature for the logits, and a distance from the known classes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from pydantic import BaseModel, PositiveFloat
+from torch import Tensor
+
+from widin.core.stage import Tensors
+
+
+class Cuts(BaseModel):
+    """An answer is sure when it passes both."""
+
+    min_score: float
+    max_distance: float
+
+    def passed(self, scores: Tensor, distances: Tensor) -> Tensor:
+        return (scores >= self.min_score) & (distances <= self.max_distance)
+
+
+class Fitted(Cuts):
+    temperature: PositiveFloat
+
+
+@dataclass(frozen=True)
+class Calibration:
+    fitted: Fitted
+    tensors: Tensors
+    """For member i, its unit class means `i/means` [C, D], and `i/usual`: the mean and the deviation of the
+    source images' similarity to the nearest of them."""
+
+    def distances(self, embeddings: Sequence[Tensor]) -> Tensor:
+        """Each member's unit embeddings [N, D] -> [N] how many deviations less like a class than source images."""
+        each = []
+        for at, x in enumerate(embeddings):
+            usual = self.tensors[f"{at}/usual"]
+            each.append((usual[0] - (x @ self.tensors[f"{at}/means"].T).amax(1)) / usual[1])
+        return torch.stack(each).mean(0)

@@ -1,0 +1,84 @@
+"""`model.json`: what a saved model's folder holds, and the checks that it is whole."""
+
+import json
+from pathlib import Path, PurePath
+from typing import Any
+
+from pydantic import BaseModel
+
+from widin.core.errors import InputError
+from widin.core.hashing import digest_of, file_digest
+from widin.cropping import CroppingConfig
+from widin.data import PixelRange
+from widin.data.names import class_key, tidied
+from widin.model.calibration import Fitted
+from widin.model.towers import Precision
+
+FORMAT = 2
+"""Format 1 lacks `others`, `pixel_range`, `calibration` and `classes_digest`."""
+DESCRIPTION = "model.json"
+
+
+class SavedMember(BaseModel):
+    head: list[dict[str, Any]]
+    head_fingerprint: str
+    precision: Precision
+    """Of the embeddings that it was trained and scored on."""
+
+
+class Description(SavedMember):
+    """It describes the first member itself, whose files lie beside it."""
+
+    format: int
+    classes: list[str]
+    names: list[str]
+    classes_digest: str | None = None
+    cropping: CroppingConfig
+    detector: str | None
+    """The fingerprint of the detector that `cropping` names."""
+    files: dict[str, str]
+    """The SHA-256 of every other file."""
+    about: dict[str, Any]
+    others: list[SavedMember] = []
+    """The further members, whose files are in `member-2`, `member-3` and so on."""
+    pixel_range: PixelRange | None = None
+    """The `data.pixel_range` that it was trained with."""
+    calibration: Fitted | None = None
+
+
+def read_description(folder: Path) -> Description:
+    try:
+        content = json.loads((folder / DESCRIPTION).read_bytes())
+        newer = content["format"] > FORMAT
+        description = None if newer else Description.model_validate(content)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"{folder} holds no saved model. Give a folder like runs/sweeps/NAME/model."
+        ) from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(folder) from error
+    if description is None:
+        raise InputError(f"{folder} has format {content['format']}, which needs a newer widin-orch.")
+    if not _has_its_own_classes(description):
+        raise damaged(folder, "has other classes than the model was trained with, or another order")
+    for name in description.files:
+        if PurePath(name).anchor or ".." in PurePath(name).parts:
+            raise damaged(folder, f"lists {name}, which is outside its folder")
+    for name, digest in description.files.items():
+        if not (folder / name).is_file() or file_digest(folder / name) != digest:
+            raise InputError(f"{folder / name} is missing or damaged. Run its sweep again to rewrite it.")
+    return description
+
+
+def damaged(folder: Path, fault: str = "is damaged") -> InputError:
+    return InputError(f"{folder / DESCRIPTION} {fault}. Run its sweep again to rewrite it.")
+
+
+def _has_its_own_classes(description: Description) -> bool:
+    classes, names = description.classes, description.names
+    if description.format > 1:
+        return description.classes_digest == digest_of(classes, names)
+    # Format 1 has no digest. But a class that was moved is out of its sorted order, and not beside its name.
+    worded = [*map(tidied, classes)]
+    moved = worded != names and sorted(worded) == sorted(names) and classes != sorted(classes, key=class_key)
+    return len(classes) == len(names) and not moved

@@ -1,0 +1,106 @@
+"""Writes the ONNX graph, and checks it against the model before anyone can use it."""
+
+import json
+import logging
+import shutil
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from widin.core.errors import InputError
+from widin.model.classifier import Classifier
+from widin.model.export import classify
+from widin.model.export.preprocessing import steps_of, trial_pictures
+from widin.model.folder import Opened
+from widin.model.layers import unit
+
+TOLERANCE = 1e-3
+_SETTINGS = "preprocessing.json"
+
+
+class _Graph(nn.Module):
+    def __init__(self, opened: Opened) -> None:
+        super().__init__()
+        self.towers = nn.ModuleList(member.tower.load() for member in opened.model.members)
+        self._heads = [member.head for member in opened.model.members]
+        self._calibration = opened.calibration
+
+    def forward(self, pixels: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        embeddings = [tower(one) for tower, one in zip(self.towers, pixels, strict=True)]
+        logits = torch.stack([head(one) for head, one in zip(self._heads, embeddings, strict=True)]).sum(0)
+        if self._calibration is None:
+            return (logits.softmax(1),)
+        distances = self._calibration.distances([unit(one) for one in embeddings])
+        return (logits / self._calibration.fitted.temperature).softmax(1), distances
+
+
+def export_onnx(classifier: Classifier, folder: Path) -> float:
+    """Gives the largest difference between the two's probabilities, on some trial pictures."""
+    opened = classifier.opened
+    _check_exportable(opened)
+    if folder.exists() and any(folder.iterdir()) and not (folder / _SETTINGS).exists():
+        raise InputError(f"{folder} holds other files. Name a new or an empty folder.")
+    inputs = {f"pixels_{at + 1}": steps_of(one.tower.load()) for at, one in enumerate(opened.model.members)}
+    settings = {
+        "format": 1,
+        "classes": classifier.classes,
+        "inputs": inputs,
+        "pixel_range": opened.description.pixel_range,
+        "sure": opened.calibration and classifier.cuts().model_dump(),
+    }
+    folder.absolute().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder.absolute().parent) as scratch:
+        draft = Path(scratch)
+        (draft / _SETTINGS).write_text(json.dumps(settings, indent=1, ensure_ascii=False), encoding="utf-8")
+        shutil.copyfile(classify.__file__, draft / "classify.py")
+        shutil.copyfile(Path(__file__).with_name("example.py.txt"), draft / "example.py")
+        _write_graph(opened, {name: steps["crop"] for name, steps in inputs.items()}, draft / "model.onnx")
+        pictures = trial_pictures()
+        exported = classify.Classifier(draft).predict_proba(pictures)
+        difference = float(np.abs(exported - classifier.predict_proba(pictures)).max())
+        if not difference <= TOLERANCE:
+            raise InputError(f"This model cannot be exported: in ONNX its probabilities move by {difference:.2g}.")
+        folder.mkdir(exist_ok=True)
+        for file in draft.iterdir():
+            shutil.move(file, folder / file.name)
+    return difference
+
+
+def _check_exportable(opened: Opened) -> None:
+    if opened.model.cropping.active:
+        raise InputError(
+            "This model cannot be exported: it classifies crops of each image, which one ONNX graph cannot do. "
+            "Serve it through MLflow, or train one without `cropping`."
+        )
+    if any(member.head.text_towers for member in opened.model.members):
+        raise InputError(
+            "This model cannot be exported: it runs a text tower on each image. "
+            "Serve it through MLflow, or train one without `widin.classify_from: worded`."
+        )
+
+
+def _write_graph(opened: Opened, sides: dict[str, int], file: Path) -> None:
+    batch = torch.export.Dim("images")
+    # The exporter's remarks are about its own insides. What matters is checked afterwards.
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            torch.onnx.export(
+                _Graph(opened).eval(),
+                ([torch.zeros(2, 3, side, side) for side in sides.values()],),
+                file,
+                input_names=list(sides),
+                output_names=["probabilities", *(["distance"] if opened.calibration else [])],
+                dynamic_shapes=([{0: batch} for _ in sides],),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        raise InputError(f"This model cannot be exported: PyTorch cannot write it as ONNX ({cause}).") from None
+    finally:
+        logging.disable(logging.NOTSET)
