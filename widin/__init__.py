@@ -16,7 +16,11 @@ __all__ = ["InputError", "load"]
 
 
 def load(
-    folder: str | os.PathLike[str], device: str | None = None, *, trust_code: bool = False, precision: Literal["fp32", "bf16"] | None = None
+    folder: str | os.PathLike[str],
+    device: str | None = None,
+    *,
+    trust_code: bool = False,
+    precision: Literal["fp32", "bf16"] | None = None,
 ) -> "Classifier":
     """Opens a saved classifier: a sweep's `model` folder.
 

@@ -26,7 +26,11 @@ class _OnlyData(Settings):
 
 
 def evaluate(
-    model: str, data: str, assignments: Sequence[str], as_json: bool, precision: Literal["fp32", "bf16"] | None
+    model: str,
+    data: str,
+    assignments: Sequence[str],
+    as_json: bool,
+    precision: Literal["fp32", "bf16"] | None,
 ) -> None:
     document = Document()
     for assignment in (f"data.root={data}", *assignments):
@@ -84,7 +88,10 @@ def _accuracies(kind: str, parts: dict[str, Accuracy]) -> Table:
     if len(names) > MOST_ROWS:
         names = sorted(names, key=lambda name: parts[name].accuracy)[:MOST_ROWS]
         title += f": the worst {MOST_ROWS} of {len(parts):,} (--json gives all)"
-    rows = ([name, f"{parts[name].images:,}", f"{parts[name].accuracy:.1f}", _span(parts[name].interval)] for name in names)
+    rows = (
+        [name, f"{parts[name].images:,}", f"{parts[name].accuracy:.1f}", _span(parts[name].interval)]
+        for name in names
+    )
     return table([kind, "Images", "Accuracy (%)", "95% interval"], rows, title)
 
 
@@ -101,7 +108,9 @@ def _confusion(card: Scorecard) -> Table | None:
 
 
 def _mistakes(card: Scorecard) -> Table | None:
-    rows = [[one.path, one.label, one.predicted, f"{one.score:.3f}"] for one in card.mistakes[:MISTAKES_SHOWN]]
+    rows = [
+        [one.path, one.label, one.predicted, f"{one.score:.3f}"] for one in card.mistakes[:MISTAKES_SHOWN]
+    ]
     return table(["Image", "True class", "Taken for", "Score"], rows, "Worst mistakes") if rows else None
 
 
@@ -112,4 +121,8 @@ def _unknown(card: Scorecard) -> Table | None:
     ]
     images = sum(one.images for one in card.unknown_classes.values())
     title = f"Not counted above: {images:,} images of {len(rows):,} class(es) that the model lacks"
-    return table(["Class", "Images", "Most often taken for", "Sure (%)"], rows[:MOST_ROWS], title) if rows else None
+    return (
+        table(["Class", "Images", "Most often taken for", "Sure (%)"], rows[:MOST_ROWS], title)
+        if rows
+        else None
+    )

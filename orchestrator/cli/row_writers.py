@@ -76,7 +76,11 @@ class ParquetRows(Rows):
             self._writer.close()
 
 
-FORMATS: dict[str, Callable[[BinaryIO], Rows]] = {".csv": CsvRows, ".jsonl": JsonRows, ".parquet": ParquetRows}
+FORMATS: dict[str, Callable[[BinaryIO], Rows]] = {
+    ".csv": CsvRows,
+    ".jsonl": JsonRows,
+    ".parquet": ParquetRows,
+}
 
 
 def check_output(output: Path | None) -> None:

@@ -7,7 +7,15 @@ from rich.console import Console
 from rich.text import Text
 
 from orchestrator.console.terminal import new_console, table, trials_table
-from orchestrator.report import compare_sweeps, comparison_tables, failures, read_verdict, write_report
+from orchestrator.report import (
+    compare_sweeps,
+    comparison_tables,
+    failures,
+    members_of,
+    model_sentence,
+    read_verdict,
+    write_report,
+)
 from orchestrator.storage.lease import holder
 from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import FINAL_MODEL, Results
@@ -40,7 +48,7 @@ def print_failures(trials: Sequence[TrialRecord], console: Console) -> None:
 def print_results(sweep: SweepFolder, console: Console) -> None:
     if (results := Results.read(sweep / "results.json")) is None:
         return
-    tables = comparison_tables(results)
+    tables = [one.spelled_out(between="\n") for one in comparison_tables(results)]
     for one in tables:
         rows = [
             [Text(cell, "bold" if (down, across) in one.bold else "") for across, cell in enumerate(row)]
@@ -52,7 +60,8 @@ def print_results(sweep: SweepFolder, console: Console) -> None:
         console.print(note, style="dim", soft_wrap=True)
     for warning in results.warnings:
         console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
-    console.print(f"\n{read_verdict(sweep)}\n", style="bold", soft_wrap=True)
+    console.print(f"\n{model_sentence(members_of(sweep, results))}", style="bold", soft_wrap=True)
+    console.print(f"{read_verdict(sweep)}\n", style="bold", soft_wrap=True)
     for label, name in (
         ("Report", "report.html"),
         ("Results", "results.json"),

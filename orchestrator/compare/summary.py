@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +24,8 @@ from orchestrator.storage.results import (
     Spread,
     TrialSummary,
 )
-from typing import Any
-from widin.core.settings import flatten
 from widin.core.intervals import images_worth
+from widin.core.settings import flatten
 from widin.evaluation import metrics
 from widin.evaluation.imbalance import class_extremes
 from widin.evaluation.probing import can_probe, probe_figures
@@ -197,6 +197,7 @@ class Summary:
         return MethodResult(
             label=self._label(name, row),
             method=recipe.method,
+            baseline=name != BEST and name not in self._spec.compare.rows,
             settings={
                 key: value for key, value in row.changes.items() if key not in PLAIN or value != PLAIN[key]
             },

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.storage.records import Scalar, TrialRecord, ranked
+from orchestrator.storage.records import Scalar, TrialRecord, leading_first, ranked
 
 STATE_STYLES = {"running": "cyan", "complete": "", "pruned": "dim", "failed": "red"}
 PLAIN_WIDTH = 200
@@ -63,7 +63,7 @@ def trials_table(trials: list[TrialRecord], total: int, most: int) -> Table:
     """The latest trials, and always the best."""
     best = ranked(trials)[:1]
     shown = {one.number: one for one in (*best, *sorted(trials, key=lambda one: one.number)[-most:])}
-    keys = list(dict.fromkeys(key for trial in shown.values() for key in trial.params))
+    keys = leading_first(dict.fromkeys(key for trial in shown.values() for key in trial.params))
 
     def row(trial: TrialRecord) -> list[Text]:
         objective = "" if trial.objective is None else f"{trial.objective:.2f}"

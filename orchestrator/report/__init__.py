@@ -1,5 +1,6 @@
 """The verdict, the tables and the HTML report of a finished sweep. Plotting libraries load on use."""
 
+from orchestrator.report.choice import members_of, model_sentence
 from orchestrator.report.page import compare_sweeps, write_report
 from orchestrator.report.tables import Table, comparison_tables
 from orchestrator.report.verdicts import failures, read_verdict, verdict
@@ -9,6 +10,8 @@ __all__ = [
     "compare_sweeps",
     "comparison_tables",
     "failures",
+    "members_of",
+    "model_sentence",
     "read_verdict",
     "verdict",
     "write_report",

@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 BLUE, ORANGE, GREEN, GREY, RED = "#2563c9", "#e07b00", "#128a63", "#a3abb8", "#c8372d"
 COLOURS = (BLUE, ORANGE, GREEN, "#b5479b", "#7a5cd6", RED, "#2aa9c9", "#8a6d3b", "#7c9a1b", "#566070")
 MARKERS = ("o", "^", "s", "D", "v", "P", "X", "<", ">", "p")
-WIDTH = 9.6
+WIDE, NARROW = 9.6, 3.7
+"""In inches. The narrow drawing is for phones."""
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser sets the text, so any script works
@@ -39,28 +40,53 @@ _STYLE: dict[Any, Any] = {
 P = ParamSpec("P")
 
 
-def plot(draw: Callable[P, Figure | None]) -> Callable[P, str | None]:
-    """The function then gives its figure as a data URI, or None where it had nothing to draw."""
+class Plot(NamedTuple):
+    """Data URIs."""
+
+    wide: str
+    narrow: str
+
+
+def plot(draw: Callable[P, Figure | None]) -> Callable[P, Plot | None]:
+    """The function then gives its figure at both widths, or None where it had nothing to draw."""
 
     @wraps(draw)
-    def render(*args: P.args, **kwargs: P.kwargs) -> str | None:
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing from")
-            figure = draw(*args, **kwargs)
-            if figure is None:
-                return None
-            content = io.BytesIO()
-            figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
-        return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
+    def render(*args: P.args, **kwargs: P.kwargs) -> Plot | None:
+        drawings = []
+        for width in (WIDE, NARROW):
+            with matplotlib.rc_context(_STYLE | {"figure.figsize": (width, 1)}), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph .* missing from")
+                if (figure := draw(*args, **kwargs)) is None:
+                    return None
+                for axes in figure.axes:
+                    _stop_at_100(axes)
+                content = io.BytesIO()
+                figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
+            drawings.append("data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode())
+        return Plot(*drawings)
 
     return render
 
 
+def _stop_at_100(axes: Axes) -> None:
+    """The margin around percentages must not suggest that there is more to gain."""
+    if axes.dataLim.x1 <= 100 < axes.get_xlim()[1]:
+        axes.set_xlim(right=100)
+    if axes.dataLim.y1 <= 100 < axes.get_ylim()[1]:
+        axes.set_ylim(top=100)
+    for mark in (*axes.collections, *axes.lines):
+        mark.set_clip_on(False)
+
+
+def is_narrow() -> bool:
+    return bool(matplotlib.rcParams["figure.figsize"][0] == NARROW)
+
+
 def panels(count: int = 1, height: float = 3.0, across: int = 4) -> tuple[Figure, list[Axes]]:
     """`height` is of one row, in inches."""
-    rows = math.ceil(count / across)
+    rows = count if is_narrow() else math.ceil(count / across)
     columns = math.ceil(count / rows)
-    figure = Figure(figsize=(WIDTH, height * rows), layout="constrained")
+    figure = Figure(figsize=(NARROW if is_narrow() else WIDE, height * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 

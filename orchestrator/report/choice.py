@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.storage.credentials import without_credentials
-from orchestrator.storage.records import SweepRecord, TrialRecord, ranked
+from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord, ranked
 from orchestrator.storage.results import BEST, Results, SavedEncoder, SavedHead
 
 
-def members_of(results: Results, record: SweepRecord | None, trials: Sequence[TrialRecord]) -> list[SavedEncoder]:
-    """For results of the first release, they are worked out from the winner's settings."""
-    if results.members:
-        return results.members
+def members_of(sweep: SweepFolder, results: Results) -> list[SavedEncoder]:
+    return results.members or _members_in_settings(results, sweep.record(), sweep.trials())
+
+
+def _members_in_settings(
+    results: Results, record: SweepRecord | None, trials: Sequence[TrialRecord]
+) -> list[SavedEncoder]:
+    """Format 1 did not list the members."""
     best = results.methods[BEST]
     settings = (record.settings if record else {}) | best.settings
     heads = [{}, *settings.get("blend.average_with", [])]
@@ -45,19 +49,23 @@ def model_sentence(members: Sequence[SavedEncoder]) -> str:
     return f"The saved model mixes {len(members)} encoders: {'; '.join(parts)}."
 
 
-def chosen_settings(record: SweepRecord, results: Results | None) -> dict[str, Any]:
-    """The spec's settings, with the winner's in their place. Until there is one, the searched keys are left out."""
-    searched = {
-        key for key in record.settings if any(name.startswith(f"search.space.{key}.") for name in record.settings)
+def searched_keys(record: SweepRecord) -> set[str]:
+    """The settings that only the finished search settles."""
+    spaces = {
+        key.removeprefix("search.space.").rpartition(".")[0]
+        for key in record.settings
+        if key.startswith("search.space.")
     }
-    if "candidate" in searched:
-        searched |= {"encoders.image", "encoders.text", "align.mode"}
-    if results is None:
-        searched |= {"blend.average_with", "members"}
-        return {key: value for key, value in record.settings.items() if key not in searched}
-    best = next(trial for trial in results.trials if trial.number == results.best_trial)
-    chosen = results.chosen or best.params | results.methods[BEST].settings
-    return record.settings | {key: value for key, value in chosen.items() if key in record.settings}
+    keys = spaces | ({"encoders.image", "encoders.text", "align.mode"} if "candidate" in spaces else set())
+    return record.settings.keys() & (keys and keys | {"blend.average_with", "members"})
+
+
+def chosen_settings(record: SweepRecord, results: Results) -> dict[str, Any]:
+    """The winner's values for the settings that the search settled."""
+    params = next((trial.params for trial in results.trials if trial.number == results.best_trial), {})
+    chosen = results.chosen or params | results.methods[BEST].settings
+    own = {key: record.settings[key] for key in sorted(searched_keys(record))}
+    return own | {key: value for key, value in chosen.items() if key in record.settings}
 
 
 def _member(member: SavedEncoder) -> str:

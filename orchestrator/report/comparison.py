@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.report import result_plots
+from orchestrator.report.choice import chosen_settings, members_of, model_sentence
 from orchestrator.report.rendering import render, setting
 from orchestrator.report.tables import MISSING, Table, comparison_tables, figure, row_label
 from orchestrator.report.verdicts import read_predictions, read_results, verdict
@@ -14,6 +16,7 @@ from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import SweepFolder, SweepRecord
 from orchestrator.storage.results import BEST, PREDICTIONS, Results
 from widin.core.errors import InputError
+from widin.core.settings import is_within
 
 _ORACLE_WARNING = "In sweeps marked (oracle) the targets guided the choice, so their figures are optimistic."
 
@@ -24,6 +27,7 @@ class _Sweep:
     record: SweepRecord | None
     results: Results
     predictions: pa.Table
+    model: str
 
 
 def comparison_page(folders: Sequence[SweepFolder]) -> str:
@@ -44,6 +48,7 @@ def comparison_page(folders: Sequence[SweepFolder]) -> str:
             update={
                 "methods": rows,
                 "published": {},
+                "leaderboard": [],
                 "selection": "each sweep's own",
                 "selection_note": rules,
             }
@@ -59,7 +64,8 @@ def comparison_page(folders: Sequence[SweepFolder]) -> str:
         ranking=ranking,
         differences=_differences(sweeps),
         sweeps=[
-            (s.label, verdict(s.results, s.predictions), comparison_tables(s.results)[0]) for s in sweeps
+            (s.label, s.model, verdict(s.results, s.predictions), comparison_tables(s.results)[0])
+            for s in sweeps
         ],
     )
 
@@ -74,7 +80,15 @@ def _read(folders: list[SweepFolder]) -> list[_Sweep]:
         # A row's key must not be taken for another sweep's, or for a search's choice.
         label = results.name if [*names, BEST].count(results.name) == 1 else str(folder.place)
         label += " (oracle)" if results.selection == "oracle" else ""
-        sweeps.append(_Sweep(label, folder.record(), results, read_predictions(folder)))
+        sweeps.append(
+            _Sweep(
+                label,
+                folder.record(),
+                results,
+                read_predictions(folder),
+                model_sentence(members_of(folder, results)),
+            )
+        )
     return sweeps
 
 
@@ -116,13 +130,20 @@ def _overview(sweeps: list[_Sweep]) -> Table:
 
 
 def _differences(sweeps: list[_Sweep]) -> Table:
-    settings = [sweep.record.settings if sweep.record else {} for sweep in sweeps]
+    settings = list(map(_winners_settings, sweeps))
     rows = [
         [
             key,
             *(without_credentials(setting(values[key])) if key in values else MISSING for values in settings),
         ]
-        for key in sorted({key for values in settings for key in values} - {"name"})
+        for key in sorted({key for values in settings for key in values})
         if any(values.get(key) != settings[0].get(key) for values in settings)
     ]
-    return Table("Settings that differ", ["Setting", *(sweep.label for sweep in sweeps)], rows)
+    return Table("How the winners differ", ["Setting", *(sweep.label for sweep in sweeps)], rows)
+
+
+def _winners_settings(sweep: _Sweep) -> dict[str, Any]:
+    """The sentence about each model says what its further heads and members are."""
+    settings = sweep.record.settings | chosen_settings(sweep.record, sweep.results) if sweep.record else {}
+    left_out = ["name", "search", "compare", "candidates", "published", "members", "blend.average_with"]
+    return {key: value for key, value in settings.items() if not is_within(key, left_out)}

@@ -42,6 +42,7 @@ def latex_text(text: str) -> str:
 
 
 def to_markdown(table: Table) -> str:
+    table = table.spelled_out()
     header = [markdown_text(cell) for cell in table.header]
     rule = [":--", *["--:"] * (len(header) - 1)]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *_cells(table, markdown_text, "**{}**"))]
@@ -69,13 +70,19 @@ def to_latex(table: Table) -> str:
 
 
 def to_csv(table: Table) -> str:
-    """Means and deviations get a column each, so that both are numbers. Footnotes are left out."""
+    """Means, deviations and the intervals' ends get a column each, so all are numbers. Footnotes are left out."""
     columns = [[table.header[0], *(row[0] for row in table.rows)]]
     for place, heading in enumerate(table.header[1:], start=1):
         cells = [row[place].partition(PLUS_MINUS) for row in table.rows]
         columns.append([heading, *("" if mean == MISSING else mean for mean, _, _ in cells)])
         if any(std for _, _, std in cells):
             columns.append([f"{heading} std", *(std for _, _, std in cells)])
+    for place in sorted({column for _, column in table.intervals}):
+        ends = [table.intervals.get((row, place)) for row in range(len(table.rows))]
+        for side, name in enumerate(("low", "high")):
+            columns.append(
+                [f"{table.header[place]} {name}", *(f"{one[side]:.1f}" if one else "" for one in ends)]
+            )
     text = io.StringIO()
     csv.writer(text).writerows(map(as_text, row) for row in zip(*columns, strict=True))
     return text.getvalue()

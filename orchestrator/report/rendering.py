@@ -4,7 +4,7 @@ import json
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from orchestrator.report.tables import PLUS_MINUS
+from orchestrator.report.tables import INTERVAL_NOTE, PLUS_MINUS
 
 
 def render(template: str, **content: object) -> str:
@@ -15,7 +15,7 @@ def render(template: str, **content: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["PLUS_MINUS"] = PLUS_MINUS
+    environment.globals |= {"PLUS_MINUS": PLUS_MINUS, "INTERVAL_NOTE": INTERVAL_NOTE}
     environment.filters["setting"] = setting
     return environment.get_template(template).render(**content)
 

@@ -1,15 +1,16 @@
 """Plots of what came out: the methods, object sizes and the embeddings."""
 
+import textwrap
 from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from orchestrator.report.canvas import BLUE, GREY, colour, marker, panels, plot, short
+from orchestrator.report.canvas import BLUE, GREY, colour, is_narrow, marker, panels, plot, short
 from orchestrator.report.exhibits import EmbeddingPlot
 from orchestrator.report.tables import row_label
-from orchestrator.report.verdicts import score, score_std, scored_on
+from orchestrator.report.verdicts import score, score_interval, scored_on
 from orchestrator.storage.results import MethodResult, Results
 
 _KINDS = {"image": "Image", "worded": "Worded image", "invariant": "Domain-invariant"}
@@ -18,23 +19,24 @@ _KINDS = {"image": "Image", "worded": "Worded image", "invariant": "Domain-invar
 @plot
 def ranking(results: Results) -> Figure | None:
     rows = [
-        (row_label(row), mean, score_std(results, row))
+        (row_label(row) + " (baseline)" * row.baseline, mean)
         for row in results.methods.values()
         if (mean := score(results, row)) is not None
     ]
     if len(rows) < 2:
         return None
-    figure, (axes,) = panels(height=0.8 + 0.32 * len(rows))
+    figure, (axes,) = panels(height=0.8 + (0.5 if is_narrow() else 0.32) * len(rows))
     ordered = sorted(rows, key=lambda row: row[1])
-    for place, (_, mean, std) in enumerate(ordered):
-        shade = BLUE if mean == ordered[-1][1] else "#566070"
-        axes.errorbar(mean, place, xerr=std or None, fmt="o", color=shade, ecolor=GREY, capsize=3)
-        axes.annotate(f"{mean:.1f}", (mean + std, place), (8, 0), textcoords="offset points", va="center")
-    axes.set_yticks(range(len(rows)), [short(label, 48) for label, _, _ in ordered])
+    for place, (_, mean) in enumerate(ordered):
+        low, high = score_interval(results, mean) or (mean, mean)
+        axes.plot([low, high], [place, place], color=GREY)
+        axes.plot([mean], [place], "o", color=BLUE if mean == ordered[-1][1] else "#566070")
+        axes.annotate(f"{mean:.1f}", (high, place), (8, 0), textcoords="offset points", va="center")
+    labels = [textwrap.fill(short(label, 56), 20 if is_narrow() else 56) for label, _ in ordered]
+    axes.set_yticks(range(len(rows)), labels)
     axes.margins(x=0.12)
-    axes.set(
-        ylim=(-0.6, len(rows) - 0.4), xlabel=short(f"{results.ranked_by} (%) on {scored_on(results)}", 90)
-    )
+    measure = short(f"{results.ranked_by} (%) on {scored_on(results)}", 90)
+    axes.set(ylim=(-0.6, len(rows) - 0.4), xlabel=textwrap.fill(measure, 32 if is_narrow() else 90))
     return figure
 
 
@@ -49,10 +51,14 @@ def object_size(methods: Mapping[str, MethodResult]) -> Figure | None:
         sizes, _, accuracies = zip(*row.by_object_size, strict=True)
         lines += axes.plot(sizes, accuracies, color=colour(place), marker=marker(place), markersize=4.5)
     images = {size: count for row in rows for size, count, _ in row.by_object_size}
-    if len(images) <= 12:
+    if len(images) <= (6 if is_narrow() else 12):
         axes.set_xticks(list(images), [f"{size:g}\n({count:,})" for size, count in images.items()])
-    axes.set(xlabel="largest object size, as a share of the image (test images)", ylabel="accuracy (%)")
-    figure.legend(lines, [short(row_label(row), 48) for row in rows], loc="outside right upper")
+    axes.set(xlabel="largest object's share of the image (test images)", ylabel="accuracy (%)")
+    figure.legend(
+        lines,
+        [short(row_label(row), 48) for row in rows],
+        loc="outside lower center" if is_narrow() else "outside right upper",
+    )
     return figure
 
 
@@ -86,5 +92,10 @@ def embeddings(embedding: EmbeddingPlot | None) -> Figure | None:
     if any(projection.anchors for projection in embedding.kinds.values()):
         key.append(("class prompt", "*", "black"))
     handles = [Line2D([], [], linestyle="", marker=shape, color=shade) for _, shape, shade in key]
-    figure.legend(handles, [short(name, 22) for name, _, _ in key], loc="outside lower center", ncols=5)
+    figure.legend(
+        handles,
+        [short(name, 22) for name, _, _ in key],
+        loc="outside lower center",
+        ncols=2 if is_narrow() else 5,
+    )
     return figure

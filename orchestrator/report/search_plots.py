@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from orchestrator.report.canvas import BLUE, GREY, ORANGE, RED, panels, plot, short
+from orchestrator.report.canvas import BLUE, GREY, ORANGE, RED, is_narrow, panels, plot, short
 from orchestrator.report.importance import is_numeric, scored
 from orchestrator.storage.records import Curves
 from orchestrator.storage.results import Audit, Results
@@ -41,7 +41,7 @@ def history(results: Results) -> Figure | None:
             axes.scatter([trial.number], [objective], label="chosen", **_CHOSEN)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="trial", ylabel=f"objective ({results.selection})")
-    figure.legend(loc="outside upper center", ncols=5)
+    figure.legend(loc="outside upper center", ncols=3 if is_narrow() else 5)
     return figure
 
 
@@ -54,7 +54,7 @@ def importance(shares: dict[str, float]) -> Figure | None:
     bars = axes.barh(range(len(names)), [100 * shares[name] for name in names], color=BLUE, height=0.6)
     axes.bar_label(bars, fmt="%.0f%%", padding=4)
     axes.set_yticks(range(len(names)), map(short, names))
-    axes.set(xlim=(0, 105), xlabel="share of the objective's variance (%)")
+    axes.set(xlim=(0, 100), xlabel="share of the variance (%)")
     axes.invert_yaxis()
     axes.grid(False, axis="y")
     return figure
@@ -81,9 +81,13 @@ def slices(results: Results, first: Sequence[str]) -> Figure | None:
     return figure
 
 
+def drawn_curves(saved: Curves) -> list[str]:
+    return [name for name, curve in saved.items() if curve][: 2 * MOST_PANELS]
+
+
 @plot
 def curves(saved: Curves, others: Sequence[Curves]) -> Figure | None:
-    names = [name for name, curve in saved.items() if curve][: 2 * MOST_PANELS]
+    names = drawn_curves(saved)
     if not names:
         return None
     figure, grid = panels(len(names), height=2.3)
@@ -108,7 +112,7 @@ def audit(audited: Audit, selection: str) -> Figure | None:
         if trial.number == audited.chosen:
             axes.scatter([trial.objective], [trial.target], label="chosen", **_CHOSEN)
     axes.set(xlabel=f"objective ({selection})", ylabel="target accuracy (%)")
-    figure.legend(loc="outside upper center", ncols=3)
+    figure.legend(loc="outside upper center", ncols=2 if is_narrow() else 3)
     return figure
 
 

@@ -4,13 +4,15 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from orchestrator.report import result_plots, search_plots
+from orchestrator.report.choice import chosen_trials, members_of, model_sentence
+from orchestrator.report.confusion import confusion
 from orchestrator.report.exhibits import Exhibits
 from orchestrator.report.importance import importances, scored
 from orchestrator.report.rendering import render, setting
-from orchestrator.report.tables import MISSING, ORACLE_NOTE, Table, comparison_tables, figure
+from orchestrator.report.tables import MISSING, ORACLE_NOTE, Table, comparison_tables, domain_label, figure
 from orchestrator.report.verdicts import failures, read_predictions, verdict
 from orchestrator.storage.credentials import without_credentials
-from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord, ranked
+from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord, leading_first, ranked
 from orchestrator.storage.results import Audit, Results
 
 _LEADING_TRIALS = 10
@@ -25,17 +27,21 @@ def sweep_page(sweep: SweepFolder, results: Results) -> str:
     exhibits = Exhibits.read(sweep / "exhibits.json") or Exhibits()
     audit = Audit.read(sweep / "audit.json")
     shares = importances(results.trials)
+    members, predictions = members_of(sweep, results), read_predictions(sweep)
     return render(
         "sweep.html",
         results=results,
-        verdict=verdict(results, read_predictions(sweep)),
+        model=model_sentence(members),
+        verdict=verdict(results, predictions),
+        confusion=confusion(results, predictions),
+        trust=_trust(results),
         warnings=_warnings(results, record),
-        facts=_facts(results),
+        facts=_facts(results, chosen_trials(members)),
         tables=comparison_tables(results),
         ranking=result_plots.ranking(results),
         history=search_plots.history(results),
         ties=_ties(results),
-        leaders=_leaders(results, leaders),
+        leaders=_leaders(results, leaders, chosen_trials(members)),
         failures=failures(trials),
         importance=search_plots.importance(shares),
         slices=search_plots.slices(results, list(shares)),
@@ -43,7 +49,9 @@ def sweep_page(sweep: SweepFolder, results: Results) -> str:
         audit_plot=audit and search_plots.audit(audit, results.selection),
         audit_is_old=audit is not None and _is_old(audit, results),
         curves=search_plots.curves(results.curves, others),
-        other_curves=any(others),
+        other_curves=any(
+            one.get(name) for one in others for name in search_plots.drawn_curves(results.curves)
+        ),
         embeddings=result_plots.embeddings(exhibits.embedding),
         object_size=result_plots.object_size(results.methods),
         exhibits=exhibits,
@@ -59,7 +67,7 @@ def _warnings(results: Results, record: SweepRecord | None) -> list[str]:
     return warnings
 
 
-def _facts(results: Results) -> list[tuple[str, str, str]]:
+def _facts(results: Results, chosen: list[int]) -> list[tuple[str, str, str]]:
     """(name, value, remark)."""
     states = Counter(trial.state for trial in results.trials)
     tested = sum(splits.get("test", 0) for splits in results.counts.values())
@@ -68,7 +76,11 @@ def _facts(results: Results) -> list[tuple[str, str, str]]:
     facts = [
         ("Source", results.source, f"{len(results.classes):,} classes; {tested:,} test images in all"),
         ("Trials", f"{len(results.trials):,}", ", ".join(f"{n:,} {state}" for state, n in states.items())),
-        ("Selection", results.selection, f"chose trial {results.best_trial}"),
+        (
+            "Selection",
+            results.selection,
+            f"chose trial{'s' * (len(chosen) > 1)} {', '.join(map(str, chosen))}",
+        ),
     ]
     if accuracy is not None:
         facts.append(("Saved model", f"{accuracy:.1f}%", f"{where} accuracy of the first seed"))
@@ -81,13 +93,13 @@ def _ties(results: Results) -> int:
     return objectives.count(max(objectives, default=0))
 
 
-def _leaders(results: Results, leaders: list[TrialRecord]) -> Table | None:
-    names = sorted({name for trial in leaders for name in trial.params})
+def _leaders(results: Results, leaders: list[TrialRecord], chosen: list[int]) -> Table | None:
+    names = leading_first(sorted({name for trial in leaders for name in trial.params}))
     if len(results.trials) < 2 or not leaders:
         return None
     rows = [
         [
-            f"{trial.number} (chosen)" if trial.number == results.best_trial else str(trial.number),
+            f"{trial.number} (chosen)" if trial.number in chosen else str(trial.number),
             figure(trial.objective, digits=2),
             figure(trial.loss, digits=4),
             *(setting(trial.params[name]) if name in trial.params else MISSING for name in names),
@@ -95,6 +107,25 @@ def _leaders(results: Results, leaders: list[TrialRecord]) -> Table | None:
         for trial in leaders
     ]
     return Table("The leading trials", ["Trial", "Objective", "Loss", *names], rows)
+
+
+def _trust(results: Results) -> Table | None:
+    rows = [
+        [
+            domain_label(results, domain),
+            figure(one.calibration_error, digits=3),
+            figure(one.sure),
+            figure(one.sure_accuracy),
+        ]
+        for domain, one in results.trust.items()
+    ]
+    header = ["Domain", "Calibration error", "Sure (%)", "Right among the sure (%)"]
+    note = (
+        "The calibration error is the average gap between the saved model's scores and how often it is right. "
+        "An answer is sure unless its score is low or its image is like none of the classes. "
+        "Both were set on the source's validation images."
+    )
+    return Table("How far its answers can be trusted", header, rows, [note]) if rows else None
 
 
 def _is_old(audit: Audit, results: Results) -> bool:

@@ -1,14 +1,20 @@
 """The comparison as rows of strings: the one source of every format and of the terminal."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from orchestrator.storage.results import MethodResult, Results, Spread
+from widin.core.intervals import accuracy_interval, images_worth
 
 MISSING = "\N{EN DASH}"
 PLUS_MINUS = " ± "
 TOLD = "told the target"
 ORACLE_NOTE = "Oracle selection: the target domains guided the choice, so their figures are optimistic."
+INTERVAL_NOTE = "In brackets is the 95% interval of each accuracy: how far other test images could move it."
+_ALIGNED_NOTE = (
+    "'aligned' gives each image the class whose prompt is nearest, as zero-shot does, after the image "
+    "embeddings were trained to match the text tower on the source's training images."
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,25 @@ class Table:
     footnotes: list[str] = field(default_factory=list)
     bold: frozenset[tuple[int, int]] = frozenset()
     """(row, column) of our highest accuracy in each column."""
+    intervals: Mapping[tuple[int, int], tuple[float, float]] = field(default_factory=dict)
+    """By (row, column)."""
+    baselines: frozenset[int] = frozenset()
+
+    def interval(self, row: int, column: int) -> str:
+        ends = self.intervals.get((row, column))
+        return f"({ends[0]:.1f} to {ends[1]:.1f})" if ends else ""
+
+    def spelled_out(self, between: str = " ") -> "Table":
+        """For plain text: with the baselines and the intervals in the cells."""
+        rows = [
+            [
+                name + " (baseline)" * (i in self.baselines),
+                *(f"{cell}{between}{self.interval(i, j)}".rstrip() for j, cell in enumerate(cells, start=1)),
+            ]
+            for i, (name, *cells) in enumerate(self.rows)
+        ]
+        notes = [*self.footnotes, *[INTERVAL_NOTE] * bool(self.intervals)]
+        return replace(self, rows=rows, footnotes=notes, intervals={}, baselines=frozenset())
 
 
 @dataclass(frozen=True)
@@ -28,6 +53,8 @@ class _Column:
     heading: str
     ours: Mapping[str, Spread]
     published_as: tuple[str, ...]
+    images: float | None = None
+    """How many test images the figures are worth."""
 
 
 def comparison_tables(results: Results) -> list[Table]:
@@ -81,18 +108,41 @@ def figure(mean: float | None, std: float | None = None, digits: int = 1) -> str
     return f"{mean:.{digits}f}" + ("" if std is None else f"{PLUS_MINUS}{std:.{digits}f}")
 
 
+def images_behind(results: Results, role: str, balanced: bool = False) -> float | None:
+    """How many test images a `source` or `target` accuracy is worth."""
+    if balanced:
+        return results.balanced_images.get(role)
+    sizes = [
+        _tested(results, domain) for domain in ([results.source] if role == "source" else results.targets)
+    ]
+    return images_worth(sizes) if sizes and all(sizes) else None
+
+
+def domain_label(results: Results, domain: str) -> str:
+    return f"{domain} (source)" if domain == results.source and domain.lower() != "source" else domain
+
+
+def _tested(results: Results, domain: str) -> int:
+    return results.counts.get(domain, {}).get("test", 0)
+
+
 def _domain_columns(results: Results) -> list[_Column]:
     rows = results.methods.items()
     source = {key: Spread(mean=r.source, std=r.source_std or 0) for key, r in rows if r.source is not None}
     target = {key: Spread(mean=r.target, std=r.target_std or 0) for key, r in rows if r.target is not None}
-    heading = f"{results.source} (source){_copies(results, results.source)}"
-    columns = [_Column(heading, source, ("source", results.source)), *_balanced_column(results, "source")]
+    heading = domain_label(results, results.source) + _copies(results, results.source)
+    columns = [
+        _Column(heading, source, ("source", results.source), images_behind(results, "source")),
+        *_balanced_column(results, "source"),
+    ]
     for domain in results.targets:
         ours = {key: row.domains[domain] for key, row in rows if domain in row.domains}
         published_as = (domain, "target") if len(results.targets) == 1 else (domain,)
-        columns.append(_Column(domain + _copies(results, domain), ours, published_as))
+        columns.append(
+            _Column(domain + _copies(results, domain), ours, published_as, _tested(results, domain))
+        )
     if len(results.targets) > 1:
-        columns.append(_Column("Target mean", target, ("target",)))
+        columns.append(_Column("Target mean", target, ("target",), images_behind(results, "target")))
     return columns + _balanced_column(results, "target")
 
 
@@ -106,7 +156,8 @@ def _balanced_column(results: Results, role: str) -> list[_Column]:
     ours = {key: row.balanced[role] for key, row in results.methods.items() if role in row.balanced}
     if not ours:
         return []
-    return [_Column(f"Balanced, {role} (largest class: {results.majority_share[role]:.1f}%)", ours, ())]
+    heading = f"Balanced, {role} (largest class: {results.majority_share[role]:.1f}%)"
+    return [_Column(heading, ours, (), images_behind(results, role, balanced=True))]
 
 
 def _table(results: Results, title: str, columns: list[_Column], is_main: bool = False) -> Table:
@@ -122,6 +173,7 @@ def _table(results: Results, title: str, columns: list[_Column], is_main: bool =
     header = ["Method (oracle selection)" if oracle else "Method"]
     rows = [[row_label(results.methods[key]) if key in results.methods else f"{key} (paper)"] for key in keys]
     bold: set[tuple[int, int]] = set()
+    intervals = {}
     for column, paper in zip(columns, quoted, strict=True):
         means = [spread.mean for spread in column.ours.values()]
         # Similarities and shares need more digits than percentages do.
@@ -131,6 +183,11 @@ def _table(results: Results, title: str, columns: list[_Column], is_main: bool =
                 key for key, cell in column.ours.items() if round(cell.mean, 1) == round(max(means), 1)
             }
             bold |= {(place, len(header)) for place, key in enumerate(keys) if key in leaders}
+        if column.images:
+            intervals |= {
+                (keys.index(key), len(header)): accuracy_interval(cell.mean, column.images)
+                for key, cell in column.ours.items()
+            }
         if column.ours:
             header.append(column.heading)
             for key, row in zip(keys, rows, strict=True):
@@ -142,7 +199,12 @@ def _table(results: Results, title: str, columns: list[_Column], is_main: bool =
             for key, row in zip(keys, rows, strict=True):
                 row.append(str(paper.get(key, MISSING)))
     ours = [results.methods[key] for key in keys if any(key in column.ours for column in columns)]
-    return Table(title, header, rows, _footnotes(results, ours, any(quoted)), frozenset(bold))
+    baselines = frozenset(
+        at for at, key in enumerate(keys) if key in results.methods and results.methods[key].baseline
+    )
+    return Table(
+        title, header, rows, _footnotes(results, ours, any(quoted)), frozenset(bold), intervals, baselines
+    )
 
 
 def _footnotes(results: Results, rows: list[MethodResult], quotes: bool) -> list[str]:
@@ -154,6 +216,8 @@ def _footnotes(results: Results, rows: list[MethodResult], quotes: bool) -> list
             "In balanced accuracy every class counts the same. "
             "Always answering the largest class would score its share in plain accuracy."
         )
+    if any(row.label.removeprefix("best (").startswith("aligned") for row in rows):
+        notes.append(_ALIGNED_NOTE)
     if any(row.told_target for row in rows):
         notes.append(f"Rows marked '{TOLD}' were given the names of the target domains.")
     notes += [
@@ -170,7 +234,7 @@ def _footnotes(results: Results, rows: list[MethodResult], quotes: bool) -> list
 def _error_bars(rows: list[MethodResult]) -> str:
     counts = sorted({row.seeds for row in rows if row.seeds > 1})
     if not counts:
-        return "Each figure is from a single run, so there are no error bars."
+        return "Each figure is from a single training run."
     seeds = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     single = " A figure without ± is from a single run." if any(row.seeds == 1 for row in rows) else ""
     return (

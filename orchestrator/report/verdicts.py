@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from orchestrator.report.bootstrap import difference_interval
+from orchestrator.report.tables import images_behind
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import BEST, PREDICTIONS, MethodResult, Results
 from widin.core.errors import InputError
+from widin.core.intervals import accuracy_interval
 
 
 def verdict(results: Results, predictions: pa.Table) -> str:
@@ -18,7 +20,7 @@ def verdict(results: Results, predictions: pa.Table) -> str:
     if not scores:
         return "No method was scored, because there are no test images."
     winner, *others = sorted(scores, key=lambda key: -round(scores[key], 9))
-    labels = {key: row.label for key, row in results.methods.items()}
+    labels = {key: "the baseline " * row.baseline + row.label for key, row in results.methods.items()}
     name = labels[winner]
     if results.methods[winner].told_target:
         name += ", which was told the target's name,"
@@ -109,10 +111,9 @@ def score(results: Results, row: MethodResult) -> float | None:
     return row.target if results.targets else row.source
 
 
-def score_std(results: Results, row: MethodResult) -> float:
-    if results.ranked_by != "accuracy" and _role(results) in row.balanced:
-        return row.balanced[_role(results)].std
-    return (row.target_std if results.targets else row.source_std) or 0
+def score_interval(results: Results, accuracy: float) -> tuple[float, float] | None:
+    images = images_behind(results, _role(results), balanced=results.ranked_by != "accuracy")
+    return accuracy_interval(accuracy, images) if images else None
 
 
 def scored_on(results: Results) -> str:

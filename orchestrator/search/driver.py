@@ -15,7 +15,6 @@ from orchestrator.search.pace import too_few_trials
 from orchestrator.search.trial import TrialKit
 from orchestrator.spec.plan import Plan
 from widin.core.stage import Runner, Stage, Tensors
-from widin.methods import METHODS
 from widin.methods.recipe import Recipe
 from widin.model.scoring import detections
 from widin.model.towers import embed

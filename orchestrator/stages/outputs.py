@@ -12,12 +12,12 @@ from pathlib import Path
 
 import torch
 from pydantic import BaseModel
-from orchestrator.storage.records import Curves
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from orchestrator.errors import StorageError
 from orchestrator.storage.place import Piece, Place
+from orchestrator.storage.records import Curves
 from widin.core.hashing import file_digest
 from widin.core.stage import Tensors
 

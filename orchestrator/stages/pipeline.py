@@ -127,7 +127,9 @@ class Pipeline:
 
     def curves(self) -> Curves:
         """By `stage/name`. Where a stage ran several times, as at each rung, the last run's."""
-        return {f"{stage}/{name}": line for stage, lines in self._curves.items() for name, line in lines.items()}
+        return {
+            f"{stage}/{name}": line for stage, lines in self._curves.items() for name, line in lines.items()
+        }
 
     def _obtain(self, stage: Stage, inputs: Sequence[Mapping[str, Any]], workers: int) -> list[StoredTensors]:
         jobs = [Job(stage, stage.key(one), one, self.store, self.checkpoint_seconds) for one in inputs]

@@ -78,7 +78,9 @@ class StageStore:
         """Of attempts that finish together the first stays, so that everyone goes on from one output."""
         pieces, folder = serialised(tensors), self.folder(key)
         digest, size = sha256_of(pieces).hex(), sum(map(len, pieces))
-        manifest = Manifest(attempt=uuid.uuid4().hex[:12], digest=digest, size=size, seconds=seconds, validation=validation)
+        manifest = Manifest(
+            attempt=uuid.uuid4().hex[:12], digest=digest, size=size, seconds=seconds, validation=validation
+        )
         output = self._output(key, manifest)
         output.write(pieces)
         try:
@@ -97,7 +99,9 @@ class StageStore:
         return Progress.read(self.folder(key) / PROGRESS) if PROGRESS in files else None
 
     def _output(self, key: str, manifest: Manifest) -> StoredTensors:
-        return StoredTensors(self.folder(key) / manifest.attempt / OUTPUT, manifest.digest, manifest.validation)
+        return StoredTensors(
+            self.folder(key) / manifest.attempt / OUTPUT, manifest.digest, manifest.validation
+        )
 
 
 class Journal:

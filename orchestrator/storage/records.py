@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -143,3 +144,8 @@ def standing(trial: TrialRecord) -> tuple[float, float, int]:
 def ranked(trials: list[TrialRecord]) -> list[TrialRecord]:
     """The complete trials, best first."""
     return sorted((trial for trial in trials if trial.state == "complete"), key=standing)
+
+
+def leading_first(keys: Iterable[str]) -> list[str]:
+    """Searched keys for a table: those that say what kind of model a trial is come first."""
+    return sorted(keys, key=lambda key: key not in ("candidate", "encoders.image", "method"))

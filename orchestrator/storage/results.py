@@ -1,9 +1,9 @@
 """The formats of `results.json`, `predictions.parquet` and `audit.json`. Accuracies are percentages."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from orchestrator.storage.records import Curves, Scalar, Stored
 
@@ -34,6 +34,8 @@ class MethodResult(BaseModel):
     label: str
     """What people are shown, such as `zero-shot`, `aligned` or `best (widin)`."""
     method: str
+    baseline: bool = False
+    """It is there to be compared with, and is neither the winner nor a row that the spec names."""
     settings: dict[str, Any] = {}
     """How the row differs from the spec: searched, tuned or given values by dotted path."""
     told_target: bool = False
@@ -148,6 +150,14 @@ class Results(Stored):
     """Where those figures stand, and for what set-up."""
     curves: Curves = {}
     """Of the saved model."""
+
+    @model_validator(mode="after")
+    def _mark_baselines(self) -> Self:
+        """Format 1 did not say which they are, but a row that the spec names has its name as its label."""
+        for key, row in self.methods.items():
+            if "baseline" not in row.model_fields_set:
+                row.baseline = key not in (BEST, row.label)
+        return self
 
 
 class AuditedTrial(BaseModel):

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from orchestrator.compare.figures import gather_exhibits
 from orchestrator.compare.rows import train_rows
 from orchestrator.compare.summary import Summary
+from orchestrator.compare.trust import calibrated
 from orchestrator.compare.winner import choose_winner
 from orchestrator.errors import needed
 from orchestrator.runtime.session import Session
@@ -27,7 +28,6 @@ from widin.methods.recipe import Recipe
 from widin.model.calibration import Calibration
 from widin.model.description import DESCRIPTION
 from widin.model.folder import save
-from orchestrator.compare.trust import calibrated
 from widin.model.scoring import Model
 
 
@@ -49,7 +49,10 @@ def conclude(
     summary, winner = Summary(session, rows), rows[BEST].repeats[0]
     predictions = summary.predictions()
     results = off_main_thread(lambda: summary.results(trials, notes, [*warnings, *session.plan.cautions]))
-    results.leaderboard, results.members = chosen.leaderboard, off_main_thread(lambda: summary.members(chosen.trials))
+    results.leaderboard, results.members = (
+        chosen.leaderboard,
+        off_main_thread(lambda: summary.members(chosen.trials)),
+    )
     calibration, results.trust = off_main_thread(lambda: calibrated(session, winner))
     exhibits = gather_exhibits(session, winner, predictions)
     # One that is there already is fitted again, so that it never belongs to an earlier winner.
@@ -104,7 +107,9 @@ def _final_fit(session: Session, recipe: Recipe) -> Model:
     index = session.plan.index
     everything = ImageSet(index.table.filter(pc.field("domain") == index.source), index.root)
     with needed("The final fit", "The trials are kept."):
-        return recipe.fit(replace(session.task, train=everything, validation=None), session.pipeline(), session.rungs)
+        return recipe.fit(
+            replace(session.task, train=everything, validation=None), session.pipeline(), session.rungs
+        )
 
 
 def _about(recipe: Recipe, results: Results) -> dict[str, Any]:
@@ -118,7 +123,9 @@ def _about(recipe: Recipe, results: Results) -> dict[str, Any]:
     return about | results.model_dump(include={"name", "selection", "source"})
 
 
-def _save_model(session: Session, model: Model, calibration: Calibration | None, about: dict[str, Any], folder: Place) -> None:
+def _save_model(
+    session: Session, model: Model, calibration: Calibration | None, about: dict[str, Any], folder: Place
+) -> None:
     plan = session.plan
     with scratch_folder() as scratch:
         draft = scratch / "model"

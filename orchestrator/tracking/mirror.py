@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import SweepFailed
@@ -16,6 +17,7 @@ from orchestrator.tracking.connection import (
     connect,
     display_uri,
     follow_move,
+    rewrite_params,
 )
 
 if TYPE_CHECKING:
@@ -151,7 +153,12 @@ class _Reconciler:
             self._trials = {trial.number: trial for trial in self._folder.trials()} | self._trials
             self._read_stored_trials = True
         follow_move(self._storage, self._uri)
-        return Writer(connect(self._uri), sweep, artifact_root(self._storage, self._uri))
+        return Writer(
+            connect(self._uri),
+            sweep,
+            artifact_root(self._storage, self._uri),
+            partial(rewrite_params, self._storage, self._uri),
+        )
 
 
 def rebuild(storage: Place, uri: str) -> int:

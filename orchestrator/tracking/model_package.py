@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 from importlib.metadata import version
 from pathlib import Path
 

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
+from orchestrator.report.choice import chosen_settings, searched_keys
+from orchestrator.report.formats import markdown_text, to_markdown
+from orchestrator.report.tables import comparison_tables
 from orchestrator.storage.credentials import without_credentials
-from orchestrator.storage.records import Curves, SweepRecord, TrialRecord
+from orchestrator.storage.records import Curves, SweepRecord, TrialRecord, leading_first
 from orchestrator.storage.results import Results
 from widin.core.hashing import digest_of
 
@@ -17,6 +20,8 @@ SWEEP_ID = "widin.sweep_id"
 TRIAL = "widin.trial"
 STATE = "widin.state"
 REASON = "widin.reason"
+WINNER = "widin.winner"
+COLOUR = "mlflow.runColor"
 DESCRIPTION = "mlflow.note.content"
 LEADERBOARD = "trials"
 LONGEST_VALUE = 5000
@@ -42,6 +47,31 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Outcome:
+    results: Results
+    model: str
+    """What the saved model is, in a sentence."""
+    verdict: str
+    winners: list[int]
+    written: float
+    """When the results were stored: MLflow shows a metric's latest value."""
+
+
+class Parent(NamedTuple):
+    experiment: str
+    run: str
+
+    @property
+    def links(self) -> str:
+        runs = f"#/experiments/{self.experiment}/runs"
+        files = f"{runs}/{self.run}/artifacts"
+        return (
+            f"[Leaderboard]({runs}?viewStateShareKey={LEADERBOARD}) · "
+            f"[Report]({files}/report.html) · [Model]({files}/model)"
+        )
+
+
+@dataclass(frozen=True)
 class RunContent:
     name: str
     status: str
@@ -63,22 +93,25 @@ def _legal_part(part: str) -> str:
     return part if part and legal == part else f"{legal}-{digest_of(part)[:8]}"
 
 
-def trial_content(sweep: SweepRecord, trial: TrialRecord) -> RunContent:
+def trial_content(sweep: SweepRecord, trial: TrialRecord, parent: Parent, won: bool) -> RunContent:
     state = "interrupted" if not trial.finished and sweep.state != "running" else trial.state
     moment = _milliseconds(trial.ended or trial.started)
     curves = dict(trial.curves)
     if trial.rungs:
         curves["pruning/objective"] = sorted(trial.rungs.items())
     seconds = trial.ended and trial.ended - trial.started
-    figures = {**trial.metrics, "objective": trial.objective, "loss": trial.loss, "seconds": seconds}
+    # The UI's Compare opens on the first metric.
+    figures = {"objective": trial.objective, "loss": trial.loss, **trial.metrics, "seconds": seconds}
     points = [
         Point(legal_key(*key.split("/")), value, moment)
         for key, value in figures.items()
         if value is not None and key not in curves
     ]
-    tags = {**_provenance(sweep), TRIAL: str(trial.number), STATE: state}
+    tags = {**_provenance(sweep), TRIAL: str(trial.number), STATE: state, DESCRIPTION: parent.links}
     if reason := _reason(trial, state):
-        tags |= {REASON: _text(reason), DESCRIPTION: _text(_verbatim(reason))}
+        tags |= {REASON: _text(reason), DESCRIPTION: _text(f"{parent.links}\n\n{_verbatim(reason)}")}
+    if won:
+        tags |= {WINNER: "true", COLOUR: "#e07b00"}
     return RunContent(
         name=f"trial-{trial.number:03d}" + ("" if state in ("running", "complete") else f" ({state})"),
         status=_STATUS[state],
@@ -90,32 +123,51 @@ def trial_content(sweep: SweepRecord, trial: TrialRecord) -> RunContent:
     )
 
 
-def sweep_content(sweep: SweepRecord, results: Results | None, verdict: str, written: float) -> RunContent:
-    """The parent run. `written` is when the results were stored: MLflow shows a metric's latest value."""
+def sweep_content(sweep: SweepRecord, outcome: Outcome | None, parent: Parent | None) -> RunContent:
+    """The parent run. `parent` is None until it has been created."""
     tags = {
         **_provenance(sweep),
         STATE: sweep.state,
         "widin.trials": str(sweep.trials),
-        DESCRIPTION: _describe(sweep, results, verdict),
+        DESCRIPTION: _describe(sweep, outcome, parent) if parent else "",
     }
-    if results:
-        tags["widin.best_trial"] = str(results.best_trial)
+    # A parameter can never change. The number of trials does, and the searched keys wait for a winner.
+    searched = searched_keys(sweep)
+    params = _params(
+        {key: one for key, one in sweep.settings.items() if key not in {*searched, "search.trials"}}
+    )
+    params |= {legal_key("spec", key): _text(sweep.settings[key]) for key in searched}
+    if outcome:
+        chosen = chosen_params(sweep, outcome)
+        params |= chosen
+        tags |= {legal_key("chosen", key): value for key, value in chosen.items()}
+        tags |= {"widin.best_trial": str(outcome.results.best_trial), "widin.model": _text(outcome.model)}
     return RunContent(
         name=sweep.name + (" (oracle)" if sweep.selection == "oracle" else ""),
         status=_STATUS[sweep.state],
         started=_milliseconds(sweep.started),
         ended=None if sweep.state == "running" else _milliseconds(sweep.ended or sweep.started),
-        # A parameter can never change, and the number of trials does.
-        params=_params({key: value for key, value in sweep.settings.items() if key != "search.trials"}),
+        params=params,
         tags=tags,
-        points=list(_result_points(results, _milliseconds(written))) if results else [],
+        points=list(_result_points(outcome.results, _milliseconds(outcome.written))) if outcome else [],
     )
+
+
+def chosen_params(sweep: SweepRecord, outcome: Outcome) -> dict[str, str]:
+    return _params(chosen_settings(sweep, outcome.results))
 
 
 def leaderboard(results: Results | None) -> str:
     """A saved view of the UI's table of runs: best first, with the searched parameters."""
-    searched = sorted({key for trial in results.trials for key in trial.params}) if results else []
-    columns = ["metrics.`objective`", "metrics.`loss`", *(f"params.`{legal_key(k)}`" for k in searched[:15])]
+    searched = (
+        leading_first(sorted({key for trial in results.trials for key in trial.params})) if results else []
+    )
+    columns = [
+        "metrics.`objective`",
+        "metrics.`loss`",
+        f"tags.`{WINNER}`",
+        *(f"params.`{legal_key(k)}`" for k in searched[:15]),
+    ]
     return json.dumps({"orderByKey": "metrics.`objective`", "orderByAsc": False, "selectedColumns": columns})
 
 
@@ -181,26 +233,31 @@ def _reason(trial: TrialRecord, state: str) -> str | None:
     return trial.error
 
 
-def _describe(sweep: SweepRecord, results: Results | None, verdict: str) -> str:
-    from orchestrator.report.formats import markdown_text, to_markdown
-    from orchestrator.report.tables import comparison_tables
-
-    parts = []
+def _describe(sweep: SweepRecord, outcome: Outcome | None, parent: Parent) -> str:
+    parts = [parent.links]
     if sweep.state != "complete":
-        earlier = " The results are from when it last finished." if results else ""
+        earlier = " The results are from when it last finished." if outcome else ""
         parts.append(f"State: {sweep.state}.{earlier}")
     if sweep.error:
         parts.append(_verbatim(sweep.error[:1000]))
-    if results:
+    if outcome:
         parts += [
-            f"**{markdown_text(verdict)}**",
-            *map(markdown_text, results.warnings),
-            to_markdown(comparison_tables(results)[0]),
+            f"**{markdown_text(outcome.model)}**",
+            markdown_text(outcome.verdict),
+            *map(markdown_text, outcome.results.warnings),
+            loading_snippet(parent.run),
+            to_markdown(comparison_tables(outcome.results)[0]),
         ]
     text = without_credentials("\n\n".join(parts))
     if len(text) > LONGEST_VALUE:
         return text[: LONGEST_VALUE - 50].rpartition("\n")[0] + "\n\nThe rest is in report.html."
     return text
+
+
+def loading_snippet(run_id: str) -> str:
+    return _verbatim(
+        f'model = mlflow.pyfunc.load_model("runs:/{run_id}/model")\nmodel.predict(["photo.jpg"])'
+    )
 
 
 def _verbatim(text: str) -> str:

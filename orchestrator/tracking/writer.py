@@ -1,27 +1,36 @@
 """Brings one sweep's MLflow runs up to its records. Any step may be cut short and made again."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from orchestrator.report import members_of, model_sentence, read_verdict
+from orchestrator.report.choice import chosen_trials
+from orchestrator.report.formats import markdown_text
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.storage.results import Results
 from orchestrator.tracking import artifacts
 from orchestrator.tracking.runs import (
+    COLOUR,
     DESCRIPTION,
     LEADERBOARD,
     REASON,
     STATE,
     SWEEP_ID,
     TRIAL,
+    WINNER,
+    Outcome,
+    Parent,
     Point,
     RunContent,
+    chosen_params,
     leaderboard,
     legal_key,
+    loading_snippet,
     progress_points,
     sweep_content,
     trial_content,
@@ -34,6 +43,8 @@ ATTEMPT = "widin.attempt_started"
 MIRRORED = "widin.mirrored"
 MIRRORED_POINTS = "widin.mirrored_points"
 MIRRORED_FILES = "widin.mirrored_files"
+_LAYOUT = 2
+"""Raise it when the parent run's content changes, so that stored sweeps are mirrored again."""
 
 
 @dataclass
@@ -53,8 +64,15 @@ class _KnownRun:
 class Writer:
     """It reads what MLflow holds once. After any error, make a new one: a request may have landed."""
 
-    def __init__(self, client: MlflowClient, sweep: SweepRecord, artifact_root: str | None) -> None:
-        self._client = client
+    def __init__(
+        self,
+        client: MlflowClient,
+        sweep: SweepRecord,
+        artifact_root: str | None,
+        rewrite_params: Callable[[str, Mapping[str, str]], bool],
+    ) -> None:
+        self._client, self._rewrite_params = client, rewrite_params
+        self._outcome: Outcome | None = None
         self._experiment = self._open_experiment(sweep.name, artifact_root)
         self._runs = self._find_runs(sweep.id)
         """By trial number as text, and the parent under None."""
@@ -62,17 +80,18 @@ class Writer:
             self._end_runs(replaced)
 
     def write_sweep(self, folder: SweepFolder, sweep: SweepRecord) -> None:
-        from orchestrator.report import read_verdict
-
+        outcome = self._outcome = _outcome_of(folder)
         files = artifacts.describe(folder / "results.json")
-        digest = digest_of(sweep.model_dump(mode="json"), files)[:16]
-        run = self._runs.get(None)
-        if run and run.tags.get(MIRRORED) == digest:
+        digest = digest_of(sweep.model_dump(mode="json"), files, _LAYOUT)[:16]
+        run = self._runs.get(None) or self._create(None, sweep_content(sweep, None, None))
+        if run.tags.get(MIRRORED) == digest:
             return
-        results = Results.read(folder / "results.json")
-        written = max((file.modified for file in files), default=0)
-        content = sweep_content(sweep, results, read_verdict(folder) if results else "", written)
-        run = run or self._create(None, content)
+        content = sweep_content(sweep, outcome, self._parent)
+        # Where more trials found another winner, the parameters are of the earlier one.
+        chosen = chosen_params(sweep, outcome) if outcome else {}
+        stale = {key: value for key, value in chosen.items() if run.params.get(key, value) != value}
+        if stale and self._rewrite_params(run.id, stale):
+            run.params |= stale
         content.tags["widin.folder"] = str(folder.place)
         for key, first in run.params.items():
             # MLflow cannot change a parameter, but a sweep may resume with other resources.
@@ -80,14 +99,17 @@ class Writer:
             if now != first or tag in run.tags:
                 content.tags[tag] = now
         view = f"mlflow.sharedViewState.{LEADERBOARD}"
-        self._client.set_experiment_tag(self._experiment, view, leaderboard(results))
+        self._client.set_experiment_tag(
+            self._experiment, view, leaderboard(outcome.results if outcome else None)
+        )
         self._fill(run, content, digest)
 
     def write_trial(self, sweep: SweepRecord, trial: TrialRecord) -> None:
-        content = trial_content(sweep, trial)
+        won = self._outcome is not None and trial.number in self._outcome.winners
+        content = trial_content(sweep, trial, self._parent, won)
         content.tags[PARENT] = self._runs[None].id
         # Versions are left out: a trial that is mirrored keeps those that it ran under.
-        digest = digest_of(trial.model_dump(mode="json"), content.status, content.tags[PARENT])[:16]
+        digest = digest_of(trial.model_dump(mode="json"), content.status, content.tags[PARENT], won)[:16]
         run = self._runs.get(str(trial.number))
         if run and run.tags.get(MIRRORED) == digest:
             return
@@ -98,6 +120,8 @@ class Writer:
             run = None
         if run and run.tags.get(ATTEMPT) != content.tags[ATTEMPT]:
             self._set_tag(run, ATTEMPT, content.tags[ATTEMPT])
+        if run and DESCRIPTION in run.tags and REASON not in run.tags | content.tags:
+            content.tags[DESCRIPTION] = run.tags[DESCRIPTION]  # It may be someone's own note.
         self._fill(run or self._create(str(trial.number), content), content, digest)
 
     def write_progress(self, sweep: SweepRecord, trials: Mapping[int, TrialRecord]) -> None:
@@ -110,11 +134,17 @@ class Writer:
     def write_files(self, folder: SweepFolder) -> None:
         parent = self._runs[None]
         sent = json.loads(parent.tags.get(MIRRORED_FILES, "{}"))
+        model = f"{markdown_text(self._outcome.model)}\n\n" if self._outcome else ""
+        summary = f"{model}{self._parent.links}\n\n{loading_snippet(parent.id)}"
         for name, stamp in artifacts.stamps(folder).items():
             if sent.get(name) != stamp:
-                artifacts.upload(self._client, parent.id, folder, name)
+                artifacts.upload(self._client, parent.id, folder, name, summary)
                 sent[name] = stamp
                 self._set_tag(parent, MIRRORED_FILES, json.dumps(sent))
+
+    @property
+    def _parent(self) -> Parent:
+        return Parent(self._experiment, self._runs[None].id)
 
     def _open_experiment(self, name: str, artifact_root: str | None) -> str:
         experiment = self._client.get_experiment_by_name(name)
@@ -159,9 +189,9 @@ class Writer:
     def _fill(self, run: _KnownRun, content: RunContent, digest: str) -> None:
         params = {key: value for key, value in content.params.items() if key not in run.params}
         tags = {"mlflow.runName": content.name, **content.tags}
-        # What an earlier attempt said of itself no longer holds.
-        for key in (REASON, DESCRIPTION):
-            if key in run.tags and key not in tags and run.status == "KILLED":
+        # What was said of an earlier attempt, or of an earlier winner, no longer holds.
+        for key in (REASON, *((WINNER, COLOUR) if WINNER in run.tags else ())):
+            if key in run.tags and key not in tags:
                 self._client.delete_tag(run.id, key)
                 del run.tags[key]
         self._client.log_batch(
@@ -188,6 +218,16 @@ class Writer:
     def _discard(self, run: _KnownRun) -> None:
         self._client.set_terminated(run.id, "KILLED")
         self._client.delete_run(run.id)
+
+
+def _outcome_of(folder: SweepFolder) -> Outcome | None:
+    files = artifacts.describe(folder / "results.json")
+    if not files or (results := Results.read(folder / "results.json")) is None:
+        return None
+    members = members_of(folder, results)
+    return Outcome(
+        results, model_sentence(members), read_verdict(folder), chosen_trials(members), files[0].modified
+    )
 
 
 def _holds_another_attempt(run: _KnownRun, content: RunContent) -> bool:

@@ -86,14 +86,18 @@ def build_test_index(
     """
     listing = _with_any_number_of_classes(config)
     root, notes = listing.root or Path("/"), listing.notes
-    any_source = (config.targets or [config.source or min((e.domain for e in listing.entries), default=None)])[0]
+    any_source = (
+        config.targets or [config.source or min((e.domain for e in listing.entries), default=None)]
+    )[0]
     others = config.targets and config.targets[1:]
     domains = choose_domains(listing, config.model_copy(update={"source": any_source, "targets": others}))
     relabel(domains, listing, config.relabel)
     for domain, entries in domains.items():
         domains[domain] = for_testing(entries)
         if left_out := len(entries) - len(domains[domain]):
-            notes.append(f"Only the test split of '{domain}' is scored, and not its {left_out:,} other images.")
+            notes.append(
+                f"Only the test split of '{domain}' is scored, and not its {left_out:,} other images."
+            )
     spelling = usual_spellings(entry.label for entries in domains.values() for entry in entries)
     classes = sorted(set(spelling.values()), key=class_key)
     numbers = label_numbers(domains, classes, config)

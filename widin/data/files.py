@@ -2,9 +2,9 @@
 
 import heapq
 import os
-from itertools import chain, groupby
 import posixpath
 from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 from pathlib import Path
 
 from widin.core.errors import InputError

@@ -81,7 +81,8 @@ def scorecard(classifier: Classifier, index: Index, progress: Callable[[int, int
         **_accuracy(rows).model_dump(),
         balanced_accuracy=balanced,
         balanced_interval=accuracy_interval(balanced, images_worth([one.images for one in classes.values()])),
-        calibration_error=100 * calibration_error(*(torch.tensor(rows[one].tolist()) for one in ("score", "right"))),
+        calibration_error=100
+        * calibration_error(*(torch.tensor(rows[one].tolist()) for one in ("score", "right"))),
         sure=_sure(rows),
         sure_accuracy=100 * rows["right"][rows["sure"]].mean() if _sure(rows) else None,
         domains={domain: _accuracy(part) for domain, part in rows.groupby("domain")},
@@ -103,9 +104,13 @@ def _answers(classifier: Classifier, index: Index, progress: Callable[[int, int]
     images, parts = ImageSet(index.table, index.root), []
     cuts = classifier.cuts() if classifier.opened.calibration else None
     for batch in in_batches(len(images), IMAGES_AT_ONCE):
-        parts.append(pd.DataFrame(classifier.answer(images.take(batch).without_annotations()).columns(1, cuts)))
+        parts.append(
+            pd.DataFrame(classifier.answer(images.take(batch).without_annotations()).columns(1, cuts))
+        )
         progress(batch.stop, len(images))
-    return pd.concat(parts, ignore_index=True).assign(path=images.paths, domain=index.table["domain"].to_pylist())
+    return pd.concat(parts, ignore_index=True).assign(
+        path=images.paths, domain=index.table["domain"].to_pylist()
+    )
 
 
 def _accuracy(rows: pd.DataFrame) -> Accuracy:

@@ -17,11 +17,11 @@ from widin.fitting.sections import RestyleSettings, Sections
 from widin.model.head import Head
 from widin.model.layers import UNIT, Layer, unit
 from widin.model.scoring import EvalSet
-from widin.training.validation import HeldOut
 from widin.model.towers import ANCHORS, Precision, Tower, embed
 from widin.restyle import Restyled
 from widin.training.alignment import ALIGN, PROJECT
 from widin.training.finetuning import FINETUNE
+from widin.training.validation import HeldOut
 
 ZERO_SHOT_SCALE = 100.0
 

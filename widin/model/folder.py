@@ -77,7 +77,12 @@ def open_model(
         for at in range(1 + len(description.others))
     )
     model = Model(
-        first.tower, first.head, description.names, description.cropping, _detector(description), others=others
+        first.tower,
+        first.head,
+        description.names,
+        description.cropping,
+        _detector(description),
+        others=others,
     )
     if description.calibration is None:
         return Opened(description, model, None)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from widin.model.head import through
 from typing import Literal
 
 import torch
@@ -13,6 +12,7 @@ from torch.nn import functional as F
 
 from widin.core.settings import Settings
 from widin.core.stage import Context, Stage, Tensors, prefixed, under
+from widin.model.head import through
 from widin.model.layers import Layer, mlp, new_linear, new_mlp, unit
 from widin.training import losses
 from widin.training.loop import Batch, LoopSettings, descend, seeded, train, trainable

@@ -112,7 +112,9 @@ def test_worker_output_is_printed_unless_diverted(capsys):
     print_from_a_worker("printed")
     with ray_internals.worker_output_to(lambda *parts: noted.append(parts)):
         print_from_a_worker("diverted")
-        worker.print_to_stdstream({"lines": ["status"], "pid": "autoscaler", "is_err": False}, ignore_prefix=False)
+        worker.print_to_stdstream(
+            {"lines": ["status"], "pid": "autoscaler", "is_err": False}, ignore_prefix=False
+        )
     assert capsys.readouterr().out.endswith(" printed\n")
     assert noted == [("Trial", 7, "diverted")]
 

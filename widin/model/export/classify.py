@@ -47,7 +47,11 @@ class Classifier:
 def as_rgb(source: Source, pixel_range: Sequence[float] | None) -> Image.Image:
     """Upright, on white where it is transparent, and with 8 bits a channel."""
     given = source if isinstance(source, Image.Image) else Image.open(source)
-    if pixel_range and any(";16" in str(tile.args) for tile in getattr(given, "tile", [])) and given.mode[0] == "R":
+    if (
+        pixel_range
+        and any(";16" in str(tile.args) for tile in getattr(given, "tile", []))
+        and given.mode[0] == "R"
+    ):
         raise ValueError(f"Pillow drops the low bits of {source}. Scale {pixel_range} to 8 bits first.")
     image = ImageOps.exif_transpose(given)
     if image.mode[0] in "IF":
@@ -71,6 +75,8 @@ def pixels_of(picture: Image.Image, steps: Mapping[str, Any]) -> NDArray[np.floa
     width, height = (int(size * side / short) if steps["keep_aspect"] else size for side in picture.size)
     picture = picture.resize((width, height), Image.Resampling[steps["resample"]])
     side = steps["crop"]
-    left, top = (round((one - side) / 2) if steps["round_crop"] else (one - side) // 2 for one in picture.size)
+    left, top = (
+        round((one - side) / 2) if steps["round_crop"] else (one - side) // 2 for one in picture.size
+    )
     values = np.asarray(picture.crop((left, top, left + side, top + side)), dtype=np.float32) / 255
     return np.asarray((values - steps["mean"]) / steps["std"], dtype=np.float32).transpose(2, 0, 1)

@@ -64,7 +64,9 @@ def export_onnx(classifier: Classifier, folder: Path) -> float:
         exported = classify.Classifier(draft).predict_proba(pictures)
         difference = float(np.abs(exported - classifier.predict_proba(pictures)).max())
         if not difference <= TOLERANCE:
-            raise InputError(f"This model cannot be exported: in ONNX its probabilities move by {difference:.2g}.")
+            raise InputError(
+                f"This model cannot be exported: in ONNX its probabilities move by {difference:.2g}."
+            )
         folder.mkdir(exist_ok=True)
         for file in draft.iterdir():
             shutil.move(file, folder / file.name)
@@ -101,6 +103,8 @@ def _write_graph(opened: Opened, sides: dict[str, int], file: Path) -> None:
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
-        raise InputError(f"This model cannot be exported: PyTorch cannot write it as ONNX ({cause}).") from None
+        raise InputError(
+            f"This model cannot be exported: PyTorch cannot write it as ONNX ({cause})."
+        ) from None
     finally:
         logging.disable(logging.NOTSET)
