@@ -84,7 +84,7 @@ def test_it_opens_with_the_verdict_and_has_every_section(page, sweep):
     assert page.inner_text("#verdict") == read_verdict(sweep)
     assert "Oracle selection" in page.inner_text("header .warning")
     assert page.eval_on_selector_all("section", "all => all.map(section => section.id).join(' ')") == (
-        "methods search parameters audit curves embeddings worst object-size crops views data"
+        "methods answers search parameters audit curves embeddings worst object-size crops views data"
     )
     assert page.locator("img.plot").count() == 8
 
@@ -107,6 +107,15 @@ def test_the_page_fits_and_boxes_stay_on_their_object(page, width):
     shares = [(box[at] - image[at]) / image[side] for at, side in (("x", "width"), ("y", "height"))]
     shares += [box[side] / image[side] for side in ("width", "height")]
     assert shares == pytest.approx([0.25, 0.25, 0.25, 0.5], abs=0.01)
+
+
+def test_on_a_phone_the_main_table_and_the_plots_can_be_read(page):
+    page.set_viewport_size({"width": 390, "height": 900})
+    assert page.locator("#methods .scroll").first.evaluate("one => one.scrollWidth <= one.clientWidth")
+    page.wait_for_function(
+        "[...document.querySelectorAll('.plot')].every(one => one.naturalWidth <= one.width)"
+    )
+    page.set_viewport_size({"width": 1400, "height": 900})
 
 
 def test_the_comparison_of_sweeps(browser, sweep, tmp_path):

@@ -63,7 +63,7 @@ def _print(card: Scorecard, console: Console) -> None:
     console.print(
         f"Balanced accuracy: {card.balanced_accuracy:.1f}% (95% interval {_span(card.balanced_interval)})"
     )
-    console.print(f"Calibration error: {card.calibration_error:.1f} points between scores and accuracy")
+    console.print(f"Calibration error: {card.calibration_error:.3f}, the mean gap between score and accuracy")
     if card.sure is not None:
         right = "" if card.sure_accuracy is None else f", and {card.sure_accuracy:.1f}% of those are right"
         console.print(f"Sure: {card.sure:.1f}% of the images{right}")

@@ -19,7 +19,7 @@ def _members_in_settings(
     """Format 1 did not list the members."""
     best = results.methods[BEST]
     settings = (record.settings if record else {}) | best.settings
-    heads = [{}, *settings.get("blend.average_with", [])]
+    heads: list[dict[str, Any]] = [{}, *settings.get("blend.average_with", [])]
     reported = {trial.number for trial in results.trials} - {results.best_trial}
     others = [trial for trial in ranked(list(trials)) if trial.number in reported]
 

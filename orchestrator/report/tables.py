@@ -173,7 +173,7 @@ def _table(results: Results, title: str, columns: list[_Column], is_main: bool =
     header = ["Method (oracle selection)" if oracle else "Method"]
     rows = [[row_label(results.methods[key]) if key in results.methods else f"{key} (paper)"] for key in keys]
     bold: set[tuple[int, int]] = set()
-    intervals = {}
+    intervals: dict[tuple[int, int], tuple[float, float]] = {}
     for column, paper in zip(columns, quoted, strict=True):
         means = [spread.mean for spread in column.ours.values()]
         # Similarities and shares need more digits than percentages do.

@@ -80,7 +80,7 @@ def _column_of(given: Any) -> Any:
     return given.item() if isinstance(given, np.ndarray) and not given.ndim else given
 
 
-def _decoded(number: int, image: object, served: bool) -> object:
+def _decoded(number: int, image: object, served: bool) -> Any:
     """Text is base64, a data URI or, in a process that serves no one, a path."""
     if not isinstance(image, str):
         if served and not isinstance(image, bytes):

@@ -8,17 +8,23 @@ import sys
 import tempfile
 import traceback
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
 import torch
 
 import widin
+from orchestrator.stages.pipeline import InProcess, Pipeline
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.place import Place
 from tests.support.detectors import tiny_owlv2
 from tests.support.encoder_zoo import ZOO
 from tests.support.workshop import CLASSES, CPU, Workshop
 from widin.core.stage import Context, MemoryRunner
+from widin.evaluation.mixing import weigh
 from widin.evaluation.probing import probe_figures
+from widin.evaluation.speed import SPEED
 from widin.fitting.lab import Rungs
 from widin.methods import METHODS
 from widin.model.folder import save
@@ -87,6 +93,40 @@ def probes(workshop, changes, device):
     return list(probe_figures(runner, heads, (lab.embeddings, lab.labels), tests, "photo", 0).values())
 
 
+def calibrated_mix(workshop, changes, device):
+    runner, members = (
+        MemoryRunner(Context(device)),
+        [{"weight": 1}, {"weight": 1, "changes": {"encoders.image": workshop.vit}}],
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        workshop.save_calibrated(Path(folder), {"members": members}, runner=runner)
+        (answers,) = widin.load(folder, str(device)).answer_all(workshop.eval_set.pictures.files())
+    recipes = [workshop.recipe({"method": "linear_probe"} | one.get("changes", {})) for one in members]
+    fitted = [
+        (one.lab(workshop.task(one), runner), one.fit(workshop.task(one), runner, None).head)
+        for one in recipes
+    ]
+    weights = weigh(runner, fitted, {"val": workshop.eval_set}, [1, 1], 2, True)
+    size = runner.run(SPEED, tower=fitted[0][0].tower, pictures=workshop.eval_set.pictures, hardware="")[
+        "bytes"
+    ]
+    return [*answers.probabilities.flatten().tolist(), *weights, size.item()]
+
+
+def validation_curves(workshop, changes, device):
+    with tempfile.TemporaryDirectory() as folder:
+        runner = Pipeline(StageStore(Place.parse(folder)), InProcess(device), 60)
+        recipe = workshop.recipe({"blend": {"zero_shot": 0.5, "check_names": True}})
+        recipe.fit(
+            replace(workshop.task(recipe), validation=workshop.index.select("photo", "val")), runner, None
+        )
+        curves = runner.curves()
+    return [value for stage in ("projector", "head") for _, value in curves[f"{stage}/val_loss"]]
+
+
+OTHERS = (probes, calibrated_mix, validation_curves)
+
+
 def main(folder):
     from tests.support import accelerator
 
@@ -111,7 +151,7 @@ def main(folder):
         return found | {"operations": accelerator.operations.total()}
 
     outcomes = {name: outcome(confidences, changes) for name, changes in RECIPES.items()}
-    outcomes["probes"] = outcome(probes, {})
+    outcomes |= {run.__name__: outcome(run, {}) for run in OTHERS}
     outcomes |= {name: outcome(confidences, RECIPES["linear_probe"], fault) for name, fault in FAULTS.items()}
     (folder / "outcomes.json").write_text(json.dumps(outcomes))
 

@@ -24,9 +24,11 @@ from widin.core.stage import Context, MemoryRunner
 from widin.cropping import resolve_detector
 from widin.data import DataConfig, ImageSet, build_index
 from widin.encoders import resolve
-from widin.evaluation.selection import eval_set_of
+from widin.evaluation.calibrating import calibrate, calibration_sets
+from widin.evaluation.selection import RULES, eval_set_of
 from widin.fitting.lab import Task
 from widin.methods.recipe import Recipe
+from widin.model.folder import save as save_model
 from widin.model.towers import embed
 
 CPU = torch.device("cpu")
@@ -165,6 +167,21 @@ class Workshop:
         recipe = self.recipe(changes)
         recipe.check(task := self.task(recipe))
         return recipe.fit(task, runner or self.stored, rungs)
+
+    def save_calibrated(self, folder, changes=None, classes=CLASSES, runner=None):
+        """As a sweep saves its winner."""
+        recipe, runner = self.recipe({"method": "linear_probe", **(changes or {})}), runner or self.stored
+        for member in recipe.mixed:
+            task = self.task(member)
+        model = recipe.fit(task, runner, None)
+        sets = calibration_sets(self.index, recipe.restyle, RULES["source_val"])
+        calibration = calibrate(runner, model, sets, [one.lab(task, runner) for one in recipe.mixed])
+        save_model(model, classes, folder, {}, calibration=calibration)
+        return folder
+
+    @cached_property
+    def saved_model(self):
+        return self.save_calibrated(self.folder / "saved-model")
 
     def recorded(self, changes=None, rungs=None):
         recording = Recording(self.stored)

@@ -13,7 +13,7 @@ def command(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ray")
 
     def run(*arguments):
-        return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False).output
+        return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False).stdout
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))

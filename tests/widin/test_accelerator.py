@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.accelerated import FAULTS, RECIPES
+from tests.support.accelerated import FAULTS, OTHERS, RECIPES
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,7 @@ def outcomes(tmp_path_factory):
     return json.loads((folder / "outcomes.json").read_text())
 
 
-@pytest.mark.parametrize("name", [*RECIPES, "probes"])
+@pytest.mark.parametrize("name", [*RECIPES, *(run.__name__ for run in OTHERS)])
 def test_the_accelerator_agrees_with_the_cpu(outcomes, name):
     outcome = outcomes[name]
     assert "error" not in outcome, outcome["error"]

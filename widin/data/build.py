@@ -86,9 +86,8 @@ def build_test_index(
     """
     listing = _with_any_number_of_classes(config)
     root, notes = listing.root or Path("/"), listing.notes
-    any_source = (
-        config.targets or [config.source or min((e.domain for e in listing.entries), default=None)]
-    )[0]
+    named = config.targets[0] if config.targets else config.source
+    any_source = named or min((entry.domain for entry in listing.entries), default=None)
     others = config.targets and config.targets[1:]
     domains = choose_domains(listing, config.model_copy(update={"source": any_source, "targets": others}))
     relabel(domains, listing, config.relabel)

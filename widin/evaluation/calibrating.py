@@ -28,10 +28,10 @@ MOST_MEASURED, BINS = 2048, 15
 
 @dataclass(frozen=True)
 class Reliability:
-    """Percentages."""
-
     calibration_error: float
+    """From 0 to 1."""
     sure: float
+    """A percentage, like the next."""
     sure_accuracy: float | None
 
 
@@ -98,7 +98,7 @@ def reliability(
         chunks = zip(*(one[at]["x"].split(ROWS_AT_ONCE) for one in whole), strict=True)
         sure = calibration.fitted.passed(confidence, torch.cat([*map(calibration.distances, chunks)]))
         found[name] = Reliability(
-            100 * calibration_error(confidence, correct),
+            calibration_error(confidence, correct),
             percent(sure),
             percent(correct[sure]) if sure.any() else None,
         )
@@ -136,7 +136,8 @@ def _known_classes(
     if (in_company := sizes[every_label[rows]] > 1).any():
         rows = rows[in_company]
     rows = rows[:: 1 + len(rows) // MOST_MEASURED]
-    own, output, distances = every_label[rows], {}, []
+    output: dict[str, Tensor] = {}
+    own, distances = every_label[rows], []
     for at, x in enumerate(one["x"] for one in held_out):
         trained = train[at]["x"][: len(every_label) - len(x)] if train else x[:0]
         sums = x.new_zeros(len(sizes), x.shape[1]).index_add(0, every_label[: len(x)], x)

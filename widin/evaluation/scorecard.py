@@ -48,6 +48,7 @@ class Scorecard(Accuracy):
     balanced_accuracy: float
     balanced_interval: tuple[float, float]
     calibration_error: float
+    """From 0 to 1."""
     sure: float | None
     sure_accuracy: float | None
     domains: dict[str, Accuracy]
@@ -81,8 +82,9 @@ def scorecard(classifier: Classifier, index: Index, progress: Callable[[int, int
         **_accuracy(rows).model_dump(),
         balanced_accuracy=balanced,
         balanced_interval=accuracy_interval(balanced, images_worth([one.images for one in classes.values()])),
-        calibration_error=100
-        * calibration_error(*(torch.tensor(rows[one].tolist()) for one in ("score", "right"))),
+        calibration_error=calibration_error(
+            *(torch.tensor(rows[one].tolist()) for one in ("score", "right"))
+        ),
         sure=_sure(rows),
         sure_accuracy=100 * rows["right"][rows["sure"]].mean() if _sure(rows) else None,
         domains={domain: _accuracy(part) for domain, part in rows.groupby("domain")},

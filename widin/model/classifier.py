@@ -1,5 +1,6 @@
 """A saved model, ready to classify images."""
 
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -100,6 +101,8 @@ class Classifier:
                 "This model has no calibration, so it cannot say which answers are sure. "
                 "Run its sweep's command again to add one. The source must have validation images."
             )
+        if any(cut is not None and math.isnan(cut) for cut in (min_score, max_distance)):
+            raise InputError("The lowest score and the greatest distance must be numbers, not nan.")
         own = self.opened.calibration.fitted
         return Cuts(
             min_score=own.min_score if min_score is None else min_score,

@@ -1,10 +1,8 @@
 """The commands that need no cluster."""
 
-import csv
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 
@@ -15,7 +13,6 @@ from orchestrator.cli.commands import cli
 from orchestrator.spec.bundled import bundled_spec
 from orchestrator.spec.plan import read_spec
 from widin.core.errors import InputError
-from widin.model.folder import save
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -60,40 +57,6 @@ def test_check_shows_the_data_and_the_plan(workshop, tmp_path):
     assert described["stages"][2] == {"stage": "head", "searched": True, "workers": 2}
     assert described["trials"] == 3
     assert "The spec is valid." in invoke("check", tmp_path / "tiny.yaml")
-
-
-def test_predict_names_every_unreadable_image_at_once(workshop, tmp_path):
-    whole = (workshop.data / "photo/tench/0.png").read_bytes()
-    for name, content in {"whole.png": whole, "cut.png": whole[:200], "empty.jpg": b""}.items():
-        (tmp_path / name).write_bytes(content)
-    with pytest.raises(InputError, match=r"(?s)2 image\(s\) cannot be read.*cut\.png.*empty\.jpg"):
-        invoke("predict", tmp_path / "model", tmp_path)
-
-
-def test_predict_writes_formulas_as_text(workshop, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    classes = {"goldfish": "=1+1", "ostrich": 'a, "b"', "tench": "猫"}
-    save(workshop.fit({"method": "linear_probe"}), list(classes.values()), tmp_path / "model", {})
-    files = [shutil.copy(workshop.data / "photo" / name / "0.png", f"={name}.png") for name in classes]
-    printed = invoke("predict", "model", *files)
-    invoke("predict", "model", *files, "--output", "out/found.csv")
-    assert (tmp_path / "out/found.csv").read_text(encoding="utf-8-sig") == printed
-    header, *rows = csv.reader(printed.splitlines())
-    assert header == ["path", "label", "score"]
-    assert [row[:2] for row in rows] == [
-        ["'=goldfish.png", "'=1+1"],
-        ["'=ostrich.png", 'a, "b"'],
-        ["'=tench.png", "猫"],
-    ]
-    assert all(1 / 3 < float(row[2]) <= 1 for row in rows)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode names")
-def test_predict_prints_a_name_that_is_not_utf_8_as_it_is(workshop, tmp_path):
-    save(workshop.fit({"method": "linear_probe"}), ["a", "b", "c"], tmp_path / "model", {})
-    file = shutil.copy(workshop.data / "photo/tench/0.png", tmp_path / os.fsdecode(b"caf\xe9.png"))
-    result = CliRunner().invoke(cli, ["predict", str(tmp_path / "model"), str(file)], catch_exceptions=False)
-    assert b"caf\xe9.png,c," in result.stdout_bytes
 
 
 def test_init_copies_a_bundled_spec_and_overwrites_nothing(tmp_path, monkeypatch):

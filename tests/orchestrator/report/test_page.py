@@ -1,11 +1,14 @@
+import base64
 import re
+from xml.etree import ElementTree
 
 import pytest
 
-from orchestrator.report import compare_sweeps, write_report
+from orchestrator.report import compare_sweeps, comparison_tables, result_plots, search_plots, write_report
+from orchestrator.report.confusion import confusion
 from orchestrator.storage.place import Place
-from orchestrator.storage.results import Audit, AuditedTrial, Results, Spread
-from tests.support.sweeps import finished_sweep, make_trial
+from orchestrator.storage.results import Audit, AuditedTrial, Results, SavedEncoder, SavedHead, Spread
+from tests.support.sweeps import finished_sweep, make_results, make_trial, prediction_rows
 
 ALONE = {"best": ("widin", 0.8, 1)}
 
@@ -33,7 +36,7 @@ def test_a_run_without_targets_or_validation_shows_only_what_it_has(storage):
     sweep = bare_run(storage, targets=[])
     (sweep / "exhibits.json").write('{"format": 1, "wor')
     page = report(sweep)
-    assert sections(page) == ["methods", "data"]
+    assert sections(page) == ["methods", "answers", "data"]
     assert "None" not in page
 
 
@@ -43,7 +46,7 @@ def test_a_large_conditional_search_gives_a_small_file(storage):
         trial.params = {"method": None, "flag": trial.number % 4 == 0}
     classes = [f"species {n}" for n in range(8142)]
     page = report(finished_sweep(storage, trials=trials, classes=classes, methods=ALONE))
-    assert sections(page) == ["methods", "search", "parameters", "data"]
+    assert sections(page) == ["methods", "answers", "search", "parameters", "data"]
     assert "8,142 classes" in page
     assert "and 80 more" in page
     assert len(page) < 1_500_000
@@ -73,12 +76,14 @@ def test_sweeps_on_the_same_images_are_ranked(storage, tmp_path):
     weak = bare_run(storage, "weak", methods={"best": ("probe", 0.5, 2)})
     strong = bare_run(storage, "strong", selection="oracle")
     strong.write_record(strong.record().model_copy(update={"settings": {"method": "other", "head.lr": 1e-4}}))
+    results = Results.read(strong / "results.json")
+    results.model_copy(update={"chosen": {"method": "chosen one"}}).write(strong / "results.json")
     compare_sweeps([weak, strong], tmp_path / "new/both.html")
     page = (tmp_path / "new/both.html").read_text(encoding="utf-8")
     assert re.search(
         r'"verdict">.*strong \(oracle\): widin came first.*of weak: probe, which is beyond', page
     )
-    assert '"row">method<' in page
+    assert re.search(r'(?s)"row">method<.*?>widin<.*?>chosen one<', page)
     assert '"row">head.lr<' not in page
 
 
@@ -90,3 +95,38 @@ def test_sweeps_on_other_images_are_not_ranked(storage, tmp_path):
     assert "cannot be ranked" in page
     assert f"{first.place}: widin" in page
     assert f"{second.place}: widin" in page
+
+
+def test_the_top_says_what_the_model_is(storage):
+    heads = [SavedHead(trial=number, kind="linear probe") for number in (11, 9, 10)]
+    page = report(bare_run(storage, members=[SavedEncoder(encoder="hf:facebook/dinov2-small", heads=heads)]))
+    sentence = "an average of 3 linear probes (trials 11, 9, 10) on facebook/dinov2-small"
+    assert sentence in page.partition("</header>")[0]
+
+
+def test_a_perfect_score_on_few_images_has_an_interval_and_baselines_are_named(storage):
+    methods = {"best": ("widin", 1, 3), "zero_shot": ("aligned", 0.5, 1)}
+    page = report(bare_run(storage, methods=methods, images=19, targets=[]))
+    assert "(83.2 to 100.0)" in page
+    assert page.count('<span class="tag">baseline</span>') == 1
+    assert "gives each image the class whose prompt is nearest" in page
+
+
+def test_a_source_called_source_is_named_once():
+    assert comparison_tables(make_results(source="source")[0])[0].header[1] == "source"
+
+
+def test_the_confusion_matrix_keeps_the_classes_that_are_confused():
+    results, _ = make_results(classes=[f"c{n}" for n in range(40)], targets=["sketch"])
+    found = confusion(results, prediction_rows("best", 0, "sketch", [38, 38, 38, 39, 0], [39, 39, 38, 39, 0]))
+    assert (found.classes[-2:], found.left_out) == (["c38", "c39"], 24)
+    assert [row[-3:] for row in found.counts[-2:]] == [[1, 2, 0], [0, 1, 0]]
+
+
+def test_no_accuracy_axis_passes_100():
+    results, _ = make_results(
+        [make_trial(n, objective=100) for n in range(3)], methods={"best": ("a", 1, 1), "b": ("b", 1, 1)}
+    )
+    for drawing in (*search_plots.history(results), *result_plots.ranking(results)):
+        texts = ElementTree.fromstring(base64.b64decode(drawing.partition(",")[2])).itertext()
+        assert max(float(text) for text in texts if re.fullmatch(r"[\d.]+", text)) == 100

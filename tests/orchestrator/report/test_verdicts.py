@@ -54,7 +54,7 @@ def test_different_images_cannot_be_paired():
 
 def test_a_clear_win():
     assert verdict(*make_results()) == (
-        "On the mean of 3 target domains, best (widin) came first with 80.3%, 9.8 points ahead of aligned, "
+        "On the mean of 3 target domains, best (widin) came first with 80.3%, 9.8 points ahead of the baseline aligned, "
         "which is beyond the noise (95% interval +4.9 to +14.7, paired over test images and seeds)."
     )
 
@@ -64,7 +64,9 @@ def test_a_baseline_can_win():
     results, predictions = make_results(methods=methods, targets=["sketch"], selection="oracle")
     results.methods["lads"].told_target = True
     won, fared, oracle = verdict(results, predictions).split("; ")
-    assert won.startswith("On the target domain (sketch), LADS, which was told the target's name, came first")
+    assert won.startswith(
+        "On the target domain (sketch), the baseline LADS, which was told the target's name, came first"
+    )
     assert "ahead of zero-shot, which is within the noise" in won
     assert fared.startswith(
         f"the search's choice, best (widin), reached {results.methods['best'].target:.1f}%"
@@ -118,7 +120,7 @@ def test_a_balanced_interval_counts_a_rare_class_as_much_as_a_common_one():
     ("ranked_by", "said"),
     [
         ("accuracy", "balanced accuracy is 50.0%"),
-        ("balanced accuracy", "by balanced accuracy, probe came first with 90.0%"),
+        ("balanced accuracy", "by balanced accuracy, the baseline probe came first with 90.0%"),
     ],
 )
 def test_imbalanced_results_show_balanced_accuracy_and_the_largest_class(ranked_by, said):

@@ -42,7 +42,8 @@ def test_a_finished_sweep_is_a_parent_with_a_child_for_each_trial(storage, clien
     parent, children = runs_of(client)
     results, trials = Results.read(sweep / "results.json"), sweep.trials()
     assert (parent.info.run_name, parent.info.status) == ("pacs", "FINISHED")
-    assert parent.data.params == {"method": "widin", "head.lr": "0.0001", "head.workers": "1"}
+    chosen = str(trials[results.best_trial].params["head.lr"])
+    assert parent.data.params == {"method": "widin", "head.lr": chosen, "head.workers": "1"}
     assert parent.data.metrics["result/best/target"] == results.methods["best"].target
     assert parent.data.metrics["result/zero_shot/domain/sketch"] == 73
     assert read_verdict(sweep) in parent.data.tags["mlflow.note.content"]
@@ -66,6 +67,28 @@ def test_a_finished_sweep_is_a_parent_with_a_child_for_each_trial(storage, clien
     assert history(client, child, "head/loss") == trial.curves["head/loss"]
     assert "epoch 2" in children[2].data.tags["widin.reason"]
     assert children[3].data.tags["widin.reason"] == trials[3].error
+
+
+def test_the_parent_and_the_marks_follow_the_winner(storage, client):
+    settings = {"method": "widin", "search.space.method.choice": ["widin", "mlp", "lads"]}
+    sweep = start_sweep(
+        storage, trials=[make_trial(0, params={"method": "mlp"}, objective=60)], settings=settings
+    )
+    mirror_once(sweep, storage)
+    parent, children = runs_of(client)
+    assert ("method" in parent.data.params, parent.data.params["spec/method"]) == (False, "widin")
+    assert "viewStateShareKey=trials" in children[0].data.tags["mlflow.note.content"]
+    client.set_tag(children[0].info.run_id, "mlflow.note.content", "My own note")
+
+    for winner, method in enumerate(["mlp", "lads"]):
+        if winner:
+            sweep.write_trial(make_trial(1, params={"method": method}, objective=70))
+        mirror_once(finish_sweep(sweep), storage)
+        parent, children = runs_of(client)
+        assert parent.data.params["method"] == parent.data.tags["chosen/method"] == method
+        assert [number for number, run in children.items() if "widin.winner" in run.data.tags] == [winner]
+    assert f'load_model("runs:/{parent.info.run_id}/model")' in parent.data.tags["mlflow.note.content"]
+    assert children[0].data.tags["mlflow.note.content"] == "My own note"
 
 
 def test_a_second_start_writes_nothing(storage):

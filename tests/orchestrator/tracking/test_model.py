@@ -1,10 +1,10 @@
 import json
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import widin
@@ -37,25 +37,9 @@ assert "orchestrator" not in sys.modules
 """
 
 
-def save_tiny_model(folder, scratch):
-    from tests.support.models import tiny_clip
-    from widin.encoders import EncodersConfig, resolve
-    from widin.model.folder import save
-    from widin.model.head import Head
-    from widin.model.layers import Layer
-    from widin.model.scoring import Model
-    from widin.model.towers import Tower
-
-    tiny_clip(scratch)
-    tower = Tower(resolve(EncodersConfig(image=f"hf:{scratch}")).image, "fp32")
-    weight = torch.randn(3, tower.load().dim, generator=torch.Generator().manual_seed(0))
-    names = ["cat", "dog", "=1+1"]
-    save(Model(tower, Head.of(Layer("linear", {"weight": weight})), names), names, folder, {})
-
-
-def test_the_logged_model_predicts_as_the_saved_one(storage, client, tmp_path):
+def test_the_logged_model_predicts_as_the_saved_one(storage, client, workshop, tmp_path):
     sweep = finished_sweep(storage)
-    save_tiny_model((sweep / "model").local, tmp_path / "clip")
+    shutil.copytree(workshop.saved_model, (sweep / "model").local)
     paths = [str(tmp_path / f"{number}.png") for number in range(4)]
     for path, colour in zip(paths, ("red", "blue", "white", "black"), strict=True):
         Image.new("RGB", (40, 30), colour).save(path)
@@ -69,6 +53,9 @@ def test_the_logged_model_predicts_as_the_saved_one(storage, client, tmp_path):
         assert answer["label"] == [one.label for one in wanted]
         assert answer["score"] == pytest.approx([one.score for one in wanted], abs=1e-5)
     assert not [name for name in (storage / "mlflow-artifacts").files() if name.endswith((".pkl", ".pyc"))]
+    parent = runs_of(client)[0].info
+    (listed,) = client.search_logged_models([parent.experiment_id])
+    assert (listed.source_run_id, listed.status) == (parent.run_id, "READY")
 
 
 def test_a_model_that_is_still_being_written_is_not_logged(storage, client):

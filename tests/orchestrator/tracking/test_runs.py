@@ -10,6 +10,8 @@ from orchestrator.tracking import default_uri, display_uri
 from orchestrator.tracking.runs import (
     DESCRIPTION,
     LONGEST_VALUE,
+    Outcome,
+    Parent,
     legal_key,
     progress_points,
     sweep_content,
@@ -78,7 +80,9 @@ def test_no_secret_reaches_a_run():
     address = "https://ann:s3cret@host.example/x?token=s3cret"
     record = make_record(settings={"data.root": address, "more": [address]}, state="failed", error=address)
     trial = make_trial(0, "failed", error=f"Cannot reach {address}")
-    text = repr([sweep_content(record, None, "", 0), trial_content(record, trial)])
+    text = repr(
+        [sweep_content(record, None, Parent("1", "a")), trial_content(record, trial, Parent("1", "a"), False)]
+    )
     assert "host.example" in text
     assert "s3cret" not in text
 
@@ -86,6 +90,8 @@ def test_no_secret_reaches_a_run():
 def test_a_long_table_is_cut_to_what_mlflow_holds():
     methods = {"best" if n == 0 else f"m{n}": (f"method {n}", 0.5, 2) for n in range(90)}
     results, _ = make_results(methods=methods, images=7)
-    description = sweep_content(make_record(), results, "Verdict.", 0).tags[DESCRIPTION]
+    description = sweep_content(
+        make_record(), Outcome(results, "Model.", "Verdict.", [0], 0), Parent("1", "a")
+    ).tags[DESCRIPTION]
     assert len(description) <= LONGEST_VALUE
     assert description.endswith("|\n\nThe rest is in report.html.")

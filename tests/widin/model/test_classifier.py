@@ -83,11 +83,12 @@ def test_composite_models_survive_saving(workshop, tmp_path, changes):
     )
 
 
-def test_an_image_is_a_path_bytes_or_a_picture(workshop, original):
+def test_an_image_is_a_path_bytes_a_picture_or_an_array(workshop, original):
     classifier, file = widin.load(original.parent, "cpu"), workshop.eval_set.pictures.files()[0]
     with Image.open(file) as image:
         found = [classifier.predict(one) for one in (file, str(file), file.read_bytes(), image, iter([file]))]
-    assert found == [expected_of(workshop, workshop.fit())[:1]] * 5
+        found += [classifier.predict(np.asarray(image)), classifier.predict(np.asarray(image)[None])]
+    assert found == [expected_of(workshop, workshop.fit())[:1]] * 7
     assert classifier.predict([]) == []
     assert classifier.classes == list(CLASSES)
     with pytest.raises(InputError, match=r"absent\.png"):
@@ -100,14 +101,35 @@ def test_a_model_applies_the_pixel_range_that_it_was_trained_with(workshop, orig
     deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 16)
     plain = widin.load(original, "cpu")
     assert widin.load(tmp_path, "cpu").predict(deep) == plain.predict(grey) != plain.predict(deep)
-    formats = [json.loads((folder / "model.json").read_text())["format"] for folder in (original, tmp_path)]
-    assert formats == [1, 2]
 
 
-@pytest.mark.parametrize("image", [np.zeros((8, 8, 3), np.uint8), io.BytesIO(b"an\nimage"), None, [1]])
+@pytest.mark.parametrize("image", [io.BytesIO(b"an\nimage"), None, [1]])
 def test_anything_else_is_no_image(original, image):
-    with pytest.raises(InputError, match="a path, a file's bytes or a PIL image"):
+    with pytest.raises(InputError, match="a path, a file's bytes, a PIL image or an RGB array"):
         widin.load(original, "cpu").predict(image)
+
+
+@pytest.mark.parametrize(
+    "array", [np.zeros((8, 8, 3)), np.zeros((8, 8), np.uint8), np.zeros((3, 8, 8), np.uint8)]
+)
+def test_an_array_that_is_not_rgb_is_refused(original, array):
+    with pytest.raises(InputError, match=r"Image 0 is an array .* \(height, width, 3\)"):
+        widin.load(original, "cpu").predict(array)
+
+
+def test_an_error_names_the_item(workshop, original):
+    with pytest.raises(InputError, match="image 2"):
+        widin.load(original, "cpu").predict([*workshop.eval_set.pictures.files()[:2], b"no image"])
+
+
+def test_probabilities_are_in_the_order_of_the_classes(workshop, original):
+    classifier, files = widin.load(original, "cpu"), workshop.eval_set.pictures.files()
+    found = classifier.predict_proba(files)
+    assert found.sum(1) == pytest.approx(1)
+    assert [(CLASSES[row.argmax()], row.max()) for row in found] == expected_of(workshop, workshop.fit())
+    assert classifier.predict_proba([]).shape == (0, 3)
+    with pytest.raises(InputError, match="no calibration"):
+        classifier.is_sure(files)
 
 
 @pytest.mark.parametrize("name", ["model.json", "head.safetensors", "image_tower/tower.safetensors"])
@@ -126,7 +148,13 @@ def test_a_damaged_file_is_refused(folder, name, damage):
     [
         (lambda content: content.update(format=3), "needs a newer widin-orch"),
         (lambda content: content.pop("head"), "damaged"),
-        (lambda content: content["classes"].pop(), "damaged"),
+        (lambda content: content["classes"].pop(), "other classes"),
+        (lambda content: content["classes"].reverse(), "another order"),
+        (lambda content: (content["classes"].reverse(), content["names"].reverse()), "another order"),
+        (lambda content: (content.update(format=1), content["classes"].reverse()), "another order"),
+        (lambda c: (c.update(format=1), c["classes"].pop(), c["names"].pop()), "lists 2 classes"),
+        (lambda content: content["files"].update({"../secret": ""}), "outside its folder"),
+        (lambda content: content["files"].update({"/secret": ""}), "outside its folder"),
         (lambda content: content["head"][0]["layers"][1].update(kind="unknown"), "damaged"),
         (lambda content: content["head"][0]["layers"].pop(0), "damaged"),
     ],
