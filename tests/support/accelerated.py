@@ -118,7 +118,7 @@ def validation_curves(workshop, changes, device):
         runner = Pipeline(StageStore(Place.parse(folder)), InProcess(device), 60)
         recipe = workshop.recipe({"blend": {"zero_shot": 0.5, "check_names": True}})
         recipe.fit(
-            replace(workshop.task(recipe), validation=workshop.index.select("photo", "val")), runner, None
+            replace(workshop.task(recipe), validation=workshop.eval_set), runner, None
         )
         curves = runner.curves()
     return [value for stage in ("projector", "head") for _, value in curves[f"{stage}/val_loss"]]

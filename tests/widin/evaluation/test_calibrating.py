@@ -12,7 +12,7 @@ from widin.model.scoring import Scores
 
 def scores_of(logits):
     values, classes = logits.sort(descending=True)
-    return Scores(classes=classes, logits=values, confidence=None, losses=None, similarity=None)
+    return Scores(classes=classes, logits=values, confidence=values.softmax(1)[:, 0])
 
 
 @pytest.mark.parametrize("scale", [0.01, 1, 300])
