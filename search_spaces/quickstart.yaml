@@ -9,6 +9,7 @@ candidates:
   siglip: {image: "hf:google/siglip-base-patch16-224"}
 encoders: {image_size: 112}
 align: {workers: 2}
+restyle: {select_images: 30}
 
 method: widin
 projector: {epochs: 1}

@@ -121,5 +121,10 @@ def test_on_a_phone_the_main_table_and_the_plots_can_be_read(page):
 def test_the_comparison_of_sweeps(browser, sweep, tmp_path):
     other = finished_sweep(Place.parse(tmp_path), "=1+1", targets=AWKWARD, classes=NAMES)
     compare_sweeps([sweep, other], tmp_path / "both.html")
-    rows = visit(browser, tmp_path / "both.html").locator("#overview tbody th").all_inner_texts()
+    rows = (
+        visit(browser, tmp_path / "both.html")
+        .locator("#overview table")
+        .first.locator("tbody th")
+        .all_inner_texts()
+    )
     assert rows == [f"<i> (oracle): {SCRIPT}", "=1+1: best (widin)"]

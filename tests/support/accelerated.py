@@ -117,9 +117,7 @@ def validation_curves(workshop, changes, device):
     with tempfile.TemporaryDirectory() as folder:
         runner = Pipeline(StageStore(Place.parse(folder)), InProcess(device), 60)
         recipe = workshop.recipe({"blend": {"zero_shot": 0.5, "check_names": True}})
-        recipe.fit(
-            replace(workshop.task(recipe), validation=workshop.eval_set), runner, None
-        )
+        recipe.fit(replace(workshop.task(recipe), validation=workshop.eval_set), runner, None)
         curves = runner.curves()
     return [value for stage in ("projector", "head") for _, value in curves[f"{stage}/val_loss"]]
 

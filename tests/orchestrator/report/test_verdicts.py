@@ -54,8 +54,9 @@ def test_different_images_cannot_be_paired():
 
 def test_a_clear_win():
     assert verdict(*make_results()) == (
-        "On the mean of 3 target domains, best (widin) came first with 80.3%, 9.8 points ahead of the baseline aligned, "
-        "which is beyond the noise (95% interval +4.9 to +14.7, paired over test images and seeds)."
+        "On the mean of 3 target domains, best (widin) came first with 80.3%, 9.8 points ahead of "
+        "the baseline aligned, which is beyond the noise (95% interval +4.9 to +14.7, "
+        "paired over test images and seeds)."
     )
 
 
@@ -67,7 +68,7 @@ def test_a_baseline_can_win():
     assert won.startswith(
         "On the target domain (sketch), the baseline LADS, which was told the target's name, came first"
     )
-    assert "ahead of zero-shot, which is within the noise" in won
+    assert "ahead of the baseline zero-shot, which is within the noise" in won
     assert fared.startswith(
         f"the search's choice, best (widin), reached {results.methods['best'].target:.1f}%"
     )
