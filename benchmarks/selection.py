@@ -1,4 +1,5 @@
-"""How well `auto` does on domains that it has not seen, and how well each selection rule chooses among its trials.
+"""How well `auto` does on domains that it has not seen, how far its answers can be trusted, and how well each
+selection rule chooses among its trials.
 
 Sweeps are kept in ./runs, so a second call only reads them.
 """
@@ -13,6 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import widin
 from orchestrator.console.display import Display
 from orchestrator.runtime.start import connected
 from orchestrator.spec.plan import make_plan, read_spec
@@ -20,9 +22,11 @@ from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, TrialRecord, ranked
 from orchestrator.storage.results import Audit, AuditedTrial, Results
 from orchestrator.tracking import OFF
+from widin.data import find_images
 
 RUNS, DATA = Path("runs"), Path(os.environ.get("WIDIN_TEST_DATA", ""))
 SOURCES, LIMITS = ("photo", "sketch", "art_painting", "cartoon"), (3, 10)
+RENAMED_SOURCES, STRANGERS = SOURCES[:2], 80
 PACS = f"data.root={DATA / 'pacs'}"
 CUB = ["data.layout=cub", f"data.root={DATA / 'CUB_200_2011'}"]
 CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
@@ -42,6 +46,7 @@ def run() -> dict[str, Any]:
     limits = {f"{minutes} minutes": limited(minutes) for minutes in LIMITS}
     with connected("local", RUNS / "ray.log"):
         figures = accuracies()
+    figures["trust"] = {source: trust(source) for source in SOURCES}
     regret = {rule: fmean(figures[source][f"{rule} regret"] for source in SOURCES) for rule in RULES}
     return {"ratio": regret["shifted_val"] / regret["source_val"], **figures, **limits}
 
@@ -59,7 +64,7 @@ def accuracies() -> dict[str, Any]:
         for spec in ("auto", "auto_siglip"):
             each = {
                 one: _rows(_sweep(spec, f"{spec}-{one}-{kind}", [PACS, f"data.source={one}", wording]))
-                for one in SOURCES
+                for one in RENAMED_SOURCES
             }
             figures[f"{spec} with {kind}"] = each | {"mean": _mean([*each.values()])}
     return figures
@@ -80,6 +85,14 @@ def limited(minutes: int) -> dict[str, Any]:
         "best": results.saved_model.target,
         "left out": results.warnings,
     }
+
+
+def trust(source: str) -> dict[str, Any]:
+    """The sweep's own figures for each domain, and the share of birds that its PACS model is sure of."""
+    home, birds = RUNS / "sweeps" / source, list(find_images([DATA / "CUB_200_2011/images"]))
+    sure = widin.load(home).is_sure([birds[at * len(birds) // STRANGERS] for at in range(STRANGERS)])
+    domains = _results(SweepFolder(Place.parse(home))).trust
+    return {name: one.model_dump() for name, one in domains.items()} | {"birds": 100 * float(sure.mean())}
 
 
 def _sweep(spec: str, name: str, settings: list[str], audit: bool = False) -> SweepFolder:

@@ -1,7 +1,6 @@
 """Sweeps on two nodes behind a token, with an S3 server and an MLflow server."""
 
 import csv
-import io
 import secrets
 import time
 from collections import defaultdict
@@ -147,10 +146,18 @@ def test_mlflow_catches_up_with_a_trial_that_finished_while_it_hung(job):
 def test_status_and_predict_read_the_sweep_from_s3(job):
     bench = job.bench
     status = bench.start("widin-orch", "status", bench.sweep.place)
-    predict = bench.start("widin-orch", "predict", bench.sweep / "model", bench.data / "sketch")
+    predict = bench.start(
+        "widin-orch",
+        "predict",
+        bench.sweep / "model",
+        bench.data / "sketch",
+        "--output",
+        bench.folder / "found.csv",
+    )
     assert f"{NAME}: complete" in status.ends_with(0)
     assert "2 of 2 finished" in status.output
-    rows = list(csv.DictReader(io.StringIO(predict.ends_with(0))))
+    predict.ends_with(0)
+    rows = list(csv.DictReader((bench.folder / "found.csv").read_text().splitlines()))
     right = [row["label"] == row["path"].split("/")[-2] for row in rows]
     assert len(right) == 18
     assert 100 * sum(right) / 18 == pytest.approx(
