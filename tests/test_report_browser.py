@@ -86,7 +86,7 @@ def test_it_opens_with_the_verdict_and_has_every_section(page, sweep):
     assert page.eval_on_selector_all("section", "all => all.map(section => section.id).join(' ')") == (
         "methods answers search parameters audit curves embeddings worst object-size crops views data"
     )
-    assert page.locator("img.plot").count() == 8
+    assert page.locator("img.plot, .tiles").count() == 8
 
 
 def test_names_stay_text(page):

@@ -4,18 +4,20 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 BLUE, ORANGE, GREEN, GREY, RED = "#2563c9", "#e07b00", "#128a63", "#a3abb8", "#c8372d"
 COLOURS = (BLUE, ORANGE, GREEN, "#b5479b", "#7a5cd6", RED, "#2aa9c9", "#8a6d3b", "#7c9a1b", "#566070")
 MARKERS = ("o", "^", "s", "D", "v", "P", "X", "<", ">", "p")
-WIDE, NARROW = 9.6, 3.7
+WIDE, NARROW, TILE = 9.6, 3.7, 2.5
 """In inches. The narrow drawing is for phones."""
 
 _STYLE: dict[Any, Any] = {
@@ -54,18 +56,47 @@ def plot(draw: Callable[P, Figure | None]) -> Callable[P, Plot | None]:
     def render(*args: P.args, **kwargs: P.kwargs) -> Plot | None:
         drawings = []
         for width in (WIDE, NARROW):
-            with matplotlib.rc_context(_STYLE | {"figure.figsize": (width, 1)}), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph .* missing from")
+            with _styled(width):
                 if (figure := draw(*args, **kwargs)) is None:
                     return None
-                for axes in figure.axes:
-                    _stop_at_100(axes)
-                content = io.BytesIO()
-                figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
-            drawings.append("data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode())
+                drawings.append(_as_uri(figure))
         return Plot(*drawings)
 
     return render
+
+
+def tiles(draw: Callable[P, Iterator[Figure]]) -> Callable[P, list[str]]:
+    """For small plots, which the page arranges by itself at any width. The function then gives data URIs."""
+
+    @wraps(draw)
+    def render(*args: P.args, **kwargs: P.kwargs) -> list[str]:
+        with _styled(TILE):
+            return [*map(_as_uri, draw(*args, **kwargs))]
+
+    return render
+
+
+def tile(title: str, xlabel: str = "") -> tuple[Figure, Axes]:
+    """Its margins are fixed, which draws several times faster than fitting them."""
+    figure = Figure(figsize=(TILE, 2.3))
+    axes = figure.add_axes((0.2, 0.26, 0.76, 0.62), title=short(title, 30), xlabel=xlabel)
+    axes.yaxis.set_major_locator(MaxNLocator(4))
+    return figure, axes
+
+
+@contextmanager
+def _styled(width: float) -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE | {"figure.figsize": (width, 1)}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def _as_uri(figure: Figure) -> str:
+    for axes in figure.axes:
+        _stop_at_100(axes)
+    content = io.BytesIO()
+    figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
 
 
 def _stop_at_100(axes: Axes) -> None:
@@ -75,16 +106,16 @@ def _stop_at_100(axes: Axes) -> None:
     if axes.dataLim.y1 <= 100 < axes.get_ylim()[1]:
         axes.set_ylim(top=100)
     for mark in (*axes.collections, *axes.lines):
-        mark.set_clip_on(False)
+        mark.set(clip_on=False, in_layout=False)
 
 
 def is_narrow() -> bool:
     return bool(matplotlib.rcParams["figure.figsize"][0] == NARROW)
 
 
-def panels(count: int = 1, height: float = 3.0, across: int = 4) -> tuple[Figure, list[Axes]]:
+def panels(count: int = 1, height: float = 3.0) -> tuple[Figure, list[Axes]]:
     """`height` is of one row, in inches."""
-    rows = count if is_narrow() else math.ceil(count / across)
+    rows = count if is_narrow() else math.ceil(count / 3)
     columns = math.ceil(count / rows)
     figure = Figure(figsize=(NARROW if is_narrow() else WIDE, height * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]

@@ -66,7 +66,7 @@ def object_size(methods: Mapping[str, MethodResult]) -> Figure | None:
 def embeddings(embedding: EmbeddingPlot | None) -> Figure | None:
     if embedding is None or not embedding.kinds or not embedding.labels:
         return None
-    figure, grid = panels(len(embedding.kinds), height=4.0, across=3)
+    figure, grid = panels(len(embedding.kinds), height=4.0)
     domains = list(dict.fromkeys(embedding.domains))
     shades = np.array([colour(label) for label in embedding.labels])
     for (kind, projection), axes in zip(embedding.kinds.items(), grid, strict=True):

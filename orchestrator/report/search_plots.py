@@ -1,6 +1,6 @@
 """Plots of the search: its history, its parameters, its training curves and its audit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from orchestrator.report.canvas import BLUE, GREY, ORANGE, RED, is_narrow, panels, plot, short
+from orchestrator.report.canvas import BLUE, GREY, ORANGE, RED, is_narrow, panels, plot, short, tile, tiles
 from orchestrator.report.importance import is_numeric, scored
 from orchestrator.storage.records import Curves
 from orchestrator.storage.results import Audit, Results
@@ -60,15 +60,13 @@ def importance(shares: dict[str, float]) -> Figure | None:
     return figure
 
 
-@plot
-def slices(results: Results, first: Sequence[str]) -> Figure | None:
+@tiles
+def slices(results: Results, first: Sequence[str]) -> Iterator[Figure]:
     """The objective against each parameter, beginning with those named in `first`."""
     complete = scored(results.trials)
     names = list(dict.fromkeys([*first, *(name for trial, _ in complete for name in trial.params)]))
-    if len(complete) < 2 or not names:
-        return None
-    figure, grid = panels(min(len(names), MOST_PANELS), height=2.3)
-    for name, axes in zip(names, grid, strict=False):
+    for name in names[:MOST_PANELS] if len(complete) > 1 else ():
+        figure, axes = tile(name)
         trials = [(trial, objective) for trial, objective in complete if name in trial.params]
         places = _lay_out(axes, [trial.params[name] for trial, _ in trials])
         objectives = [objective for _, objective in trials]
@@ -76,28 +74,22 @@ def slices(results: Results, first: Sequence[str]) -> Figure | None:
         for place, (trial, objective) in zip(places, trials, strict=True):
             if trial.number == results.best_trial:
                 axes.scatter([place], [objective], **_CHOSEN)
-        axes.set_title(short(name))
-    grid[0].set_ylabel("objective")
-    return figure
+        yield figure
 
 
 def drawn_curves(saved: Curves) -> list[str]:
     return [name for name, curve in saved.items() if curve][: 2 * MOST_PANELS]
 
 
-@plot
-def curves(saved: Curves, others: Sequence[Curves]) -> Figure | None:
-    names = drawn_curves(saved)
-    if not names:
-        return None
-    figure, grid = panels(len(names), height=2.3)
-    for name, axes in zip(names, grid, strict=True):
+@tiles
+def curves(saved: Curves, others: Sequence[Curves]) -> Iterator[Figure]:
+    for name in drawn_curves(saved):
+        figure, axes = tile(name, "epoch")
         for curve in filter(None, (other.get(name) for other in others)):
             axes.plot(*np.array(curve).T, color=GREY, linewidth=0.7, alpha=0.6)
         axes.plot(*np.array(saved[name]).T, "-" if len(saved[name]) > 1 else "o", color=BLUE, linewidth=1.8)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-        axes.set(title=short(name), xlabel="epoch")
-    return figure
+        yield figure
 
 
 @plot
@@ -120,7 +112,7 @@ def _lay_out(axes: Axes, values: list[Any]) -> list[float]:
     """Sets up the x axis for these values, and gives their places on it."""
     if not is_numeric(values):
         choices = sorted(set(map(str, values)))
-        labels = [short(choice, 16) for choice in choices]
+        labels = [short(choice, 13) for choice in choices]
         crowded = sum(map(len, labels)) > 26
         axes.set_xticks(
             range(len(labels)), labels, rotation=35 * crowded, ha="right" if crowded else "center"
