@@ -200,7 +200,9 @@ def test_a_spec_runs_and_its_published_figures_meet_ours(name, tiny, sweep):
     results = Results.read(sweep(plan) / "results.json")
 
     baselines = ["zero_shot", "linear_probe"] if spec.compare.baselines is None else spec.compare.baselines
-    assert list(results.methods) == [BEST, *baselines, *spec.compare.rows]
+    mixed = [row.name for row in results.leaderboard if row.encoder and row.weight]
+    on_others = [f"{baseline} on {member}" for member in mixed[1:] for baseline in baselines]
+    assert list(results.methods) == [BEST, *baselines, *spec.compare.rows, *on_others]
     assert len(results.trials) == (2 if spec.search.space else 1)
     ours = {key: figures_of(row) for key, row in results.methods.items()}
     for key, figures in ours.items():

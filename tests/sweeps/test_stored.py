@@ -60,25 +60,24 @@ def test_the_model_predicts_as_it_did(project):
 @pytest.mark.slow
 def test_the_sweep_is_shown_reported_and_extended_and_lends_its_embeddings(command, project):
     sweep, stages = sweep_in(project), project / "runs/stages"
-    trials, embeddings = sweep.trials(), sorted(stages.glob("embed-*/*"))
+    trials, embeddings = sweep.trials(), set(stages.glob("embed-*/*"))
+    calibrated = json.loads((sweep / "model/model.json").read())["format"] > 1
+    options = "--storage", project / "runs", "--tracking-uri", "none"
+
+    def embedded_by(*arguments):
+        said = command("sweep", project / "stored.yaml", *options, *arguments)
+        return sum(map(int, re.findall(r"Embedding [a-z ]+ \((\d+)\): done", said)))
+
     assert "3 of 3 finished" in command("status", sweep.place)
     command("report", sweep.place)
     assert "zero-shot" in (sweep / "report.html").read().decode()
-    command(
-        "sweep",
-        project / "stored.yaml",
-        "--storage",
-        project / "runs",
-        "--trials",
-        4,
-        "--tracking-uri",
-        "none",
-    )
+    # Calibrating takes a restyled view of each of the three validation images.
+    assert embedded_by("--trials", 4) == (0 if calibrated else 3)
     assert sweep.trials()[:3] == trials
     assert sweep.trials()[3].state == "complete"
-    assert sorted(stages.glob("embed-*/*")) == embeddings
+    assert set(stages.glob("embed-*/*")) >= embeddings
 
     picture("cat", "photo", 99).save(project / "images/photo/cat/00.png")
-    options = "--storage", project / "runs", "--trials", 1, "--tracking-uri", "none"
-    said = command("sweep", project / "stored.yaml", "--set", "name=more", *options)
-    assert re.findall(r"Embedding images \((\d+)\): done", said) == ["1"]
+    spec = read_spec(str(project / "stored.yaml"))[0]
+    encoders, views = len(spec.candidates) or 1, spec.restyle.train_views
+    assert embedded_by("--trials", encoders, "--set", "name=more") == encoders * (1 + views)
