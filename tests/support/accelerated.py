@@ -119,7 +119,7 @@ def validation_curves(workshop, changes, device):
         recipe = workshop.recipe({"blend": {"zero_shot": 0.5, "check_names": True}})
         recipe.fit(replace(workshop.task(recipe), validation=workshop.eval_set), runner, None)
         curves = runner.curves()
-    return [value for stage in ("projector", "head") for _, value in curves[f"{stage}/val_loss"]]
+    return [value for stage in ("word", "head") for _, value in curves[f"{stage}/val_loss"]]
 
 
 OTHERS = (probes, calibrated_mix, validation_curves)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import widin
-from tests.support.workshop import CLASSES, NO_GPU
+from tests.support.workshop import CLASSES, NO_GPU, pipeline_in
 from widin.core.keys import UNHASHED
 from widin.core.settings import flatten, is_within
 from widin.core.stage import Context, MemoryRunner
@@ -71,8 +71,9 @@ def test_it_scores_every_class_of_every_image(method, workshop):
     torch.testing.assert_close(scores.loss, -logits.log_softmax(1).gather(1, eval_set.labels[:, None])[:, 0])
 
 
-def test_it_repeats_whatever_the_runner_and_the_global_seed(method, workshop):
-    stored = workshop.fit(settings_of(method, workshop))
+def test_it_repeats_whatever_the_runner_and_the_global_seed(method, workshop, tmp_path):
+    # The shared storage may have met these images in other batches, which changes their last bits.
+    stored = workshop.fit(settings_of(method, workshop), pipeline_in(tmp_path))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(123)
         fresh = workshop.fit(settings_of(method, workshop), workshop.memory)
@@ -91,7 +92,7 @@ def test_it_learns_from_the_training_images_as_it_says(method, workshop):
 def test_its_saved_model_predicts_the_same(method, workshop, tmp_path):
     model = workshop.fit(settings_of(method, workshop))
     save(model, CLASSES, tmp_path, {})
-    (scores,) = score(workshop.stored, model, [workshop.eval_set])
+    (scores,) = score(workshop.memory, model, [workshop.eval_set])
     labels, confidences = zip(
         *widin.load(tmp_path, "cpu").predict(workshop.eval_set.pictures.files()), strict=True
     )
