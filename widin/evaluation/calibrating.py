@@ -1,6 +1,7 @@
 """Fits a model's calibration on the source's validation images, and measures it on others."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -69,21 +70,29 @@ def calibrate(runner: Runner, model: Model, sets: Sequence[EvalSet], labs: Seque
 
 def fit_temperature(scores: Sequence[Scores], labels: Tensor) -> float:
     """By cross-entropy. The first scores are of plain images, which count as much as all the views together."""
-    # Platt's smoothing: N images without a mistake do not show that there will be none.
-    doubt = 1 / (len(labels) + 2)
     logits = torch.stack([one.logits for one in scores]).double()
     logits = (logits - logits[..., :1]).clamp(min=-1e4)
     truth = torch.stack([one.classes for one in scores]) == labels[:, None]
     truth[..., -1] |= ~truth.any(-1)
     scale = logits[..., 1].abs().median().clamp(min=1e-6).item()
 
-    def loss(log_temperature: float) -> float:
-        logs = (logits / (scale * math.exp(log_temperature))).log_softmax(-1)
-        rival = logs.masked_fill(truth, -math.inf).logsumexp(-1)
-        each = -((1 - doubt) * logs[truth].view_as(rival) + doubt * rival).mean(1)
-        return float(each[0] + each[1:].mean())
+    def log_probabilities(log_temperature: float) -> Tensor:
+        return (logits / (scale * math.exp(log_temperature))).log_softmax(-1)
 
-    return scale * math.exp(minimize_scalar(loss, bounds=(-8, 8), method="bounded").x)
+    def mean(values: Tensor) -> float:
+        by_set = values.view(len(scores), -1).mean(1)
+        return float(by_set[0] + by_set[1:].mean()) / 2
+
+    def loss(log_temperature: float) -> float:
+        return -mean(log_probabilities(log_temperature)[truth])
+
+    def doubt(log_temperature: float) -> float:
+        return 1 - mean(log_probabilities(log_temperature)[..., 0].exp())
+
+    # Laplace's rule: after N images without a mistake, the next is still wrong with a chance of 1 / (N + 2).
+    steps = torch.linspace(-8, 8, 2**14).tolist()
+    lowest = steps[bisect_left(steps, 1 / (len(labels) + 2), hi=len(steps) - 1, key=doubt)]
+    return scale * math.exp(minimize_scalar(loss, bounds=(lowest, steps[-1]), method="bounded").x)
 
 
 def reliability(

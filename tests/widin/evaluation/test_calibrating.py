@@ -29,6 +29,14 @@ def test_a_few_images_without_a_mistake_do_not_give_certainty():
     assert (logits[0] / temperature).softmax(0)[0].item() == pytest.approx(19 / 20, abs=1e-3)
 
 
+def test_a_few_images_with_mistakes_get_scores_as_high_as_their_accuracy():
+    # Half are beyond doubt, and the others are right four times in five.
+    logits = torch.tensor([[30.0, 0.0]] * 10 + [[1.0, 0.0]] * 10)
+    labels = torch.tensor([0] * 18 + [1] * 2)
+    temperature = fit_temperature([scores_of(logits)] * 2, labels)
+    assert (logits[-1] / temperature).softmax(0)[0].item() == pytest.approx(0.8, abs=1e-3)
+
+
 def test_the_calibration_error_is_the_weighted_gap_over_bins():
     confidence = torch.tensor([0.9] * 10 + [0.5] * 30)
     correct = torch.tensor([True] * 6 + [False] * 4 + [True] * 18 + [False] * 12)
