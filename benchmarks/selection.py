@@ -26,7 +26,7 @@ from widin.data import find_images
 
 RUNS, DATA = Path("runs"), Path(os.environ.get("WIDIN_TEST_DATA", ""))
 SOURCES, LIMITS = ("photo", "sketch", "art_painting", "cartoon"), (3, 10)
-RENAMED_SOURCES, STRANGERS = SOURCES[:2], 80
+STRANGERS = 80
 PACS = f"data.root={DATA / 'pacs'}"
 CUB = ["data.layout=cub", f"data.root={DATA / 'CUB_200_2011'}"]
 CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
@@ -64,7 +64,7 @@ def accuracies() -> dict[str, Any]:
         for spec in ("auto", "auto_siglip"):
             each = {
                 one: _rows(_sweep(spec, f"{spec}-{one}-{kind}", [PACS, f"data.source={one}", wording]))
-                for one in RENAMED_SOURCES
+                for one in SOURCES
             }
             figures[f"{spec} with {kind}"] = each | {"mean": _mean([*each.values()])}
     return figures

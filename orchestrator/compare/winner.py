@@ -102,7 +102,7 @@ def _mixed(session: Session, singles: Sequence[_Single], numbers: Mapping[str, l
         plan.eval_sets,
         costs=[one.row.megabytes for one in singles],
         most=plan.spec.search.max_encoders or len(singles),
-        balanced=plan.rule.balanced,
+        rule=plan.rule,
     )
     rows = [
         one.row.model_copy(update={"weight": weight}) for one, weight in zip(singles, weights, strict=True)

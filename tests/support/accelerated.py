@@ -24,6 +24,7 @@ from tests.support.workshop import CLASSES, CPU, Workshop
 from widin.core.stage import Context, MemoryRunner
 from widin.evaluation.mixing import weigh
 from widin.evaluation.probing import probe_figures
+from widin.evaluation.selection import RULES
 from widin.evaluation.speed import SPEED
 from widin.fitting.lab import Rungs
 from widin.methods import METHODS
@@ -106,7 +107,7 @@ def calibrated_mix(workshop, changes, device):
         (one.lab(workshop.task(one), runner), one.fit(workshop.task(one), runner, None).head)
         for one in recipes
     ]
-    weights = weigh(runner, fitted, {"val": workshop.eval_set}, [1, 1], 2, True)
+    weights = weigh(runner, fitted, {"val": workshop.eval_set}, [1, 1], 2, RULES["balanced_val"])
     size = runner.run(SPEED, tower=fitted[0][0].tower, pictures=workshop.eval_set.pictures, hardware="")[
         "bytes"
     ]

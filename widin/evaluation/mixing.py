@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from widin.core.stage import Context, Runner, Stage, Tensors
+from widin.evaluation.selection import Rule
+from widin.evaluation.steadiness import agreement
 from widin.fitting.blending import spreads_of
 from widin.fitting.lab import Lab
 from widin.model.head import Head
@@ -14,7 +16,7 @@ from widin.model.scoring import EvalSet
 from widin.model.towers import embed
 
 PULL = 4.0
-"""The strength of the pull towards equal weights, in images. A few dozen validation images are easily overfitted."""
+"""The strength of the pull towards the prior, in images. A few dozen validation images are easily overfitted."""
 LEAST_RETURN = 0.25
 """A member is dropped when its share of the weight is under this much of its share of the cost."""
 MOST_ROWS = 512
@@ -27,7 +29,7 @@ def weigh(
     eval_sets: Mapping[str, EvalSet],
     costs: Sequence[float],
     most: int,
-    balanced: bool,
+    rule: Rule,
 ) -> list[float]:
     """A weight for each member. They add up to 1, and at most `most` are above 0."""
     pictures = [[one.pictures] for one in eval_sets.values()]
@@ -38,12 +40,22 @@ def weigh(
         labels=[one.labels for one in eval_sets.values()],
         costs=costs,
         most=most,
-        balanced=balanced,
+        balanced=rule.balanced,
+        steady=rule.steady,
     )
     return [round(weight, 3) for weight in found["weights"].tolist()]
 
 
-def fit_weights(logits: Tensor, labels: Tensor, images: int, balanced: bool) -> Tensor:
+def signal_to_noise(looks: Tensor) -> Tensor:
+    """A member's logits [S, N, C], plain and then in each style -> how much of them is the image, over the style.
+
+    Weights in this proportion cancel the most noise. Unlike cross-entropy, it tells faultless members apart.
+    """
+    steadiness = torch.stack([agreement(looks[0], one) for one in looks[1:]]).mean().clamp(0.001, 0.999)
+    return steadiness / (1 - steadiness)
+
+
+def fit_weights(logits: Tensor, labels: Tensor, prior: Tensor, images: int, balanced: bool) -> Tensor:
     """[M, N, C] -> [M] the most probable weights, where the N rows are views of `images` distinct images."""
     raw = torch.zeros(len(logits), requires_grad=True)
     by_class = 1 / torch.bincount(labels, minlength=logits.shape[2]).clamp(min=1) if balanced else None
@@ -53,7 +65,7 @@ def fit_weights(logits: Tensor, labels: Tensor, images: int, balanced: bool) -> 
         optimizer.zero_grad()
         misfit = images * F.cross_entropy(torch.einsum("m,mnc->nc", raw.exp(), logits), labels, by_class)
         # The last term keeps the logits' scale finite where every image is classified rightly.
-        loss = misfit - PULL * raw.log_softmax(0).mean() + raw.logsumexp(0).square() / 2
+        loss = misfit - PULL * raw.log_softmax(0) @ (prior / prior.sum()) + raw.logsumexp(0).square() / 2
         loss.backward()
         return loss
 
@@ -69,6 +81,7 @@ def _weigh(
     costs: Sequence[float],
     most: int,
     balanced: bool,
+    steady: bool,
 ) -> Tensors:
     def sample(sets: Sequence[Tensor]) -> Tensor:
         return torch.cat([rows[:: -(-len(rows) // MOST_ROWS)] for rows in sets])
@@ -78,9 +91,12 @@ def _weigh(
         return head.to(context.device)(x.to(context.device)).detach().cpu()
 
     logits, truth = torch.stack([*map(logits_of, heads, embeddings)]), sample(labels)
+    prior = torch.ones(len(heads))
+    if steady:
+        prior = torch.stack([*map(signal_to_noise, logits.unflatten(1, (len(labels), -1)))])
     kept = list(range(len(heads)))
     while True:
-        weights = fit_weights(logits[kept], truth, len(truth) // len(labels), balanced)
+        weights = fit_weights(logits[kept], truth, prior[kept], len(truth) // len(labels), balanced)
         cost = torch.tensor(costs)[kept]
         returns = weights / (cost / cost.sum())
         if returns.min() >= LEAST_RETURN and len(kept) <= most:
