@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 from typing import Any, Literal, Self
 
 import torch
@@ -23,7 +24,7 @@ from widin.encoders import EncodersConfig, ImageEncoder, embed_pictures, load_im
 from widin.encoders.embedding import batch_size_for
 
 MODEL = "hf:facebook/dinov2-small"
-PLAIN_BATCH = 32
+PLAIN_BATCH, ROUNDS = 32, 3
 
 
 def run(sample: int | None = None) -> dict[str, Any]:
@@ -37,12 +38,15 @@ def run(sample: int | None = None) -> dict[str, Any]:
         "careful": lambda some: _loader_loop(encoder, some, device, precision, batch_size),
         "plain": lambda some: _loader_loop(encoder, some, device, "fp32", PLAIN_BATCH),
     }
-    seconds, embeddings = {}, {}
-    for name, way in ways.items():
+    for way in ways.values():
         way(paths[:8])
+    rounds, embeddings = {name: list[float]() for name in ways}, {}
+    # In turns, so that a slow minute of the machine does not fall on one of them.
+    for name, way in [*ways.items()] * ROUNDS:
         start = time.perf_counter()
         embeddings[name] = way(paths)
-        seconds[name] = time.perf_counter() - start
+        rounds[name].append(time.perf_counter() - start)
+    seconds = {name: median(each) for name, each in rounds.items()}
     return {
         "ratio": seconds["careful"] / seconds["ours"],
         "plain_ratio": seconds["plain"] / seconds["ours"],
