@@ -37,7 +37,11 @@ def run() -> dict[str, Any]:
         "s3_seconds": 2 * _record_seconds(),
     }
     seconds = sum(costs.values())
-    gpus = {f"gpus_with_{one}_s_projectors": _most_gpus(seconds, one) for one in PROJECTOR_SECONDS}
+    gpus = {
+        f"gpus_on_{storage}_with_{one}_s_projectors": _most_gpus(cost, one)
+        for storage, cost in (("disk", seconds - costs["s3_seconds"]), ("s3", seconds))
+        for one in PROJECTOR_SECONDS
+    }
     return {"seconds_a_trial": seconds, **costs, **gpus}
 
 
