@@ -70,6 +70,10 @@ class Parent(NamedTuple):
             f"[Report]({files}/report.html) · [Model]({files}/model)"
         )
 
+    def after_links(self, *paragraphs: str) -> str:
+        """The links are left as they are: the leaderboard's has a "key" that is no secret."""
+        return "\n\n".join([self.links, *map(without_credentials, paragraphs)])
+
 
 @dataclass(frozen=True)
 class RunContent:
@@ -109,7 +113,7 @@ def trial_content(sweep: SweepRecord, trial: TrialRecord, parent: Parent, won: b
     ]
     tags = {**_provenance(sweep), TRIAL: str(trial.number), STATE: state, DESCRIPTION: parent.links}
     if reason := _reason(trial, state):
-        tags |= {REASON: _text(reason), DESCRIPTION: _text(f"{parent.links}\n\n{_verbatim(reason)}")}
+        tags |= {REASON: _text(reason), DESCRIPTION: parent.after_links(_verbatim(reason))[:LONGEST_VALUE]}
     if won:
         tags |= {WINNER: "true", COLOUR: "#e07b00"}
     return RunContent(
@@ -234,7 +238,7 @@ def _reason(trial: TrialRecord, state: str) -> str | None:
 
 
 def _describe(sweep: SweepRecord, outcome: Outcome | None, parent: Parent) -> str:
-    parts = [parent.links]
+    parts = []
     if sweep.state != "complete":
         earlier = " The results are from when it last finished." if outcome else ""
         parts.append(f"State: {sweep.state}.{earlier}")
@@ -248,7 +252,7 @@ def _describe(sweep: SweepRecord, outcome: Outcome | None, parent: Parent) -> st
             loading_snippet(parent.run),
             to_markdown(comparison_tables(outcome.results)[0]),
         ]
-    text = without_credentials("\n\n".join(parts))
+    text = parent.after_links(*parts)
     if len(text) > LONGEST_VALUE:
         return text[: LONGEST_VALUE - 50].rpartition("\n")[0] + "\n\nThe rest is in report.html."
     return text

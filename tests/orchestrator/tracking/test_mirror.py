@@ -274,3 +274,14 @@ def test_a_moved_storage_keeps_its_artifacts_and_leaves_nothing_behind(storage, 
     client = connect(default_uri(moved))
     files = {one.path for one in client.list_artifacts(runs_of(client)[0].info.run_id)}
     assert {"results.json", "audit.json"} <= files
+
+
+def test_every_run_has_a_whole_link_to_the_leaderboard(storage, client):
+    failed = make_trial(
+        1, state="failed", objective=None, error="s3://bucket/runs?secret_key=hunter2 is away"
+    )
+    mirror_once(finish_sweep(start_sweep(storage, trials=[make_trial(0), failed])), storage)
+    parent, children = runs_of(client)
+    notes = [run.data.tags["mlflow.note.content"] for run in (parent, children[0], children[1])]
+    assert [note.count("?viewStateShareKey=trials)") for note in notes] == [1, 1, 1]
+    assert "secret_key=*** is away" in notes[2]
