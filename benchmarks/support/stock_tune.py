@@ -72,4 +72,4 @@ def _timed(
     seconds = time.perf_counter() - began
     if results.errors:
         raise results.errors[0]
-    return Timing(seconds, [one.metrics["ended"] for one in results if one.metrics])
+    return Timing(seconds, [(results[at].metrics or {})["ended"] for at in range(len(results))])
