@@ -19,11 +19,12 @@ from orchestrator.console.display import Display
 from orchestrator.console.terminal import duration, new_console
 from orchestrator.errors import SweepFailed
 from orchestrator.runtime.start import log_file
+from orchestrator.spec.plan import read_spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.studies import StudyFolder
-from orchestrator.sweep.identity import read_as_begun
 from orchestrator.sweep.request import planned
+from orchestrator.sweep.resuming import as_stored
 from orchestrator.tracking import OFF, display_uri
 from widin.core.errors import InputError
 
@@ -69,9 +70,11 @@ def audit(location: str, address: str | None) -> None:
     if not (folder / "spec.yaml").exists():
         raise InputError(f"{folder / 'spec.yaml'} is missing. Run the sweep again to rewrite it.")
     with Display() as display, tempfile.TemporaryDirectory() as scratch:
-        spec = Path(scratch, "spec.yaml")
-        spec.write_bytes((folder / "spec.yaml").read())
-        plan = planned(*read_as_begun(str(spec), (), folder.record()), display)
+        copy, record = Path(scratch, "spec.yaml"), folder.record()
+        copy.write_bytes((folder / "spec.yaml").read())
+        spec, document = read_spec(copy)
+        assert record is not None
+        plan = planned(as_stored(spec, folder, record), document, display)
         found = run_audit(plan, folder, address, display)
         best = max(found.trials, key=lambda trial: trial.target)
         display.say(f"Chosen: trial {found.chosen}, with {best.target - found.regret:.1f} on the targets")

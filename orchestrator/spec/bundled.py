@@ -3,6 +3,7 @@
 A spec in `search_spaces/papers/` is also known as if it lay in `search_spaces/` itself.
 """
 
+import glob
 import os
 from collections.abc import Collection
 from importlib import resources
@@ -11,7 +12,7 @@ from pathlib import Path
 from widin.core.errors import InputError, suggest
 
 FOLDER = Path(str(resources.files("search_spaces")))
-PAPERS, EARLIER = "papers", "earlier"
+PAPERS = "papers"
 
 
 def bundled_names() -> list[str]:
@@ -35,19 +36,15 @@ def locate(name: str, beside: Path, reading: Collection[Path] = ()) -> Path:
     return given or (with_suffix if with_suffix and with_suffix not in reading else bundled_spec(name))
 
 
-def earlier_edition(spec: Path) -> Path:
-    """What a bundled spec was in the first release, if it has changed since. Sweeps that it began need that."""
-    earlier = FOLDER / EARLIER / spec.name
-    return earlier if spec.parent.name == FOLDER.name and earlier.is_file() else spec
+def is_bundled(spec: Path) -> bool:
+    """Also true of an unchanged copy, as in the folder that `ray job submit` uploads."""
+    shipped = FOLDER.rglob(glob.escape(spec.name))
+    return FOLDER.name in spec.parts[-3:] and any(spec.read_bytes() == file.read_bytes() for file in shipped)
 
 
 def home_of(spec: Path) -> Path:
     """The folder that the paths in a spec start from."""
-    return (
-        spec.parents[1]
-        if spec.parent.parts[-2:] in ((FOLDER.name, PAPERS), (FOLDER.name, EARLIER))
-        else spec.parent
-    )
+    return spec.parents[1] if spec.parent.parts[-2:] == (FOLDER.name, PAPERS) else spec.parent
 
 
 def _existing(path: Path) -> Path | None:

@@ -4,6 +4,7 @@ import io
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import NoneType
@@ -14,7 +15,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
-from orchestrator.spec.bundled import earlier_edition, home_of, locate
+from orchestrator.spec.bundled import home_of, is_bundled, locate
 from orchestrator.spec.candidates import drop_if_overruled
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Dimension
@@ -24,7 +25,7 @@ from widin.fitting.candidates import KEYS
 
 MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_VALUES = 256 * 1024, 16, 100, 50_000
 MAX_FILES = 32
-UNNAMED = "sweep"
+UNNAMED, EXTENDS = "sweep", "extends"
 Tree = dict[str, Any]
 _HINTS = {
     "\t": "Indent with spaces, not tabs.",
@@ -42,8 +43,8 @@ class Document:
     files_read: int = 0
     folders: list[Path] = field(default_factory=list)
     """Those of its files, with the outermost file's last."""
-    earlier: bool = False
-    """Whether bundled specs are read as the first release had them."""
+    given: dict[str, Any] = field(default_factory=dict)
+    """What the user wrote, by dotted key, with the bundled specs that they named as a list under `extends`."""
 
     def origin(self, key: str) -> str | None:
         """Of the key, or of the nearest section above it."""
@@ -52,8 +53,6 @@ class Document:
         return self.origins.get(key)
 
     def include(self, path: Path, including: Sequence[Path] = ()) -> None:
-        if self.earlier:
-            path = earlier_edition(path)
         if path in including:
             raise InputError(f"{path} extends itself.")
         self.files_read += 1
@@ -70,17 +69,24 @@ class Document:
         tree = _parse(text, str(path))
         if not isinstance(tree, dict):
             raise InputError(f"{path} must hold keys such as 'data:' and 'encoders:'. See `widin-orch init`.")
-        self._extend(tree, path.stem, home_of(path), str(path), [*including, path])
+        changes = self._extend(tree, path.stem, home_of(path), str(path), [*including, path])
+        if not is_bundled(path):
+            self.given |= by_key(changes)
+        elif not (including and is_bundled(including[-1])):
+            self.given.setdefault(EXTENDS, []).append(path.stem)
         self.origins |= {
             key: f"{path}, line {line}" for key, line in _lines(YAML(typ="safe", pure=True).compose(text))
         }
 
     def include_values(self, values: Mapping[str, Any]) -> None:
         """A spec that a program made. Its paths start from the current folder."""
-        self._extend(_parse(as_yaml(values), "The spec"), UNNAMED, Path.cwd(), "The spec", [])
+        tree = _parse(as_yaml(values), "The spec")
+        changes = self._extend(tree, UNNAMED, Path.cwd(), "The spec", [])
+        self.given |= by_key(changes)
 
-    def _extend(self, tree: Tree, name: str, home: Path, where: str, reading: Sequence[Path]) -> None:
-        parents = tree.pop("extends", None) or []
+    def _extend(self, tree: Tree, name: str, home: Path, where: str, reading: Sequence[Path]) -> Tree:
+        """Merges the tree's parents and then the tree. Gives the latter, with its paths made absolute."""
+        parents = tree.pop(EXTENDS, None) or []
         for parent in parents if isinstance(parents, list) else [parents]:
             try:
                 found = locate(str(parent), home, reading)
@@ -88,9 +94,11 @@ class Document:
                 raise InputError(f"{where}: extends: {error}") from None
             self.include(found, reading)
         drop_if_overruled(self.tree, flatten(tree).keys() - {"encoders"})
-        _merge(self.tree, {"name": name} | _anchored(tree, "", home))
+        changes: Tree = _anchored(tree, "", home)
+        _merge(self.tree, {"name": name} | deepcopy(changes))
         self.folders.append(home)
         self.origins = {key: one for key, one in self.origins.items() if not is_within(key, flatten(tree))}
+        return changes
 
     def set(self, assignment: str) -> None:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -103,6 +111,7 @@ class Document:
         drop_if_overruled(self.tree, [key, *flatten({key: value})])
         *parents, last = _segments(key)
         section_at(self.tree, parents)[last] = value
+        self.given[key] = deepcopy(value)
         self.origins = {one: where for one, where in self.origins.items() if not one.startswith(f"{key}.")}
         self.origins[key] = "--set"
         for depth in range(len(parents)):
@@ -220,12 +229,28 @@ def _merge(base: Tree, changes: Tree, prefix: str = "") -> None:
     """Sections merge. A distribution, a row, a candidate, a list or a value replaces the one before."""
     for name, value in changes.items():
         key = f"{prefix}{name}"
-        whole = prefix in ("search.space.", "compare.rows.", "candidates.") or key == "published"
-        is_section = key in _MAPPINGS or not (prefix or whole)
-        if isinstance(value, dict) and not whole:
+        is_section = key in _MAPPINGS or not (prefix or _is_whole(prefix, name))
+        if isinstance(value, dict) and not _is_whole(prefix, name):
             _merge(section_at(base, [name]), value, f"{key}.")
         elif value is not None or not is_section:  # a section left empty changes nothing
             base[name] = value
+
+
+def _is_whole(prefix: str, name: str) -> bool:
+    return prefix in ("search.space.", "compare.rows.", "candidates.") or prefix + name == "published"
+
+
+def by_path(tree: Tree, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each value that a later file would replace whole, with the names that lead to it."""
+    for name, value in tree.items():
+        if isinstance(value, dict) and not _is_whole("".join(f"{part}." for part in path), name):
+            yield from by_path(value, (*path, name))
+        else:
+            yield (*path, name), value
+
+
+def by_key(tree: Tree) -> dict[str, Any]:
+    return {".".join(path): value for path, value in by_path(tree)}
 
 
 def _settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:

@@ -178,10 +178,10 @@ class Plan:
 
 
 def read_spec(
-    given: GivenSpec, assignments: Sequence[str] = (), *, search: bool = True, earlier: bool = False
+    given: GivenSpec, assignments: Sequence[str] = (), *, search: bool = True
 ) -> tuple[Spec, Document]:
     """Without `search`, the spec's own values alone, under the name `<name>-run`."""
-    document = Document(earlier=earlier)
+    document = Document()
     if isinstance(given, Mapping):
         document.include_values(given)
     else:

@@ -83,6 +83,8 @@ class SweepRecord(Stored):
     """How many trials were last asked for."""
     settings: dict[str, Any]
     """Every setting by dotted path, defaults included."""
+    given: dict[str, str] | None = None
+    """A digest of each value that the user wrote, by dotted key. Formats 1 to 3 lack it."""
     data: dict[str, str]
     """Each domain's fingerprint."""
     encoders: dict[str, str]
@@ -131,6 +133,10 @@ class SweepFolder:
             place for place in (self / "trials").children() if place.name.removesuffix(".json").isdigit()
         ]
         return sorted(filter(None, in_parallel(TrialRecord.read, files)), key=lambda trial: trial.number)
+
+    def has_results(self) -> bool:
+        """Whether a trial has given an objective. Until then, a mended spec can keep the sweep's name."""
+        return any(trial.state in ("complete", "pruned") for trial in self.trials())
 
     def write_trial(self, trial: TrialRecord) -> None:
         trial.write(self / f"trials/{trial.number:05d}.json")

@@ -4,13 +4,11 @@ import json
 import platform
 import time
 import uuid
-from collections.abc import Sequence
-from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
 from orchestrator.spec.document import Document
-from orchestrator.spec.plan import GivenSpec, Plan, read_spec
+from orchestrator.spec.plan import Plan
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import SweepRecord
 from widin.core.errors import InputError
@@ -56,6 +54,7 @@ def new_record(plan: Plan) -> SweepRecord:
         selection=plan.spec.search.select,
         trials=plan.trials,
         settings=flatten(plan.spec.model_dump(mode="json")),
+        given=digests_of(plan.document),
         data=plan.index.fingerprints(),
         encoders=_fingerprints(plan),
         versions={"python": platform.python_version()} | {name: metadata.version(name) for name in PACKAGES},
@@ -63,41 +62,14 @@ def new_record(plan: Plan) -> SweepRecord:
     )
 
 
-def read_as_begun(
-    given: GivenSpec, assignments: Sequence[str], stored: SweepRecord | None, search: bool = True
-) -> tuple[Spec, Document]:
-    """Reads a spec as the release that began the stored sweep did: with its defaults and its bundled specs."""
-
-    def read(earlier: bool) -> tuple[Spec, Document]:
-        spec, _ = read_spec(given, assignments, search=search, earlier=earlier)
-        return read_spec(given, [*assignments, *earlier_values(stored, spec)], search=search, earlier=earlier)
-
-    current = read(earlier=False)
-    if stored is None or not (differences := _changed_settings(stored, current[0], False)):
-        return current
-    with suppress(InputError):
-        earlier = read(earlier=True)
-        if len(_changed_settings(stored, earlier[0], False)) < len(differences):
-            return earlier
-    return current
-
-
-def earlier_values(stored: SweepRecord | None, spec: Spec) -> list[str]:
-    """As `--set` would: the values that a stored sweep ran with, for keys that its release did not have."""
-    if stored is None:
-        return []
-    now, given = (flatten(spec.model_dump(mode="json", exclude_unset=unset)) for unset in (False, True))
-    return [
-        f"{key}={json.dumps(value)}"
-        for key, value in later_fields(Spec).items()
-        if key not in given and now.get(key, value) != value == stored.settings.get(key, value)
-    ]
+def digests_of(document: Document) -> dict[str, str]:
+    return {key: digest_of(json.dumps(value, default=str))[:12] for key, value in document.given.items()}
 
 
 def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
     """The record to go on with. Raises InputError, with the differences, if this is another sweep."""
     contents = _changed_contents(stored, new)
-    if differences := _changed_settings(stored, plan.spec, bool(contents)) + contents:
+    if differences := changed_settings(stored, plan.spec, bool(contents)) + contents:
         raise AnotherSweep(
             f"The sweep '{new.name}' exists already, with another spec or other data:\n"
             + "".join(f"  {line}\n" for line in differences)
@@ -107,7 +79,7 @@ def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
     return new.model_copy(update=stored.model_dump(include=kept))
 
 
-def _changed_settings(stored: SweepRecord, spec: Spec, contents_changed: bool) -> list[str]:
+def changed_settings(stored: SweepRecord, spec: Spec, contents_changed: bool = False) -> list[str]:
     now, chosen = (flatten(spec.model_dump(mode="json", exclude_defaults=skip)) for skip in (False, True))
     # A key that the stored sweep's release did not have counts only where it is not at its default.
     was = flatten(later_fields(Spec)) | stored.settings

@@ -66,8 +66,7 @@ def run_sweep(
 
 def _open(sweep: SweepFolder, plan: Plan) -> SweepRecord:
     record, stored = new_record(plan), sweep.record()
-    # A sweep that never finished a trial has nothing to mix with, so a mended spec can keep its name.
-    if any(trial.state in ("complete", "pruned") for trial in sweep.trials()):
+    if sweep.has_results():
         if stored is None:
             raise InputError(
                 f"{sweep / 'sweep.json'} is missing or damaged, so its trials cannot be matched to this spec. "

@@ -13,7 +13,7 @@ from orchestrator.spec.plan import GivenSpec, Plan, make_plan, read_spec
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
-from orchestrator.sweep.identity import read_as_begun
+from orchestrator.sweep.resuming import resumed
 from orchestrator.tracking import default_uri
 from widin.core.errors import InputError
 
@@ -52,16 +52,13 @@ class Request:
         return replace(self, assignments=[*self.assignments, *_assignments(values)])
 
     def plan(self, display: Display, search: bool = True) -> Plan:
-        name, stored = read_spec(self.spec, self.assignments, search=search)[0].name, None
+        spec, document = read_spec(self.spec, self.assignments, search=search)
         # A storage that cannot be read is refused further on, with the reason.
         with suppress(StorageError):
-            stored = SweepFolder(self.storage / "sweeps" / name).record()
-        spec, document = read_as_begun(self.spec, self.assignments, stored, search)
-        if document.earlier:
-            display.say(
-                f"Note: the bundled spec has changed since the sweep '{name}' began, and the sweep goes on "
-                "under its stored settings. For the new ones, give it another name with --set name=NAME."
-            )
+            stored = resumed(spec, document, SweepFolder(self.storage / "sweeps" / spec.name))
+            if stored.kept:
+                spec = stored.spec
+                display.say(f"Note: {stored.note}")
         return planned(spec, document, display)
 
     def run(self, plan: Plan, display: Display) -> SweepFolder:

@@ -6,11 +6,7 @@ import shutil
 import pytest
 
 from orchestrator.spec.plan import make_plan, read_spec
-from orchestrator.storage.records import SweepRecord
-from orchestrator.sweep.identity import read_as_begun
-from tests.support.sweeps import make_record
 from widin.core.errors import InputError
-from widin.core.settings import flatten
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 DATA = ["data.root=images"]
@@ -95,28 +91,6 @@ def test_a_text_tower_and_an_alignment_can_depend_on_the_image_tower(workshop, t
         (workshop.clip, None, "none"),
         (workshop.vit, workshop.bert, "linear"),
     }
-
-
-@pytest.mark.parametrize("name", ["auto", "auto_siglip", "quickstart"])
-def test_a_sweep_of_an_earlier_bundled_spec_goes_on_under_its_stored_settings(name):
-    def record(**options):
-        return make_record(settings=flatten(auto(name=name, **options).model_dump(mode="json")))
-
-    old = SweepRecord.model_validate_json(record(earlier=True).model_dump_json())
-    for key in (
-        "restyle.assign",
-        "candidates",
-        "candidate",
-        "members",
-        "blend.check_names",
-        "search.balance",
-    ):
-        del old.settings[key]
-    spec, document = read_as_begun(name, DATA, old)
-    assert (document.earlier, spec.candidates, spec.restyle.assign) == (True, {}, "position")
-    assert "siglip2" not in spec.encoders.image
-    assert not read_as_begun(name, DATA, record())[1].earlier
-    assert not read_as_begun(name, [*DATA, "seed=1"], record())[1].earlier
 
 
 @pytest.fixture

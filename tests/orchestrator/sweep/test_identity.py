@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from orchestrator.storage.records import SweepRecord
-from orchestrator.sweep.identity import continued, earlier_values, new_record
+from orchestrator.sweep.identity import continued, new_record
 from tests.support.datasets import picture
 from tests.support.models import tiny_clip
 from widin.core.errors import InputError
@@ -113,17 +113,3 @@ def test_an_added_class_is_not_blamed_on_the_class_names(start, workshop, tmp_pa
     with pytest.raises(InputError, match="the classes: one was added") as caught:
         go_on()
     assert "class_names" not in str(caught.value)
-
-
-def test_an_older_sweep_keeps_the_compatible_value_of_a_later_key(start, workshop, tmp_path):
-    stored, go_on = start()
-    spec, chosen = (workshop.spec(tmp_path, one)[0] for one in ({}, {"restyle.assign": "content"}))
-    assert earlier_values(stored, spec) == earlier_values(None, spec) == []
-    del stored.settings["restyle.assign"]
-    assert earlier_values(stored, spec) == ['restyle.assign="position"']
-    assert go_on({"restyle.assign": "position"}).id == stored.id
-    assert earlier_values(stored, chosen) == []
-    with pytest.raises(InputError, match="position -> content"):
-        go_on({"restyle.assign": "content"})
-    stored.settings["restyle.assign"] = "position"
-    assert earlier_values(stored, spec) == ['restyle.assign="position"']
