@@ -7,6 +7,7 @@ import pkgutil
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -24,14 +25,16 @@ def _names() -> list[str]:
 @click.argument("name", type=click.Choice(_names()))
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--sample", type=click.IntRange(min=1), help="Use only this many images (embed).")
-def main(name: str, as_json: bool, sample: int | None) -> None:
-    """Time ours and a baseline in the same run."""
+@click.option("--only", multiple=True, help="Run only this part, which can be repeated (papers, shifts).")
+def main(name: str, as_json: bool, **options: Any) -> None:
+    """Measure ours and a baseline in the same run."""
     run = importlib.import_module(f"benchmarks.{name}").run
-    if sample and "sample" not in inspect.signature(run).parameters:
-        raise click.UsageError(f"The {name} benchmark takes no --sample.")
+    given = {option: value for option, value in options.items() if value}
+    if unknown := given.keys() - inspect.signature(run).parameters.keys():
+        raise click.UsageError(f"The {name} benchmark takes no --{min(unknown)}.")
     try:
         with redirect_stdout(sys.stderr):
-            figures = run(sample=sample) if sample else run()
+            figures = run(**given)
     except InputError as error:
         raise click.UsageError(str(error)) from error
     if as_json:

@@ -1,4 +1,4 @@
-"""WIDIn beside its long-tail peers on the CUB sample, and each peer's memory at iNaturalist's shape."""
+"""The long-tail peers' peak memory in GB, at iNaturalist's shape."""
 
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from benchmarks.scale import CLASSES, IMAGES, WIDTH, peak_gb
-from benchmarks.support.samples import CUB, DATA, SMALL_TOWERS, rows_of
 from orchestrator.runtime.overrides import attribute
 from widin.core.stage import Context, MemoryRunner, under
 from widin.methods import tsc, vl_ltr
@@ -17,42 +16,10 @@ from widin.model.layers import Layer, unit
 from widin.training import loop
 from widin.training.decoupling import REBALANCE, UNBALANCED, DecoupledSettings
 
-PEERS = ("crt", "tau_norm", "lws", "tsc", "vl_ltr")
 STEPS, SENTENCES = 20, 10
 
 
-def run() -> dict[str, Any]:
-    return {"accuracy": accuracies(), "peak_gb": peaks()}
-
-
-def accuracies() -> dict[str, Any]:
-    rows = {
-        "WIDIn, not adjusted": {"loss.logit_adjustment": 0},
-        "linear probe, not adjusted": {"method": "linear_probe", "loss.logit_adjustment": 0},
-        "VL-LTR, descriptions": {
-            "method": "vl_ltr",
-            "prompts.descriptions": DATA / "index/descriptors/descriptors_cub.json",
-        },
-    }
-    spec = {
-        "data": CUB | {"long_tail": 25},
-        "encoders": SMALL_TOWERS | {"image_size": 112},
-        "head": {"adapter": True},
-        "loss": {"logit_adjustment": 1},
-        "compare": {
-            "baselines": ["linear_probe", "class_means", *PEERS],
-            "rows": rows,
-            "details": ["class_frequency"],
-        },
-    }
-    return {
-        row["label"]: {"all": row["source"], "std": row["source_std"]}
-        | {band: cell["mean"] for table in row["details"].values() for band, cell in table.items()}
-        for row in rows_of("long-tail", spec).values()
-    }
-
-
-def peaks() -> dict[str, float]:
+def run() -> dict[str, float]:
     """tau_norm needs only the first step of crt."""
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         return {name: pool.submit(_peak, name).result() for name in ("crt", "lws", "tsc", "vl_ltr")}

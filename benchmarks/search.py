@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.stats import bootstrap
 
 from benchmarks.replay.clock import Ended, replay
-from benchmarks.replay.measure import TABLE
+from benchmarks.replay.measure import SPACE, TABLE
 from benchmarks.replay.searchers import Ours, Stock
 from benchmarks.replay.surrogate import Surrogate
 from orchestrator.spec.plan import read_spec
@@ -21,7 +21,7 @@ ASHA_RUNGS = [27]
 
 
 def run() -> dict[str, Any]:
-    spec, table = read_spec("cub")[0], pd.read_csv(TABLE)
+    spec, table = read_spec(SPACE)[0], pd.read_csv(TABLE)
     surrogate = Surrogate(table, spec.space.dimensions)
     searches = pd.DataFrame(
         _searches(spec.model_copy(update={"seed": seed}), surrogate, slots)

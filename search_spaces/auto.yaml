@@ -17,8 +17,7 @@ align: {mode: linear}
 
 method: class_means
 blend: {zero_shot: 0.5, check_names: true}
-projector: {epochs: 3}
-head: {epochs: 20}
+projector: {steps: 100}
 
 search:
   trials: 32

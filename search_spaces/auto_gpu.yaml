@@ -8,7 +8,7 @@ candidates:
   siglip2: {image: "hf:google/siglip2-so400m-patch14-384"}
   clip: {image: "open_clip:ViT-L-14/datacomp_xl_s13b_b90k"}
 
-projector: {epochs: 20}
+projector: {steps: null}
 
 search:
   trials: 96

@@ -12,7 +12,7 @@ align: {workers: 2}
 restyle: {select_images: 30}
 
 method: widin
-projector: {epochs: 1}
+projector: {steps: 20}
 prompts:
   sets:
     digit: ["the digit {class}"]

@@ -27,6 +27,23 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def openai_clip():
+    """The name of OpenAI's ViT-B/32, which some mirrors of the hub refuse."""
+    from widin.core.errors import InputError
+    from widin.encoders import EncodersConfig, resolve
+
+    name = "open_clip:ViT-B-32/openai"
+    try:
+        resolve(EncodersConfig(image=name))
+    except InputError as error:
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        if status not in (403, 404):
+            raise
+        pytest.skip(f"the hub answers {status} for {name}")
+    return name
+
+
+@pytest.fixture(scope="session")
 def workshop(tmp_path_factory):
     from tests.support.workshop import Workshop  # torch takes seconds to import
 

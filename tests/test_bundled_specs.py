@@ -134,12 +134,13 @@ def test_the_headline_specs_have_the_papers_settings():
     cub, unimodal = shipped("cub"), shipped("cub_unimodal")
     assert cub.encoders.image == "open_clip:ViT-L-14/openai"
     assert cub.prompts.templates == ["the image of {a} {class}"]
-    assert (cub.projector.lr, cub.projector.epochs, cub.projector.batch_size) == (0.002, 60, 64)
-    assert (cub.head.lr, cub.head.epochs, cub.head.scale, cub.loss.feature) == (0.0001, 60, 1, 2)
+    assert (cub.projector.lr, cub.projector.epochs_for(5994), cub.projector.batch_size) == (0.002, 60, 64)
+    assert (cub.head.lr, cub.head.epochs_for(5994), cub.head.scale, cub.loss.feature) == (0.0001, 60, 1, 2)
     searched = {"loss.instance_alignment", "loss.class_alignment", "projector.lr", "head.lr", "prompts.use"}
+    searched |= {"projector.class_temperature", "head.disentangler_decay", "head.scale"}
     assert set(cub.search.space) == searched
     align = unimodal.align
-    assert (align.mode, align.workers, align.batch_size, align.epochs) == ("finetune", 4, 512, 90)
+    assert (align.mode, align.workers, align.batch_size, align.epochs_for(5994)) == ("finetune", 4, 512, 90)
     assert unimodal.search == cub.search
 
 

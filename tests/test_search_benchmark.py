@@ -4,13 +4,13 @@ import pandas as pd
 import pytest
 
 from benchmarks.replay.clock import replay
-from benchmarks.replay.measure import TABLE
+from benchmarks.replay.measure import SPACE, TABLE
 from benchmarks.replay.searchers import Ours, Stock
 from orchestrator.spec.plan import read_spec
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 
-CUB = read_spec("cub")[0]
+CUB = read_spec(SPACE)[0]
 # An epoch and a head take a second each.
 TRIALS = SimpleNamespace(
     epochs=[27, 60],

@@ -22,7 +22,7 @@ from orchestrator.spec.space import Dimension, Params
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import Scalar, TrialRecord
 
-TABLE = Path(__file__).with_name("trials.csv")
+TABLE, SPACE = (Path(__file__).with_name(name) for name in ("trials.csv", "space.yaml"))
 HEADS = 3
 # Towers small enough for one core, and enough validation images to tell trials apart.
 CHANGES = (
@@ -54,7 +54,7 @@ def rows_of(kit: TrialKit, params: Params) -> Iterator[dict[str, Any]]:
     )
     if record.error:
         raise click.ClickException(record.error)
-    marks.append((kit.recipe.projector.epochs, record, time.process_time()))
+    marks.append((kit.recipe.projector.epochs_for(len(kit.task.train)), record, time.process_time()))
     for (_, _, before), (epoch, one, now) in pairwise(marks):
         figures = {"accuracy": one.objective, "loss": one.loss, "seconds": now - before}
         yield params | {"epoch": epoch} | {name: f"{value:.4g}" for name, value in figures.items()}
@@ -69,7 +69,7 @@ def main(cub: str, storage: str, projectors: int) -> None:
 
     STORAGE must hold none of these projectors, or their times would be missing.
     """
-    plan = make_plan(*read_spec("cub", [f"data.root={cub}", *CHANGES]))
+    plan = make_plan(*read_spec(SPACE, [f"data.root={cub}", *CHANGES]))
     kit, space = kit_of(plan, Place.parse(storage), Share(cpus=1, gpus=0)), plan.spec.space.dimensions
     # This embeds the images and loads the text tower, which no row should pay for.
     list(rows_of(kit, {"projector.epochs": 1, "projector.lr": 1e-3}))

@@ -48,7 +48,9 @@ class Stock:
         space = {key: distribution_of(one) for key, one in spec.space.dimensions.items()}
         self._searcher: Any = OptunaSearch(space, "objective", "max", [spec.space.own_point()], sampler)
         self._scheduler: Any = (
-            ASHAScheduler("epoch", "objective", "max", spec.projector.epochs, rungs[0], reduction_factor=3)
+            ASHAScheduler(
+                "epoch", "objective", "max", spec.projector.epochs or 0, rungs[0], reduction_factor=3
+            )
             if rungs
             else FIFOScheduler()
         )

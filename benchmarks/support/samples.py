@@ -8,8 +8,12 @@ from typing import Any
 import orchestrator
 
 RUNS, DATA = Path("runs"), Path(os.environ.get("WIDIN_TEST_DATA", "")).absolute()
-CUB = {"layout": "cub", "root": DATA / "CUB_200_2011", "targets": []}
 PACS = {"root": DATA / "pacs", "source": "photo"}
+SHIFTS = {
+    name: (DATA / "shifts" / name, source)
+    for name, source in (("plant_leaves", "lab"), ("blood_cells", "barcelona"), ("fruit", "studio"))
+}
+"""Each set's folder, and its source domain."""
 SMALL_TOWERS = {"image": "hf:facebook/dinov2-small", "text": "hf:sentence-transformers/all-MiniLM-L6-v2"}
 
 

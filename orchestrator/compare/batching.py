@@ -32,9 +32,8 @@ def train_together(session: Session, recipes: Sequence[Recipe]) -> None:
 
     def next_job(recipe: Recipe) -> _NeedsWorkers | None:
         try:
-            session.fit(
-                recipe, Pipeline(session.store, launcher, session.plan.spec.resources.checkpoint_seconds)
-            )
+            pipeline = Pipeline(session.store, launcher, session.plan.spec.resources.checkpoint_seconds)
+            session.fit(recipe, pipeline, session.final_task)
         except _NeedsWorkers as need:
             return need
         return None

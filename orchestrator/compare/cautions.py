@@ -1,11 +1,13 @@
 """Warnings about how far the figures can be trusted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 import torch
 
 from orchestrator.compare.rows import Row, held_out_sets
 from orchestrator.runtime.session import Session
+from orchestrator.storage.records import Curves
 from widin.evaluation.near_copies import NEAR_COPIES
 from widin.fitting.class_names import trust_in_names
 from widin.methods import method_named
@@ -14,6 +16,8 @@ from widin.model.towers import embed
 
 MANY, FEWEST = 0.1, 3
 """The share and the number of a domain's test images that must be near copies for a warning."""
+STILL_FALLING, NEGLIGIBLE = 0.05, 0.01
+"""The shares of a loss's late value, and of its first, that it must lose at the end for a warning."""
 
 
 def near_copy_warnings(session: Session, rows: Mapping[str, Row]) -> list[str]:
@@ -53,3 +57,25 @@ def class_name_warnings(session: Session, winner: Recipe) -> list[str]:
         for name in unknown
         if unknown[name]
     ]
+
+
+def convergence_warnings(curves: Curves) -> list[str]:
+    losses = (name for name in curves if not name.partition("/")[2].startswith("val_"))
+    falling = dict.fromkeys(
+        name.partition("/")[0] for name in losses if _still_falls([value for _, value in curves[name]])
+    )
+    return [
+        f"The loss of the stage '{stage}' was still falling when its training ended, so the model may be "
+        "undertrained. Give it more `steps` or `epochs`, or a higher `lr`."
+        for stage in falling
+    ]
+
+
+def _still_falls(losses: Sequence[float]) -> bool:
+    """Compares the last tenth of the training with the tenth that lies a fifth before it."""
+    tenth = max(1, len(losses) // 10)
+    if len(losses) < 3:
+        return False
+    before, last = fmean(losses[-3 * tenth : -2 * tenth]), fmean(losses[-tenth:])
+    # Cross-entropy on images that are all classified rightly falls for ever, and to no purpose.
+    return before - last > max(STILL_FALLING * before, NEGLIGIBLE * losses[0])

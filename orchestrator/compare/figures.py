@@ -29,7 +29,7 @@ def gather_exhibits(session: Session, winner: Repeat, predictions: pa.Table) -> 
 
 def _embedding_plot(session: Session, winner: Repeat) -> exhibits.EmbeddingPlot | None:
     runner, tests = session.pipeline(callers=2), held_out_sets(session.plan.index)
-    heads = winner.recipe.representations(session.task, runner, session.rungs)
+    heads = winner.recipe.representations(session.final_task, runner, session.rungs)
     if not heads or not tests:
         return None
     embedded = embed(runner, winner.model.tower, *([images] for images in tests.values()))
@@ -45,7 +45,7 @@ def _embedding_plot(session: Session, winner: Repeat) -> exhibits.EmbeddingPlot 
         {kind: one["x"].numpy() for kind, one in zip(heads, vectors, strict=True)},
         torch.cat([some[chosen] for some, chosen in zip(labels, rows, strict=True)]).numpy(),
         [domain for domain, chosen in zip(tests, rows, strict=True) for _ in chosen],
-        winner.recipe.lab(session.task, runner).anchors().numpy(),
+        winner.recipe.lab(session.final_task, runner).anchors().numpy(),
         session.task.classes,
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -57,11 +57,11 @@ def train_rows(session: Session, winner: Winner, trials: Sequence[TrialRecord]) 
         for name in plan.rows
         if name not in plan.spec.compare.rows and _inherited(session, name, other)
     }
-    tests, seeds = held_out_sets(plan.index), plan.spec.compare.seeds
+    tests, seeds, task = held_out_sets(plan.index), plan.spec.compare.seeds, session.final_task
 
     def repeat(recipe: Recipe) -> Repeat:
         pipeline = session.pipeline(callers=seeds * (1 + len(footings)))
-        model = session.fit(recipe, pipeline)
+        model = session.fit(recipe, pipeline, task)
         return Repeat(recipe, model, _score_tests(pipeline, model, tests), pipeline.curves())
 
     def train(name: str) -> Row:
@@ -83,11 +83,6 @@ def train_rows(session: Session, winner: Winner, trials: Sequence[TrialRecord]) 
 
 
 def _score_tests(runner: Runner, model: Model, tests: Mapping[str, ImageSet]) -> dict[str, Scores]:
-    if model.by_domain:
-        told = {domain: replace(model, head=model.by_domain[domain]) for domain in tests}
-        return {
-            domain: score(runner, told[domain], [eval_set_of(images)])[0] for domain, images in tests.items()
-        }
     return (
         dict(zip(tests, score(runner, model, [*map(eval_set_of, tests.values())]), strict=True))
         if tests

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from orchestrator.compare.cautions import class_name_warnings, near_copy_warnings
+from orchestrator.compare.cautions import class_name_warnings, convergence_warnings, near_copy_warnings
 from orchestrator.compare.predictions import predictions_of
 from orchestrator.compare.rows import Repeat, Row, held_out_sets
 from orchestrator.runtime.session import Session
@@ -30,10 +30,10 @@ from widin.core.settings import flatten
 from widin.evaluation import metrics
 from widin.evaluation.imbalance import class_extremes
 from widin.evaluation.probing import can_probe, probe_figures
-from widin.evaluation.selection import eval_set_of, truth_of
+from widin.evaluation.selection import truth_of
 from widin.methods import method_named
 from widin.methods.recipe import PLAIN, Recipe
-from widin.model.scoring import Scores, percent, score
+from widin.model.scoring import Scores, percent
 from widin.model.towers import embed
 
 MOST_COLUMNS = 12
@@ -45,6 +45,7 @@ class Summary:
         self._spec, self._index = session.plan.spec, session.plan.index
         self._tests = held_out_sets(self._index)
         self._labels = {domain: truth_of(images) for domain, images in self._tests.items()}
+        self._task = session.final_task
         self._extremes = class_extremes(session.task.train)
 
     def results(self, trials: list[TrialRecord], notes: Sequence[str], warnings: Sequence[str]) -> Results:
@@ -59,10 +60,11 @@ class Summary:
             classes=index.classes,
             counts=index.counts(),
             skipped_images=index.skipped,
-            notes=[*self._session.plan.notes, *notes, *self._unequal_footings()],
+            notes=[*self._session.plan.notes, *notes, *self._unequal_footings(), *self._training_notes()],
             warnings=[
                 *warnings,
                 *near_copy_warnings(self._session, self._rows),
+                *convergence_warnings(self._rows[BEST].repeats[0].curves),
                 *class_name_warnings(self._session, self._rows[BEST].repeats[0].recipe),
             ],
             exact_copies={domain: count for domain, count in index.copies_of_training().items() if count},
@@ -76,7 +78,7 @@ class Summary:
             chosen=self._chosen(),
             best_trial=ranked(trials)[0].number,
             trials=[TrialSummary(**one.model_dump(include=set(TrialSummary.model_fields))) for one in trials],
-            saved_model=self._saved_model(),
+            saved_model=self._accuracies(self._rows[BEST].repeats[0].scores),
             methods={name: self._method(name, row) for name, row in self._rows.items()},
             published=published.rows if published else {},
             published_in=published.where if published else None,
@@ -96,7 +98,7 @@ class Summary:
                 SavedHead(
                     trial=numbers[at * len(numbers) // len(member.averaged)],
                     kind=method_named(one.method).noun,
-                    blended=one.zero_shot_share(one.lab(self._session.task, runner)) > 0
+                    blended=one.zero_shot_share(one.lab(self._task, runner)) > 0
                     and method_named(one.method).training_images != "none",
                 )
                 for at, one in enumerate(member.averaged)
@@ -125,6 +127,10 @@ class Summary:
             and name not in self._spec.compare.rows
             and getattr(row.repeats[0].recipe, section) != getattr(winner, section)
         ]
+
+    def _training_notes(self) -> list[str]:
+        refitted = "Once the settings were chosen, every row was trained on the validation images too."
+        return [refitted] * self._session.plan.refits
 
     def _no_search_note(self) -> str:
         tuned = any(
@@ -171,13 +177,6 @@ class Summary:
             for domain, labels in self._labels.items()
         }
         return self._by_role(worth, lambda some: some[0] if len(some) == 1 else images_worth(some))
-
-    def _saved_model(self) -> SavedModel:
-        first = self._rows[BEST].repeats[0]
-        if not first.model.by_domain or not self._tests:
-            return self._accuracies(first.scores)
-        untold = score(self._session.pipeline(), first.model, [*map(eval_set_of, self._tests.values())])
-        return self._accuracies(dict(zip(self._tests, untold, strict=True)))
 
     def _method(self, name: str, row: Row) -> MethodResult:
         recipe = row.repeats[0].recipe
@@ -249,7 +248,7 @@ class Summary:
             tables["Accuracy (%) by the class's training images"] = metrics.by_class_frequency(
                 torch.cat([correct[domain] for domain in sources]),
                 torch.cat([self._labels[domain] for domain in sources]),
-                torch.tensor(self._session.task.train.labels),
+                torch.tensor(self._task.train.labels),
                 len(index.classes),
             )
         if grouped := {domain: images.groups for domain, images in self._tests.items() if images.groups}:
@@ -272,10 +271,10 @@ class Summary:
 
     def _probes(self, repeat: Repeat) -> dict[str, float]:
         session, runner = self._session, self._session.pipeline()
-        heads = repeat.recipe.representations(session.task, runner, session.rungs)
+        heads = repeat.recipe.representations(self._task, runner, session.rungs)
         if not can_probe(heads):
             return {}
-        lab = repeat.recipe.lab(session.task, runner)
+        lab = repeat.recipe.lab(self._task, runner)
         embedded = embed(runner, lab.tower, *([images] for images in self._tests.values()))
         tests = {
             domain: (one, self._labels[domain]) for domain, one in zip(self._tests, embedded, strict=True)

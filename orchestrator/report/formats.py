@@ -76,7 +76,7 @@ def to_csv(table: Table) -> str:
         cells = [row[place].partition(PLUS_MINUS) for row in table.rows]
         columns.append([heading, *("" if mean == MISSING else mean for mean, _, _ in cells)])
         if any(std for _, _, std in cells):
-            columns.append([f"{heading} std", *(std for _, _, std in cells)])
+            columns.append([f"{heading} {table.spread}", *(std for _, _, std in cells)])
     for place in sorted({column for _, column in table.intervals}):
         ends = [table.intervals.get((row, place)) for row in range(len(table.rows))]
         for side, name in enumerate(("low", "high")):

@@ -1,5 +1,7 @@
 """A study's one table: methods by domain, with the average."""
 
+import math
+
 from orchestrator.report.tables import MISSING, ORACLE_NOTE, Table, figure, row_label, titled
 from orchestrator.storage.results import MethodResult
 from orchestrator.storage.studies import StudyResults
@@ -25,7 +27,7 @@ def study_table(results: StudyResults) -> Table:
         [
             row_label(row),
             *(
-                FAILED if domain in failed else figure(mean, std if row.seeds > 1 else None)
+                FAILED if domain in failed else figure(mean, _standard_error(std, row.seeds))
                 for domain, mean, std in zip([*results.domains, None], its_means, its_stds, strict=True)
             ),
         ]
@@ -54,6 +56,7 @@ def study_table(results: StudyResults) -> Table:
         _footnotes(results),
         frozenset(bold),
         baselines=frozenset(at for at, row in enumerate(methods) if row.baseline),
+        spread="standard error",
     )
 
 
@@ -63,6 +66,11 @@ def _mean(row: MethodResult, domain: str) -> float | None:
 
 def _std(row: MethodResult, domain: str) -> float | None:
     return row.domains[domain].std if domain in row.domains else None
+
+
+def _standard_error(std: float | None, runs: int) -> float | None:
+    """As DomainBed gives it: the population's deviation, over the root of the number of runs."""
+    return None if std is None or runs < 2 else std * math.sqrt(runs - 1) / runs
 
 
 def _footnotes(results: StudyResults) -> list[str]:
@@ -92,7 +100,7 @@ def _spread(results: StudyResults) -> str:
     if results.repeats > 1:
         split = "another split of the sources" if results.splits_moved else "the data's own fixed splits"
         return (
-            f"Mean ± standard deviation over {runs} runs. They come from {results.repeats} repeats, each with "
+            f"Mean ± standard error over {runs} runs. They come from {results.repeats} repeats, each with "
             f"{split}, its own search and other seeds. The test images are the same in all, "
             "so a method that reads no source image has no spread."
         )
@@ -100,6 +108,6 @@ def _spread(results: StudyResults) -> str:
     if runs == 1:
         return f"Each figure is from a single training run. {more}"
     return (
-        f"Mean ± standard deviation over {runs} training seeds, on one split and after one search, so a method "
+        f"Mean ± standard error over {runs} training seeds, on one split and after one search, so a method "
         f"that draws nothing at random has no spread. {more}"
     )

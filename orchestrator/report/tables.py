@@ -30,6 +30,8 @@ class Table:
     intervals: Mapping[tuple[int, int], tuple[float, float]] = field(default_factory=dict)
     """By (row, column)."""
     baselines: frozenset[int] = frozenset()
+    spread: str = "std"
+    """What follows a ±, as a CSV file names its column."""
 
     def interval(self, row: int, column: int) -> str:
         ends = self.intervals.get((row, column))

@@ -61,8 +61,15 @@ class Session:
         """The same chain of stages as the trials had, so that theirs are reused."""
         return Rungs() if self.plan.spec.search.prune else None
 
-    def fit(self, recipe: Recipe, runner: Runner) -> Model:
-        return recipe.fit(self.task, runner, self.rungs)
+    @property
+    def final_task(self) -> Task:
+        """What the saved model and the comparison's rows train on."""
+        if not self.plan.refits:
+            return self.task
+        return replace(self.task, train=self.plan.index.of_sources("train", "val"), validation=None)
+
+    def fit(self, recipe: Recipe, runner: Runner, task: Task | None = None) -> Model:
+        return recipe.fit(task or self.task, runner, self.rungs)
 
     def judge(self, recipe: Recipe, runner: Runner) -> Validation:
         fit = partial(recipe.fit, runner=runner, rungs=self.rungs)

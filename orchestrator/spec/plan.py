@@ -83,6 +83,12 @@ class Plan:
         return [part for one in (*self.variants, *rows) for part in one.parts]
 
     @cached_property
+    def refits(self) -> bool:
+        """A tower that was fine-tuned on the validation images could not be calibrated on them."""
+        fine_tunes = any(recipe.align.mode == "finetune" for recipe in self.recipes)
+        return self.spec.refit and not fine_tunes and len(self.index.of_sources("val")) > 0
+
+    @cached_property
     def trials(self) -> int:
         search, space = self.spec.search, self.spec.space
         is_grid = search.sampler == "grid" or all(one.grid for one in space.dimensions.values())

@@ -72,6 +72,8 @@ class Spec(Recipe):
     study: StudySettings = StudySettings()
     plugin_path: list[SpecPath] = []
     """Folders to look for plug-ins in, before the spec's own."""
+    refit: bool = False
+    """Once the choice is made, trains the saved model and every row on the validation images too."""
     final_fit: bool = False
     """Also trains the winner on all of the source's images, and saves it beside the scored model."""
 

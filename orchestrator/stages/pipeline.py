@@ -20,7 +20,7 @@ from orchestrator.storage.place import Place
 from orchestrator.storage.records import Curves
 from widin.core.hashing import digest_of
 from widin.core.keys import describe
-from widin.core.stage import VALIDATION, Context, Stage, Tensors, under
+from widin.core.stage import VALIDATION, Context, Stage, Tensors, curve_epochs, under
 
 Watcher = Callable[[Sequence["Job"], int], AbstractContextManager[object]]
 """Shows jobs while they run, given their number of workers."""
@@ -113,7 +113,10 @@ class Pipeline:
 
     def run(self, stage: Stage, /, workers: int = 1, **inputs: Any) -> Tensors:
         (output,) = self._obtain(stage, [inputs], workers)
-        curves = {name: list(enumerate(one.tolist(), 1)) for name, one in under("curve", output).items()}
+        curves = {
+            name: list(zip(curve_epochs(output), values.tolist(), strict=True))
+            for name, values in under("curve", output).items()
+        }
         if output.validation and output.validation.images == _validated_on(inputs):
             for name, line in output.validation.curves.items():
                 # A stage that goes on from a rung has only its own epochs.

@@ -23,7 +23,7 @@ PACKAGES = ("widin-orch", "torch", "ray", "optuna", "mlflow", "transformers", "o
 WORDING = "data.class_names"
 # These change how much is run, where, or what follows the search, but no trial.
 FREE = (
-    *("name", "resources", "compare", "published", "final_fit", "study", "plugin_path"),
+    *("name", "resources", "compare", "published", "refit", "final_fit", "study", "plugin_path"),
     *(
         f"search.{name}"
         for name in (

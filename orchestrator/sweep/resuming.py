@@ -4,7 +4,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from orchestrator.spec.candidates import settle
 from orchestrator.spec.document import EXTENDS, Document, Tree, by_key, by_path

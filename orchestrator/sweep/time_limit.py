@@ -117,7 +117,8 @@ def _unseen(session: Session, plan: Plan, recipe: Recipe) -> int:
     """How many passes of an image through the tower the plan still needs."""
     pictures = _needed(session, plan, recipe)
     if recipe.align.mode == "finetune":  # A step forwards and backwards costs about three passes.
-        return len(pictures) + 3 * recipe.align.epochs * len(plan.index.of_sources("train"))
+        images = len(plan.index.of_sources("train"))
+        return len(pictures) + 3 * recipe.align.epochs_for(images) * images
     return _new(session, recipe, pictures)
 
 

@@ -1,6 +1,8 @@
 # WIDIn, Table 1, on CUB-Painting, and the global-direction baseline of A.1.
 extends: shared/cub_painting
 
+prompts:
+  zero_shot: ["a photo of a {class}", "an image of a {class}"]
 compare:
   baselines: [zero_shot, zero_shot_domains, wise, lads, global_direction, linear_probe, mlp]
 

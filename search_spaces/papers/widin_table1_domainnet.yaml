@@ -1,6 +1,8 @@
 # WIDIn, Table 1, on DomainNetMini.
 extends: shared/domainnet_mini
 
+prompts:
+  zero_shot: ["a photo of a {class}", "an image of a {class}"]
 compare:
   baselines: [zero_shot, zero_shot_domains, wise, lads, linear_probe, mlp]
 

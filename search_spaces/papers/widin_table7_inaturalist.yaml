@@ -2,6 +2,7 @@
 extends: shared/long_tail_rows
 
 data: {dataset: inaturalist18}
+refit: true  # Its validation images are a part of the official training split.
 
 published:
   where: WIDIn, Table 7. iNaturalist 2018; our rows freeze CLIP, where the paper's peers train an RN50 (LogitAdj and TSC from scratch, the others from CLIP)

@@ -8,7 +8,7 @@ compare:
     WIDIn, RN50: {encoders: &rn50 {image: open_clip:RN50/openai}}
     baseline, RN50: {encoders: *rn50, method: cosine_probe}
     zero-shot, RN50: {encoders: *rn50, method: zero_shot}
-    NCM, frozen RN50: {encoders: *rn50, method: class_means}
+    NCM, frozen RN50: {encoders: *rn50, method: ncm}
     LogitAdj, frozen RN50: {encoders: *rn50, method: linear_probe}
     cRT, frozen RN50: {encoders: *rn50, method: crt}
     tau-normalized, frozen RN50: {encoders: *rn50, method: tau_norm}

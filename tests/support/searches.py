@@ -11,6 +11,7 @@ HEAD_LR = {"head.lr": {"loguniform": [1e-5, 1e-1]}}
 
 def spec_of(space, seed=0, **search):
     tree = {"name": "s", "seed": seed, "data": {}, "encoders": {"image": "hf:x"}}
+    tree |= {"projector": {"epochs": 60}, "head": {"epochs": 60}}
     return Spec.model_validate(tree | {"search": {"space": space, **search}})
 
 

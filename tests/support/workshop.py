@@ -45,6 +45,7 @@ QUICK = {
     "head.lr": 0.01,
     "lads.epochs": 2,
     "tip_adapter_f.epochs": 2,
+    **{f"{name}.views": 2 for name in ("tip_adapter", "tip_adapter_f")},
     "linear_probe.iterations": 10,
     **{f"{name}.epochs": 2 for name in ("coral", "group_dro", "crt", "tau_norm", "lws", "tsc", "vl_ltr")},
     **{f"{name}.balanced_epochs": 2 for name in ("crt", "lws", "tsc")},

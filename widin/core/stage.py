@@ -15,12 +15,15 @@ VALIDATION = "validation"
 """The name of an input that a stage only measures itself on, and the prefix of the curves [epochs, 2] that
 come of it. They change no result, so neither is part of a key or of an output's digest."""
 
+EPOCHS = "curve_epochs"
+"""The epoch of each point of an output's curves, where they have fewer points than epochs."""
+
 
 class Checkpoints(Protocol):
     def load(self) -> Tensors | None: ...
 
     def offer(self, state: Callable[[], Tensors]) -> None:
-        """Called after each epoch. It calls `state` only when a checkpoint is due."""
+        """Called now and then, between epochs. It calls `state` only when a checkpoint is due."""
 
 
 @dataclass(frozen=True)
@@ -90,3 +93,7 @@ def under(prefix: str, tensors: Tensors) -> dict[str, Tensor]:
 
 def prefixed(prefix: str, tensors: Tensors) -> dict[str, Tensor]:
     return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def curve_epochs(output: Tensors) -> list[int]:
+    return output[EPOCHS].tolist() if EPOCHS in output else [*range(1, len(output.get("curve/loss", ())) + 1)]

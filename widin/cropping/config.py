@@ -13,7 +13,7 @@ PositiveShare = Annotated[float, Field(gt=0, le=1)]
 
 _GUIDE_KEYS = {
     "none": (),
-    "detector": ("detector", "query", "passes", "top_k", "min_score", "primary", "square", "margin"),
+    "detector": ("detector", "query", "passes", "top_k", "min_score", "primary", "square", "shift", "margin"),
     "center": ("center_ratio",),
 }
 _AUGMENT_KEYS = {
@@ -40,6 +40,8 @@ class CroppingConfig(Settings):
     """The highest-scoring of the candidates' boxes, or the box around all the usable ones."""
     square: bool = True
     """Square the detector's box on its longer side."""
+    shift: Annotated[bool, AddedLater(False)] = True
+    """Move a square that overhangs the image inside it. Otherwise it is clipped, and no longer square."""
     margin: Share = 0.2
     """How far each edge of the detector's box moves towards the image's edge. 1 is the whole image."""
     center_ratio: PositiveShare = 0.9

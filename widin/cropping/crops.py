@@ -53,7 +53,7 @@ def plan_crops(
             raise ValueError("the detector guide needs detections and candidate classes for every picture")
         shares, found = _primary(config, detections, candidates.cpu())
         primary = torch.where(found[:, None], shares * sizes.repeat(1, 2), whole)
-        base = geometry.squared(primary, sizes) if config.square else primary
+        base = geometry.squared(primary, sizes, config.shift) if config.square else primary
         margin = config.margin
     else:
         primary = base = geometry.centred(sizes, config.center_ratio) if config.guide == "center" else whole

@@ -34,10 +34,15 @@ def centred(sizes: Tensor, ratio: float) -> Tensor:
     return _box(sizes * (1 - ratio) / 2, sizes * (1 + ratio) / 2)
 
 
-def squared(boxes: Tensor, sizes: Tensor) -> Tensor:
-    """The square on each box's longer side, about the same centre, clipped to the image."""
+def squared(boxes: Tensor, sizes: Tensor, shift: bool) -> Tensor:
+    """The square on each box's longer side, about the same centre. What overhangs the image is clipped.
+
+    With `shift`, it first moves inside the image as far as there is room.
+    """
     centre = (boxes[..., :2] + boxes[..., 2:]) / 2
     half = _extent(boxes).amax(-1, keepdim=True) / 2
+    if shift:
+        centre = centre.minimum(sizes - half).maximum(half)
     return _box((centre - half).clamp(min=0), (centre + half).minimum(sizes))
 
 

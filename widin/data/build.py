@@ -50,6 +50,10 @@ def build_index(
     relabel(domains, listing, config.relabel)
     listing.entries.clear()  # so that each domain's are freed once its rows are made
     classes = class_table([entry for source in sources for entry in domains[source]], listing)
+    known = set(map(class_key, classes))
+    classes += {
+        key: name for name in config.further_classes if (key := class_key(name)) not in known
+    }.values()
     if (several := config.multi_label) and not any(entry.others for one in sources for entry in domains[one]):
         raise InputError(
             "No image of the source has several labels. Separate them by ; in the label column of a table, "

@@ -52,6 +52,8 @@ class DataSettings(Settings):
     """Test on the official validation split, for sets whose test labels are secret."""
     class_names: dict[str, str] | SpecPath | None = None
     """Label -> the words that go into prompts, or a file of such pairs."""
+    further_classes: list[str] = []
+    """Labels that no image has, which a model must choose among too. For an evaluation-only set."""
     relabel: dict[str, str | None] = {}
     """Label -> the class that it joins, or null to leave its images out."""
     skip_unreadable: bool = False
@@ -122,6 +124,11 @@ class DataSettings(Settings):
             raise ValueError(
                 "val_fraction and test_fraction leave nothing to train on. Lower them or, "
                 "for an evaluation-only set, use test_fraction: 1 with val_fraction: 0."
+            )
+        if self.further_classes and not self.evaluation_only:
+            raise InputError(
+                "A class without images cannot be trained. Use test_fraction: 1 with val_fraction: 0.",
+                "data.further_classes",
             )
         return self
 

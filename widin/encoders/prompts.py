@@ -43,6 +43,8 @@ class PromptSettings(Settings):
     combine: Literal["aggregate", "random", "misaligned"] = "aggregate"
     domains: dict[str, Templates] = {}
     """For methods that are told the domains. By default 'the <domain> of {a} {class}'."""
+    zero_shot: Templates | None = None
+    """Replaces the set in zero-shot classifiers."""
     descriptions: SpecPath | None = None
     """A JSON file of {class: [phrase, ...]} that replaces the set in zero-shot classifiers."""
     description: Annotated[str, _template_with("phrase")] = "{class}, which has or is {phrase}"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -84,7 +84,9 @@ class Lab:
 
     @property
     def frozen_tower(self) -> Tower:
-        precision = self.recipe.encoders.precision
+        return self._tower_in(self.recipe.encoders.precision)
+
+    def _tower_in(self, precision: Precision | Literal["auto"]) -> Tower:
         return Tower(self.towers.image, self.task.precision if precision == "auto" else precision)
 
     @cached_property
@@ -97,12 +99,12 @@ class Lab:
         tuned = self.runner.run(
             FINETUNE,
             workers=align.workers,
-            tower=base,
+            tower=self._tower_in(align.precision) if align.precision else base,
             pictures=self.task.train,
             labels=torch.tensor(self.task.train.labels),
             anchors=self.anchors(align.prompts) if self.uses_text else None,
             classes=len(self.task.classes),
-            settings=align,
+            settings=align.model_copy(update={"precision": None}),  # The tower carries it.
             batch_norm_layout=(align.workers, align.micro_batch) if align.batch_norm == "train" else None,
             joint=self.towers.joint,
             seed=self.recipe.seed,
@@ -182,7 +184,7 @@ class Lab:
     def zero_shot_anchors(self) -> Tensor:
         """[C, D]. With descriptions, a class's score is its mean similarity to them, so rows are shorter than 1."""
         if self.recipe.prompts.descriptions is None:
-            return self.anchors()
+            return self.anchors(self.recipe.prompts.zero_shot)
         texts, counts = self.sentences()
         return torch.stack([one.mean(0) for one in texts.split(counts)])
 
@@ -218,7 +220,7 @@ class Lab:
             features=features,
             labels=labels,
             anchors=anchors,
-            loop=align.loop,
+            loop=align.loop(len(labels)),
             temperature=align.temperature,
             joint=self.towers.joint,
             seed=self.recipe.seed,

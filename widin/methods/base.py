@@ -46,8 +46,6 @@ class Method:
     """As `fit`, for images with several classes. Each logit then speaks for its own class alone."""
     sharpness: Callable[[Any], float] | None = None
     """For a method that needs attention between patches and texts: how sharp, given its settings."""
-    fit_for_domain: Callable[[Lab, str], Head] | None = None
-    """For a method that is told each test image's domain."""
     representations: Callable[[Lab, Any], dict[str, Head]] | None = None
     """The embeddings inside the method, by kind, for plots and probes."""
 
@@ -65,4 +63,4 @@ class Method:
 
 
 PROMPT_KEYS = ("prompts.sets", "prompts.use")
-ZERO_SHOT_KEYS = (*PROMPT_KEYS, "prompts.descriptions", "prompts.description")
+ZERO_SHOT_KEYS = (*PROMPT_KEYS, "prompts.zero_shot", "prompts.descriptions", "prompts.description")

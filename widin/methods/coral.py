@@ -54,7 +54,7 @@ def _train(
         return descend(classification + settings.weight * apart, classification=classification, coral=apart)
 
     size = int(sources.sizes.max())
-    curves = train(context, step, weights=adapter.trainable, size=size, settings=settings.loop, seed=seed)
+    curves = train(context, step, weights=adapter.trainable, size=size, settings=settings, seed=seed)
     return {**curves, **adapter.tensors}
 
 

@@ -9,7 +9,8 @@ from widin.methods.base import PROMPT_KEYS, Method, Step
 from widin.model.head import Head
 from widin.training.heads import CLASSIFIER, Part, classifier_layer
 
-TUNING = {"head.lr": (1e-4, 1e-3, 1e-2)}
+TUNING = {"head.lr": (1e-4, 3e-5, 1e-3)}  # The default comes first, and so wins a tie.
+OF_THE_DISENTANGLER = ("hidden", "standardise", "disentangler_decay")
 
 
 def train_classifier(lab: Lab, features: Tensors, labels: Tensor, *also: Part) -> Tensors:
@@ -28,7 +29,11 @@ def train_classifier(lab: Lab, features: Tensors, labels: Tensor, *also: Part) -
 
 
 def classifier_step(recipe: Sections, *keys: str) -> Step:
-    head = (f"head.{name}" for name in type(recipe.head).model_fields if name not in ("scale", "hidden"))
+    head = (
+        f"head.{name}"
+        for name in type(recipe.head).model_fields
+        if name not in ("scale", *OF_THE_DISENTANGLER)
+    )
     return Step(
         "classifier", (*head, *PROMPT_KEYS, "loss.logit_adjustment", *keys), recipe.head.workers, "head"
     )

@@ -44,9 +44,9 @@ def _train(
         context,
         step,
         weights=adapter.trainable | {"log_weights": log_weights},
-        optimizers=[adamw(adapter.trainable, settings.loop)],
+        optimizers=[adamw(adapter.trainable, settings)],
         size=int(sources.sizes.max()),
-        settings=settings.loop,
+        settings=settings,
         seed=seed,
     )
     return {**trained, **adapter.tensors}

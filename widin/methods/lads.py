@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -17,15 +17,19 @@ from widin.methods.global_direction import domain_shifts
 from widin.model.head import Head
 from widin.model.layers import mlp, new_mlp, unit
 from widin.training import losses
-from widin.training.loop import Batch, LoopSettings, descend, seeded, train, trainable
+from widin.training.loop import Batch, descend, seeded, train, trainable
+from widin.training.schedule import LoopSettings, Steps
 
 
 class LadsSettings(LoopSettings):
     lr: PositiveFloat = 1e-3
-    epochs: PositiveInt = 50
+    steps: Steps = 4800
+    """The authors' 200 epochs of CUB."""
+    batch_size: PositiveInt = 256
+    weight_decay: NonNegativeFloat = 0.05
     alpha: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The direction loss's share. The rest is class consistency."""
-    temperature: PositiveFloat = 0.07
+    temperature: PositiveFloat = 1.0
 
 
 def _augment(
@@ -42,15 +46,18 @@ def _augment(
     width, generator = x.shape[1], seeded(seed)
     networks = [trainable(new_mlp(width, width // 2, width, generator), context.device) for _ in shifts]
 
-    def moved(images: Tensor) -> Tensor:
-        return unit(torch.stack([mlp(images, **network) for network in networks]))
+    rarity = 1 / torch.bincount(labels, minlength=len(anchors)).clamp(min=1)
+
+    def moves(images: Tensor) -> Tensor:
+        return torch.stack([mlp(images, **network) for network in networks])
 
     def step(batch: Batch) -> Mapping[str, Tensor]:
         images, classes = x[batch.mine], labels[batch.mine]
-        augmented = moved(images)
-        direction = batch.mean(losses.direction(augmented - images, shifts[:, classes]))
-        logits = (augmented @ anchors.T / settings.temperature).flatten(0, 1)
-        consistency = batch.mean(F.cross_entropy(logits, classes.repeat(len(shifts)), reduction="none"))
+        move = moves(images)
+        direction = batch.mean(losses.direction(move, shifts[:, classes]))
+        logits = (unit(images + move) @ anchors.T / settings.temperature).flatten(0, 1)
+        weighted = F.cross_entropy(logits, classes.repeat(len(shifts)), rarity, reduction="sum")
+        consistency = weighted / rarity[labels[batch.rows]].sum()
         loss = settings.alpha * direction + (1 - settings.alpha) * consistency
         return descend(loss, direction=direction, consistency=consistency)
 
@@ -59,10 +66,10 @@ def _augment(
     }
     result = train(context, step, weights=weights, size=len(x), settings=settings, seed=seed)
     with torch.no_grad():
-        return result | {"x": torch.cat([x, *moved(x)])}
+        return result | {"x": torch.cat([x, *unit(x + moves(x))])}
 
 
-AUGMENT = Stage("lads", 1, _augment)
+AUGMENT = Stage("lads", 2, _augment)
 
 
 def _fit(lab: Lab, settings: LadsSettings) -> Head:

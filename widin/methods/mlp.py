@@ -2,7 +2,7 @@
 
 from widin.fitting.lab import Lab
 from widin.methods.base import Method
-from widin.methods.cosine_probe import TUNING, classifier_step, train_classifier
+from widin.methods.cosine_probe import OF_THE_DISENTANGLER, classifier_step, train_classifier
 from widin.model.head import Head
 from widin.training.heads import classifier_layer, disentangler_layer
 
@@ -15,6 +15,10 @@ def _fit(lab: Lab, _: None) -> Head:
 METHOD = Method(
     "MLP classifier",
     fit=_fit,
-    steps=lambda recipe, _: [classifier_step(recipe, "head.hidden")],
-    tuning=TUNING,
+    steps=lambda recipe, _: [classifier_step(recipe, *(f"head.{name}" for name in OF_THE_DISENTANGLER))],
+    tuning={
+        "head.lr": (1e-4, 3e-5),
+        "head.disentangler_decay": (20.0, 0.01),
+        "head.standardise": (True, False),
+    },
 )

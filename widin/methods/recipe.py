@@ -1,6 +1,6 @@
 """A recipe is every setting of one model. This module checks one, lists its steps and fits it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -32,7 +32,7 @@ else:
 DEFAULT_BASELINES = ("zero_shot", "linear_probe")
 # What a baseline goes without, so that it is the plain method on whole images.
 PLAIN = {"cropping": {}, "blend": {}, "members": [], "restyle.train_views": 0}
-_FINETUNE_ONLY = ("micro_batch", "batch_norm", "augment")
+_FINETUNE_ONLY = ("micro_batch", "batch_norm", "augment", "precision")
 
 
 class Recipe(_WithMethods):
@@ -122,10 +122,8 @@ class Recipe(_WithMethods):
                 raise InputError("Heads can be averaged only over one image tower.", "blend.average_with")
             other.check(task)
         for member in self.mixed if self.members else ():
-            if member.cropping != self.cropping or method_named(member.method).fit_for_domain:
-                raise InputError(
-                    "Members share their cropping, and cannot be told an image's domain.", "members"
-                )
+            if member.cropping != self.cropping:
+                raise InputError("Members share their cropping.", "members")
             member.check(task)
 
     def lab(self, task: Task, runner: Runner, rungs: Rungs | None = None) -> Lab:
@@ -151,13 +149,7 @@ class Recipe(_WithMethods):
         if self.blend.average_with:
             return _averaged(lab, [one.fit(task, runner, rungs and Rungs()) for one in self.averaged])
         fit = (task.multi_label and method.fit_multi_label) or method.fit
-        model = self.model(lab, fit(lab, self.section(self.method)))
-        if method.fit_for_domain is None:
-            return model
-        domains = (*task.sources, *task.targets)
-        return replace(
-            model, by_domain={one: self.model(lab, method.fit_for_domain(lab, one)).head for one in domains}
-        )
+        return self.model(lab, fit(lab, self.section(self.method)))
 
     def _mix(self, task: Task, runner: Runner, rungs: Rungs | None) -> Model:
         models = [one.fit(task, runner, rungs) for one in self.mixed]
@@ -187,9 +179,4 @@ def matters_at_zero(key: str, read: Collection[str]) -> bool:
 
 
 def _averaged(lab: Lab, models: Sequence[Model]) -> Model:
-    def mean(heads: Iterable[Head]) -> Head:
-        return blend(lab, [(1 / len(models), head) for head in heads])
-
-    domains = dict.fromkeys(domain for model in models for domain in model.by_domain)
-    by_domain = {one: mean(model.by_domain.get(one, model.head) for model in models) for one in domains}
-    return replace(models[0], head=mean(model.head for model in models), by_domain=by_domain)
+    return replace(models[0], head=blend(lab, [(1 / len(models), model.head) for model in models]))

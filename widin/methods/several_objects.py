@@ -105,7 +105,7 @@ def _train_head(
     x, worded, present, sets, captions, anchors = (
         one.to(context.device) for one in (features["x"], words["worded"], present, sets, captions, anchors)
     )
-    head = HeadParts.new(anchors, sets[:0], settings, loss, seed)
+    head = HeadParts.new(x, anchors, sets[:0], settings, loss, seed)
     classifier = classifier_layer(head.weights, settings)
     with torch.no_grad():
         # At the head's learning rate a bias hardly moves, so it starts where each class is as likely as it is common.
@@ -121,7 +121,16 @@ def _train_head(
         }
         return descend(weighted(loss, terms), **terms)
 
-    return train(context, step, weights={**head.weights, **bias}, size=len(x), settings=settings, seed=seed)
+    optimizers = [head.optimizer("disentangler", "classifier", **bias)]
+    return train(
+        context,
+        step,
+        weights={**head.weights, **bias},
+        optimizers=optimizers,
+        size=len(x),
+        settings=settings,
+        seed=seed,
+    )
 
 
 # Named as the single-label steps that they stand in for. Their inputs differ, and so do their keys.
@@ -139,7 +148,7 @@ def fit(lab: Lab, _: object) -> Head:
         present=named_classes(lab.present),
         text=lab.text,
         templates=templates,
-        settings=recipe.projector,
+        settings=recipe.projector.until(recipe.projector.epochs_for(len(lab.labels))),
         loss=recipe.loss.word,
     )
     sets, captions = lab.captions(templates)

@@ -1,16 +1,20 @@
 """Tip-Adapter (Zhang et al. 2021): zero-shot logits plus the vote of a few training images of each class."""
 
+from typing import Annotated
+
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from widin.core.settings import Settings
+from widin.core.pictures import Pictures
+from widin.core.settings import AddedLater, Settings
 from widin.core.stage import Tensors
 from widin.fitting.lab import Lab
 from widin.methods.base import ZERO_SHOT_KEYS, Method, Step
 from widin.model.head import Head
-from widin.model.layers import Layer
+from widin.model.layers import Layer, unit
 from widin.model.towers import embed
+from widin.restyle.views import CROP, Restyled
 from widin.training.loop import seeded
 
 ALPHAS, BETAS = (0.3, 1.0, 3.0, 10.0), (1.0, 3.0, 5.5, 10.0)
@@ -22,15 +26,29 @@ class TipSettings(Settings):
     """The vote's weight."""
     beta: NonNegativeFloat = 5.5
     """How sharply a vote falls with distance."""
+    views: Annotated[int, Field(ge=0, le=64), AddedLater(0)] = 10
+    """A key is the mean embedding of this many random crops. With 0 it is the whole image's."""
 
 
-def few_shots(lab: Lab, shots: int) -> tuple[Tensors, Tensor]:
-    """The features and labels of a seeded draw of training images. Only those are embedded."""
+def few_shots(lab: Lab, shots: int, crops: range) -> tuple[Tensors, Tensor]:
+    """A seeded draw of N training images: the features [V N, D] of each of its numbered crops, and its labels [N].
+
+    Only those are embedded. Without crops, the features are the whole images'.
+    """
     labels = torch.tensor(lab.task.train.labels)
     order = torch.randperm(len(labels), generator=seeded(lab.recipe.seed))
     chosen = torch.cat([order[labels[order] == label][:shots] for label in labels.unique()]).sort().values
-    (embeddings,) = embed(lab.runner, lab.tower, [lab.task.train.take(chosen.tolist())])
+    images = lab.task.train.take(chosen.tolist())
+    views: list[Pictures] = [Restyled(images, [CROP] * len(images), seed=crop) for crop in crops]
+    (embeddings,) = embed(lab.runner, lab.tower, views or [images])
     return lab.project(embeddings), labels[chosen]
+
+
+def cache_of(lab: Lab, settings: TipSettings) -> tuple[Tensor, Tensor]:
+    """The keys [N, D] and their labels."""
+    features, labels = few_shots(lab, settings.shots, range(settings.views))
+    by_view = features["x"].unflatten(0, (-1, len(labels)))
+    return unit(by_view.mean(0)) if settings.views else by_view[0], labels
 
 
 def cache_layer(keys: Tensor, labels: Tensor, classes: int, beta: float) -> Layer:
@@ -43,8 +61,7 @@ def with_cache(lab: Lab, keys: Tensor, labels: Tensor, settings: TipSettings) ->
 
 
 def _fit(lab: Lab, settings: TipSettings) -> Head:
-    features, labels = few_shots(lab, settings.shots)
-    return with_cache(lab, features["x"], labels, settings)
+    return with_cache(lab, *cache_of(lab, settings), settings)
 
 
 METHOD = Method(

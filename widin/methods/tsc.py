@@ -26,11 +26,11 @@ class ContrastSettings(AdapterSettings):
     """How many images of its class each image is pulled towards, however large the class."""
     temperature: PositiveFloat = 0.07
     target_weight: NonNegativeFloat = 0.2
-    """Of the pull towards the class's target."""
+    """Of the pull towards the class's target, which counts as one more positive."""
 
 
 class TscSettings(ContrastSettings):
-    balanced_epochs: PositiveInt = 10
+    balanced_epochs: PositiveInt | None = None
     """Of the classifier that follows."""
 
 
@@ -75,12 +75,12 @@ def _contrast(
     offsets = torch.arange(settings.positives, device=context.device)
 
     def step(batch: Batch) -> Mapping[str, Tensor]:
-        epoch, done = divmod(int(steps.add_(1)) - 1, math.ceil(len(x) / settings.batch_size))
-        targeted = epoch >= max(1, settings.epochs // 2)
+        epoch, done = divmod(int(steps.add_(1)) - 1, settings.batches(len(x)))
+        targeted = epoch >= max(1, settings.epochs_for(len(x)) // 2)
         if targeted and not done:
             assigned.copy_(matched(centres, targets))
         own, features = labels[batch.rows], adapter.features(x[batch.rows])
-        keys = adapter.features(x[by_class.draw(own[:, None], batch.draws[:, :1] + offsets)])
+        keys = adapter.features(x[by_class.draw(own[:, None], batch.draws[:, :1] + offsets)]).detach()
         logits = (
             features
             @ torch.cat([keys.flatten(0, 1), *([targets] if targeted else [])]).T
@@ -97,27 +97,30 @@ def _contrast(
         with torch.no_grad():
             means = unit((own[:, None] == own).to(x.dtype) @ features)
             centres[own] = torch.lerp(means, centres[own], CENTRE_MOMENTUM)
-        return descend(terms["contrastive"] + settings.target_weight * terms["target"], **terms)
+        pull = settings.target_weight / (settings.positives + 1)
+        return descend(terms["contrastive"] + pull * terms["target"], **terms)
 
     weights = {name: one for name, one in adapter.trainable.items() if name != "classifier"}
     trained = train(
         context,
         step,
         weights=weights | {"centres": centres, "assigned": assigned, "steps": steps},
-        optimizers=[adamw(weights, settings.loop)],
+        optimizers=[adamw(weights, settings)],
         size=len(x),
-        settings=settings.loop,
+        settings=settings,
         seed=seed,
     )
     return {**trained, **adapter.tensors, "targets": targets}
 
 
-CONTRAST = Stage("tsc", 1, _contrast)
+CONTRAST = Stage("tsc", 2, _contrast)
 
 
 def _fit(lab: Lab, settings: TscSettings) -> Head:
     first = ContrastSettings(**settings.model_dump(exclude={"balanced_epochs"}))
-    second = DecoupledSettings(epochs=settings.balanced_epochs, batch_size=settings.batch_size)
+    second = DecoupledSettings(
+        epochs=settings.balanced_epochs, steps=settings.steps, batch_size=settings.batch_size
+    )
     trained = lab.train_on_embeddings(CONTRAST, settings=first)
     balanced = lab.train_on_embeddings(REBALANCE, trained=trained, learn="weights", settings=second)
     return Adapter(trained).head(balanced["classifier"])

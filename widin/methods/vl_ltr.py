@@ -1,13 +1,15 @@
 """VL-LTR's language-guided head (Tian et al. 2022): an image attends over each class's sentences."""
 
 from collections.abc import Mapping, Sequence
+from typing import Annotated
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from widin.core.settings import AddedLater
 from widin.core.stage import Context, Stage, Tensors, prefixed, under
 from widin.fitting.lab import Lab
 from widin.methods.base import ZERO_SHOT_KEYS, Method, Step
@@ -24,7 +26,11 @@ class VlLtrSettings(AdapterSettings):
     sentences: PositiveInt = 8
     """A class with more keeps those that best tell its images from the others'."""
     temperature: PositiveFloat = 0.07
-    """Where it starts. It is trained."""
+    train_temperature: Annotated[bool, AddedLater(True)] = False
+    widening: Annotated[PositiveInt, AddedLater(1)] = 4
+    """The MLP's hidden width over its input's."""
+    image_share: Annotated[float, Field(gt=0, lt=1), AddedLater(0.5)] = 0.2
+    """Of the MLP's probabilities. The authors take 0.7 on iNaturalist."""
 
 
 def anchor_sentences(
@@ -56,8 +62,11 @@ def _train(
     x, labels, texts = (one.to(context.device) for one in (features["x"], labels, texts))
     kept, width = anchor_sentences(x, labels, texts, counts, settings), x.shape[1]
     fixed = {"sentences": pad_sequence(kept, batch_first=True)}
-    start = new_mlp(width, width, len(counts), seeded(seed)) | {"query": torch.eye(width) / width**0.5}
-    weights = trainable(start | {"log_temperature": torch.tensor(settings.temperature).log()}, context.device)
+    start = new_mlp(width, settings.widening * width, len(counts), seeded(seed))
+    start["query"] = torch.eye(width) / width**0.5
+    temperature = torch.tensor(settings.temperature).log().to(context.device)
+    (start if settings.train_temperature else fixed)["log_temperature"] = temperature
+    weights = trainable(start, context.device)
 
     def step(batch: Batch) -> Mapping[str, Tensor]:
         by_image, by_text = (
@@ -67,7 +76,7 @@ def _train(
         return descend(by_image + by_text, image=by_image, text=by_text)
 
     named = prefixed("head", weights)
-    trained = train(context, step, weights=named, size=len(x), settings=settings.loop, seed=seed)
+    trained = train(context, step, weights=named, size=len(x), settings=settings, seed=seed)
     return trained | prefixed("head", fixed)
 
 
@@ -82,10 +91,10 @@ def _fit(lab: Lab, settings: VlLtrSettings) -> Head:
         labels=lab.labels,
         texts=texts,
         counts=counts,
-        settings=settings,
+        settings=settings.model_copy(update={"image_share": 0.5}),  # It is applied after the training.
         seed=lab.recipe.seed,
     )
-    return lab.head(Layer("guided", under("head", trained)))
+    return lab.head(Layer("guided", under("head", trained), {"image_share": settings.image_share}))
 
 
 METHOD = Method(
@@ -93,5 +102,5 @@ METHOD = Method(
     fit=_fit,
     steps=lambda recipe, _: [Step("vl_ltr", ("vl_ltr", *ZERO_SHOT_KEYS))],
     settings=VlLtrSettings,
-    tuning={"vl_ltr.lr": (1e-4, 1e-3, 1e-2)},
+    tuning={"vl_ltr.lr": (1e-3, 1e-4), "vl_ltr.image_share": (0.2, 0.7)},
 )

@@ -67,7 +67,7 @@ def train_words(lab: Lab, settings: WidinSettings) -> Tensors:
             text=lab.text,
             slots=[slot(template) for template in recipe.prompts.templates],
             misaligned=recipe.prompts.combine == "misaligned",
-            settings=recipe.projector.model_copy(update={"epochs": epoch}),
+            settings=recipe.projector.until(epoch),
             loss=recipe.loss.word,
             alongside=part and (part, recipe.head, recipe.loss.head),
             start=words,
@@ -76,11 +76,12 @@ def train_words(lab: Lab, settings: WidinSettings) -> Tensors:
             **recipe.loss.terms_of("projector"),
         )
 
-    for epoch in rung_epochs(recipe.projector.epochs) if lab.rungs else ():
+    epochs = recipe.projector.epochs_for(len(lab.labels))
+    for epoch in rung_epochs(epochs) if lab.rungs else ():
         words = until(epoch)
         if lab.rungs and lab.rungs.validate:
             lab.rungs.validate(epoch, _head_on(words, lab, settings))
-    return until(recipe.projector.epochs)
+    return until(epochs)
 
 
 def wording_layers(lab: Lab, words: Tensors) -> tuple[Layer, Layer]:

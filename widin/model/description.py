@@ -4,20 +4,20 @@ import json
 from pathlib import Path, PurePath
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of, file_digest
+from widin.core.settings import later_fields
 from widin.cropping import CroppingConfig
 from widin.data import PixelRange
 from widin.data.names import class_key, tidied
 from widin.model.calibration import Fitted, Presence
 from widin.model.towers import Precision
 
-FORMAT = 3
-"""Format 1 lacks `others`, `pixel_range`, `calibration` and `classes_digest`. Format 2 lacks `presence`,
-`cropping.passes` and the later kinds of layer, and is still written for a model that needs none of them."""
-FORMAT_2_LAYERS = {"unit", "linear", "mlp", "residual", "cosine", "cache", "wording"}
+FORMAT = 4
+"""Format 1 lacks `others`, `pixel_range`, `calibration` and `classes_digest`. Format 2 lacks `presence` and
+`cropping.passes`. Format 3 lacks `cropping.shift`."""
 DESCRIPTION = "model.json"
 
 
@@ -48,15 +48,10 @@ class Description(SavedMember):
     calibration: Fitted | None = None
     presence: Presence | None = None
 
-    def as_json(self) -> str:
-        """In the earliest format that holds it, so that an earlier release opens whatever it can run."""
-        kinds = {
-            layer["kind"] for one in (self, *self.others) for branch in one.head for layer in branch["layers"]
-        }
-        if self.presence or self.cropping.passes != "multi" or kinds - FORMAT_2_LAYERS:
-            return self.model_dump_json(indent=1)
-        later: dict[str, Any] = {"presence": True, "cropping": {"passes"}}
-        return self.model_copy(update={"format": 2}).model_dump_json(indent=1, exclude=later)
+    @field_validator("cropping", mode="before")
+    @classmethod
+    def _as_it_was_saved(cls, cropping: Any) -> Any:
+        return later_fields(CroppingConfig) | cropping if isinstance(cropping, dict) else cropping
 
 
 def read_description(folder: Path) -> Description:

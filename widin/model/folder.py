@@ -68,7 +68,7 @@ def save(
         calibration=calibration.fitted if calibration else None,
         presence=presence,
     )
-    (folder / DESCRIPTION).write_text(description.as_json(), encoding="utf-8")
+    (folder / DESCRIPTION).write_text(description.model_dump_json(indent=1), encoding="utf-8")
 
 
 def open_model(

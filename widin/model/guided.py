@@ -1,5 +1,7 @@
 """The layer of VL-LTR's language-guided head."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -34,6 +36,7 @@ def guided_logits(
     return by_image, torch.cat(cosines).T / log_temperature.exp()
 
 
-def guided(x: Tensor, **tensors: Tensor) -> Tensor:
-    """The logarithm of the two probabilities' sum."""
-    return torch.stack([one.log_softmax(1) for one in guided_logits(x, **tensors)]).logsumexp(0)
+def guided(x: Tensor, image_share: float = 0.5, **tensors: Tensor) -> Tensor:
+    """The logarithm of the two probabilities' weighted sum. The weights add up to 2."""
+    pairs = zip(guided_logits(x, **tensors), (image_share, 1 - image_share), strict=True)
+    return torch.stack([logits.log_softmax(1) + math.log(2 * share) for logits, share in pairs]).logsumexp(0)

@@ -39,8 +39,6 @@ class Model:
     names: Sequence[str]
     cropping: CroppingConfig = field(default_factory=CroppingConfig)
     detector: DetectorRef | None = None
-    by_domain: Mapping[str, Head] = field(default_factory=dict)
-    """Heads that replace `head` where the comparison tells the model an image's domain."""
     others: Sequence[Member] = ()
     multi_label: bool = False
     """Each logit speaks for its own class alone."""

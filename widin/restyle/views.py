@@ -10,10 +10,13 @@ from PIL.Image import Image
 from widin.core.errors import InputError, suggest
 from widin.core.hashing import digest_of
 from widin.core.pictures import Pictures
+from widin.restyle.crops import random_crop
 from widin.restyle.families import FAMILIES
 
 # Raise this with any change to a family's pixels, so that stored embeddings are not reused.
 VERSION = 1
+CROP = "crop"
+_VIEWS = FAMILIES | {CROP: random_crop}
 
 
 class Restyled:
@@ -22,7 +25,7 @@ class Restyled:
     def __init__(self, pictures: Pictures, families: Sequence[str], seed: int) -> None:
         if len(families) != len(pictures):
             raise ValueError(f"{len(families)} families were given for {len(pictures)} pictures")
-        if unknown := sorted(set(families) - set(FAMILIES)):
+        if unknown := sorted(set(families) - set(_VIEWS)):
             raise InputError(f"There is no style called '{unknown[0]}'. {suggest(unknown[0], FAMILIES)}")
         self.pictures = pictures
         self.families = tuple(families)
@@ -43,7 +46,7 @@ class Restyled:
     def __getitem__(self, position: int) -> Image:
         family = self.families[position]
         entropy = digest_of(self.seed, family, self.pictures.take([position]).fingerprint)
-        return FAMILIES[family](self.pictures[position], np.random.default_rng(int(entropy, 16)))
+        return _VIEWS[family](self.pictures[position], np.random.default_rng(int(entropy, 16)))
 
     def take(self, positions: Sequence[int]) -> Self:
         return type(self)(self.pictures.take(positions), [self.families[i] for i in positions], self.seed)

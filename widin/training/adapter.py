@@ -3,29 +3,23 @@
 from dataclasses import dataclass
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
 
-from widin.core.settings import Settings
 from widin.core.stage import Tensors, prefixed, under
 from widin.model.head import Head, through
 from widin.model.layers import UNIT, Layer, new_mlp
-from widin.training.loop import Batch, LoopSettings, seeded, trainable
+from widin.training.loop import Batch, seeded, trainable
+from widin.training.schedule import Schedule, Steps
 
 SCALE = 10.0
 """Of the logits. Features have unit length, where a trained tower's are about this long."""
 
 
-class AdapterSettings(Settings):
+class AdapterSettings(Schedule):
     lr: PositiveFloat = 1e-3
-    epochs: PositiveInt = 30
-    batch_size: PositiveInt = 64
-    weight_decay: NonNegativeFloat = 0.01
-
-    @property
-    def loop(self) -> LoopSettings:
-        return LoopSettings(**self.model_dump(include=set(AdapterSettings.model_fields)))
+    steps: Steps = 2000
 
 
 @dataclass(frozen=True)

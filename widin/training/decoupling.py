@@ -22,8 +22,8 @@ class DecoupledSettings(AdapterSettings):
 
 
 class RebalancedSettings(DecoupledSettings):
-    balanced_epochs: PositiveInt = 10
-    """Of the second step."""
+    balanced_epochs: PositiveInt | None = None
+    """Of the second step. By default it has `steps` of its own."""
 
     @property
     def first(self) -> DecoupledSettings:
@@ -61,7 +61,7 @@ def _represent(
         weights=weights,
         optimizers=_sgd(weights, settings),
         size=len(x),
-        settings=settings.loop,
+        settings=settings,
         seed=seed,
     )
     return {**curves, **adapter.tensors}
@@ -96,7 +96,7 @@ def _rebalance(
         weights=weights,
         optimizers=_sgd(weights, settings),
         size=len(x),
-        settings=settings.loop,
+        settings=settings,
         seed=seed,
     )
     return {name: one for name, one in result.items() if name != learn} | {"classifier": classifier()}

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -14,21 +13,10 @@ from widin.encoders import load_image
 from widin.encoders.prefetch import upload
 from widin.model.layers import Layer, unit
 from widin.model.towers import Tower
+from widin.restyle.crops import random_crop
 from widin.training.alignment import AlignSettings, gathered_gradient, new_projection
 from widin.training.loop import Batch, adamw, autocast, train, trainable
 from widin.training.losses import clip_contrastive
-
-CROP_AREA, CROP_RATIO = (0.5, 1.0), 4 / 3
-
-
-def augmented(image: Image.Image, draw: int) -> Image.Image:
-    random = np.random.default_rng(draw)
-    area, ratio = random.uniform(*CROP_AREA), CROP_RATIO ** random.uniform(-1, 1)
-    width = max(1, round(image.width * min(1, (area * ratio) ** 0.5)))
-    height = max(1, round(image.height * min(1, (area / ratio) ** 0.5)))
-    left, top = int(random.integers(image.width - width + 1)), int(random.integers(image.height - height + 1))
-    crop = image.crop((left, top, left + width, top + height))
-    return ImageOps.mirror(crop) if random.random() < 0.5 else crop
 
 
 def _finetune(
@@ -61,7 +49,9 @@ def _finetune(
     mixed_precision = autocast(context, tower.precision)
 
     def decode(row: int, draw: int) -> Tensor:
-        return encoder.preprocess(augmented(pictures[row], draw) if settings.augment else pictures[row])
+        return encoder.preprocess(
+            random_crop(pictures[row], np.random.default_rng(draw)) if settings.augment else pictures[row]
+        )
 
     def forward(pixels: Tensor) -> Tensor:
         with mixed_precision():
@@ -96,14 +86,15 @@ def _finetune(
     weights = prefixed("tower", encoder.state_dict(keep_vars=True)) | prefixed(
         "projection", projection.tensors
     )
-    optimizer = adamw({name: one for name, one in weights.items() if one.requires_grad}, settings.loop)
+    loop = settings.loop(len(labels))
+    optimizer = adamw({name: one for name, one in weights.items() if one.requires_grad}, loop)
     return train(
         context,
         step,
         weights=weights,
         optimizers=[optimizer],
         size=len(labels),
-        settings=settings.loop,
+        settings=loop,
         seed=seed,
         decode=decode,
     )

@@ -1,31 +1,36 @@
 """The disentangler F_D and the cosine classifier F_C, and the stage that trains them on stored embeddings."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
+from torch.optim import AdamW, Optimizer
 
 from widin import plugins
-from widin.core.settings import Settings
+from widin.core.settings import AddedLater, Settings
 from widin.core.stage import Context, Stage, Tensors, prefixed, under
-from widin.model.head import through
 from widin.model.layers import Layer, mlp, new_linear, new_mlp, unit
 from widin.plugins.terms import Terms, term_losses
 from widin.training import losses
-from widin.training.loop import Batch, LoopSettings, descend, seeded, train, trainable
+from widin.training.loop import Batch, descend, seeded, train, trainable
+from widin.training.schedule import PAPER_STEPS, LoopSettings, Steps
 from widin.training.validation import HeldOut, validator
 
 Part = Literal["disentangler", "classifier"]
 
+MOST_SHRINKING = 0.01
+"""The share of a weight that one step's decay may take."""
+SAMPLE = 8192
+
 
 class HeadSettings(LoopSettings):
     lr: PositiveFloat = 1e-4
-    epochs: PositiveInt = 60
+    steps: Steps = PAPER_STEPS
     hidden: PositiveInt | None = None
     """The disentangler's hidden width. By default the embedding's."""
     temperature: PositiveFloat = 0.07
@@ -34,6 +39,17 @@ class HeadSettings(LoopSettings):
     """k in x_e = x + k (t_c - t_x). The paper has 1."""
     adapter: bool = False
     """A square linear layer before the classifier, as in the long-tail experiments."""
+    standardise: Annotated[bool, AddedLater(False)] = True
+    """The disentangler's input is centred and has unit variance. CLIP's embeddings lie so close together that
+    without this it learns ten times as slowly."""
+    disentangler_decay: Annotated[NonNegativeFloat | None, AddedLater(None)] = 20.0
+    """Its own weight decay, for a thousand images. Without one it learns its targets by heart."""
+
+    def decay_for(self, images: int) -> float:
+        """More images need less of it, and a high learning rate must not wipe the weights out."""
+        if self.disentangler_decay is None:
+            return self.weight_decay
+        return min(self.disentangler_decay * min(1, math.sqrt(1000 / images)), MOST_SHRINKING / self.lr)
 
 
 class HeadLoss(Settings):
@@ -51,12 +67,13 @@ class HeadParts:
     settings: HeadSettings
     loss: HeadLoss
     margins: Tensor
+    images: int
 
     @classmethod
     def new(
-        cls, anchors: Tensor, labels: Tensor, settings: HeadSettings, loss: HeadLoss, seed: int
+        cls, x: Tensor, anchors: Tensor, labels: Tensor, settings: HeadSettings, loss: HeadLoss, seed: int
     ) -> "HeadParts":
-        """anchors [C, D]. The disentangler starts near zero, so an untrained head is the zero-shot one."""
+        """x [N, D] and anchors [C, D]. The disentangler starts near zero, so an untrained head is the zero-shot one."""
         classes, width = anchors.shape
         disentangler = new_mlp(width, settings.hidden or width, width, seeded(seed))
         # Not exactly zero, where the direction loss has no gradient worth following.
@@ -67,13 +84,30 @@ class HeadParts:
         classifier = {"weight": unit(start)} | ({"adapter": torch.eye(width)} if settings.adapter else {})
         weights = prefixed("disentangler", disentangler) | prefixed("classifier", classifier)
         margins = losses.class_margins(labels, classes, loss.logit_adjustment)
-        return cls(trainable(weights, anchors.device), settings, loss, margins)
+        fixed = prefixed("disentangler", _standardising(x)) if settings.standardise else {}
+        return cls(trainable(weights, anchors.device) | fixed, settings, loss, margins, len(x))
 
     def of(self, *parts: Part) -> dict[str, Tensor]:
         return {name: one for name, one in self.weights.items() if name.partition("/")[0] in parts}
 
+    def optimizer(self, *parts: Part, **others: Tensor) -> Optimizer:
+        settings = self.settings
+        decays = {"disentangler": settings.decay_for(self.images), "classifier": settings.weight_decay}
+        groups = [
+            {
+                "params": [one for one in self.of(part).values() if one.requires_grad],
+                "weight_decay": decays[part],
+            }
+            for part in parts
+        ]
+        groups += [{"params": [*others.values()]}] if others else []
+        return AdamW(groups, settings.lr, weight_decay=settings.weight_decay, fused=True)
+
     def residual(self, x: Tensor) -> Tensor:
-        return mlp(x, **under("disentangler", self.weights))
+        tensors = under("disentangler", self.weights)
+        if "centre" in tensors:
+            x = (x - tensors.pop("centre")) / tensors.pop("spread")
+        return mlp(x, **tensors)
 
     def feature_loss(self, predicted: Tensor, target: Tensor) -> Tensor:
         measure = losses.squared_error if self.loss.feature_kind == "mse" else losses.direction
@@ -84,8 +118,23 @@ class HeadParts:
         return F.cross_entropy(logits + self.margins, labels, reduction="none")
 
 
+def _standardising(x: Tensor) -> dict[str, Tensor]:
+    sample = x[:: math.ceil(len(x) / SAMPLE)]
+    centre = sample.mean(0)
+    # Identical images have no spread, and any scale suits them.
+    return {"centre": centre, "spread": (sample - centre).square().mean().sqrt().clamp(min=1e-3)}
+
+
 def disentangler_layer(trained: Tensors) -> Layer:
-    return Layer("residual", under("disentangler", trained))
+    """Standardising is linear, so it is folded into the first layer."""
+    tensors = under("disentangler", trained)
+    if "centre" in tensors:
+        weight = tensors["hidden_weight"] / tensors.pop("spread")
+        tensors |= {
+            "hidden_weight": weight,
+            "hidden_bias": tensors["hidden_bias"] - weight @ tensors.pop("centre"),
+        }
+    return Layer("residual", tensors)
 
 
 def classifier_layer(trained: Tensors, settings: HeadSettings) -> Layer:
@@ -119,12 +168,15 @@ def _train_head(
     """
     x, labels, anchors = (tensor.to(context.device) for tensor in (features["x"], labels, anchors))
     worded = x.expand(len(anchors), -1, -1) if words is None else words["worded"].to(context.device)
-    head = HeadParts.new(unit(anchors.mean(0)), labels, settings, loss, seed)
+    head = HeadParts.new(x, unit(anchors.mean(0)), labels, settings, loss, seed)
     # One of the two modules may have been trained with the projector.
     earlier = {name: words[name].to(context.device) for name in head.weights if words and name in words}
     weights = head.of(*parts)
-    layers = disentangler_layer(earlier | weights), classifier_layer(earlier | weights, settings)
+    classifier = classifier_layer(earlier | weights, settings)
     own_losses = term_losses(context, own_terms or {})
+
+    def invariant_of(images: Tensor) -> Tensor:
+        return disentangler_layer(earlier | weights)(images)
 
     def step(batch: Batch) -> Mapping[str, Tensor]:
         rows = batch.mine
@@ -142,15 +194,24 @@ def _train_head(
             terms["classification"] = batch.mean(per_row)
         total = weighted(loss, terms)
         if own_terms:
-            invariant = layers[0](images)
+            invariant = invariant_of(images)
             given = plugins.Batch(
-                images, classes, unit(anchors.mean(0)), worded[own, rows], invariant, layers[1](invariant)
+                images, classes, unit(anchors.mean(0)), worded[own, rows], invariant, classifier(invariant)
             )
             total, terms = with_own_terms(batch, total, terms, own_terms, own_losses(given))
         return descend(total, **terms)
 
-    validate = validator(validation, context.device, partial(through, layers))
-    return train(context, step, weights=weights, size=len(x), settings=settings, seed=seed, validate=validate)
+    validate = validator(validation, context.device, lambda images: classifier(invariant_of(images)))
+    return train(
+        context,
+        step,
+        weights=weights,
+        optimizers=[head.optimizer(*parts)],
+        size=len(x),
+        settings=settings,
+        seed=seed,
+        validate=validate,
+    )
 
 
 def _train_classifier(
@@ -166,7 +227,7 @@ def _train_classifier(
 ) -> Tensors:
     """The same modules under cross-entropy alone. anchors is [C, D]."""
     x, labels, anchors = (tensor.to(context.device) for tensor in (features["x"], labels, anchors))
-    head = HeadParts.new(anchors, labels, settings, HeadLoss(logit_adjustment=logit_adjustment), seed)
+    head = HeadParts.new(x, anchors, labels, settings, HeadLoss(logit_adjustment=logit_adjustment), seed)
 
     def adjusted(images: Tensor) -> Tensor:
         return images + head.residual(images) if "disentangler" in parts else images
@@ -176,7 +237,16 @@ def _train_classifier(
 
     weights, classifier = head.of(*parts), classifier_layer(head.weights, settings)
     validate = validator(validation, context.device, lambda images: classifier(adjusted(images)))
-    return train(context, step, weights=weights, size=len(x), settings=settings, seed=seed, validate=validate)
+    return train(
+        context,
+        step,
+        weights=weights,
+        optimizers=[head.optimizer(*parts)],
+        size=len(x),
+        settings=settings,
+        seed=seed,
+        validate=validate,
+    )
 
 
 def weighted(weights: Settings, terms: Mapping[str, Tensor]) -> Tensor:

@@ -9,24 +9,16 @@ from itertools import islice
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, distributed
 from torch.optim import AdamW, Optimizer
 
 from widin.core.errors import Diverged
-from widin.core.settings import Settings
-from widin.core.stage import VALIDATION, Context, Tensors, prefixed, under
+from widin.core.stage import EPOCHS, VALIDATION, Context, Tensors, curve_epochs, prefixed, under
 from widin.encoders.prefetch import prefetched
+from widin.training.schedule import Schedule
 
-
-class LoopSettings(Settings):
-    lr: PositiveFloat
-    epochs: PositiveInt
-    batch_size: PositiveInt = 64
-    """Over all workers."""
-    weight_decay: NonNegativeFloat = 0.01
-    workers: PositiveInt = 1
-    """With 2 or more, the stage is a Ray Train job."""
+MOST_POINTS = 100
+"""How often a stage validates, reports and offers a checkpoint, at most."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +55,7 @@ def trainable(tensors: Tensors, device: torch.device) -> dict[str, Tensor]:
     return {name: tensor.to(device, copy=True).requires_grad_() for name, tensor in tensors.items()}
 
 
-def adamw(parameters: Tensors, settings: LoopSettings) -> Optimizer:
+def adamw(parameters: Tensors, settings: Schedule) -> Optimizer:
     return AdamW(list(parameters.values()), lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
 
 
@@ -79,7 +71,7 @@ def train(
     *,
     weights: Tensors,
     size: int,
-    settings: LoopSettings,
+    settings: Schedule,
     seed: int,
     optimizers: Sequence[Optimizer] = (),
     start: Tensors | None = None,
@@ -88,50 +80,67 @@ def train(
 ) -> dict[str, Tensor]:
     """Trains `weights` in place, and returns them with `curve/<name>` for each value that `step` gives.
 
-    Without `optimizers`, AdamW trains them all. What `validate` gives after each epoch becomes a validation curve.
+    Without `optimizers`, AdamW trains them all. What `validate` gives becomes a validation curve.
+    Unless the settings give `epochs`, the learning rate falls to zero along a cosine.
     Training goes on from a checkpoint, or else from `start`, an earlier result with its `optimizer_state`.
     All randomness comes from the seed and the epoch, so those are the whole random state.
     """
     optimizers = optimizers or [adamw(weights, settings)]
     curves: dict[str, list[float]] = {"loss": []}
     validated: dict[str, list[list[float]]] = {}
+    points: list[int] = []
     if earlier := _agreed_checkpoint(context) or start:
         _restore(earlier, weights, optimizers)
         curves = {name: values.tolist() for name, values in under("curve", earlier).items()}
-        validated = {name: points.tolist() for name, points in under(VALIDATION, earlier).items()}
+        validated = {name: line.tolist() for name, line in under(VALIDATION, earlier).items()}
+        points = curve_epochs(earlier)
 
     def result() -> dict[str, Tensor]:
-        lines = prefixed("curve", {name: torch.tensor(one) for name, one in curves.items()})
-        lines |= prefixed(VALIDATION, {name: torch.tensor(one) for name, one in validated.items()})
-        return dict(weights) | lines
+        lines = prefixed("curve", {name: torch.tensor(line) for name, line in curves.items()})
+        lines |= prefixed(VALIDATION, {name: torch.tensor(line) for name, line in validated.items()})
+        return dict(weights) | lines | ({EPOCHS: torch.tensor(points)} if points[-1] > len(points) else {})
 
-    epochs = range(len(curves["loss"]), settings.epochs)
+    total, batches_an_epoch = settings.epochs_for(size), settings.batches(size)
+    epochs, stride = range(points[-1] if points else 0, total), math.ceil(total / MOST_POINTS)
     schedule = partial(_batches, size=size, batch_size=settings.batch_size, seed=seed, epochs=epochs)
     with closing(_with_pixels(context, schedule, decode) if decode else schedule(context)) as batches:
-        for epoch in epochs:
-            means = _epoch(
-                context, step, optimizers, islice(batches, math.ceil(size / settings.batch_size)), size
-            )
+        if settings.epochs is None:
+            steps = range(epochs.start * batches_an_epoch, total * batches_an_epoch)
+            batches = _decaying(batches, optimizers, steps)
+        for first in epochs[::stride]:
+            done = min(first + stride, total)
+            stretch = islice(batches, (done - first) * batches_an_epoch)
+            means = _mean_over(context, step, optimizers, stretch, (done - first) * size)
             if not math.isfinite(means["loss"]):
-                raise Diverged(
-                    f"The loss is {means['loss']} in epoch {epoch + 1}. Try a lower learning rate."
-                )
+                raise Diverged(f"The loss is {means['loss']} in epoch {done}. Try a lower learning rate.")
+            points.append(done)
             for name, mean in means.items():
                 curves.setdefault(name, []).append(mean)
             if validate and context.rank == 0:
                 with torch.no_grad():
                     for name, value in validate().items():
-                        validated.setdefault(name, []).append([epoch + 1, value.item()])
+                        validated.setdefault(name, []).append([done, value.item()])
             if context.checkpoints and context.rank == 0:
                 context.checkpoints.offer(lambda: result() | optimizer_state(optimizers))
-            context.report(epoch + 1, settings.epochs, means)
+            context.report(done, total, means)
     return result()
 
 
-def _epoch(
+def _decaying(
+    batches: Iterator[Batch], optimizers: Sequence[Optimizer], steps: range
+) -> Generator[Batch, None, None]:
+    """Sets each step's learning rates as it hands out its batch."""
+    groups = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
+    for step, batch in zip(steps, batches, strict=False):
+        for group, peak in groups:
+            group["lr"] = peak * (1 + math.cos(math.pi * step / steps.stop)) / 2
+        yield batch
+
+
+def _mean_over(
     context: Context, step: TrainStep, optimizers: Sequence[Optimizer], batches: Iterator[Batch], size: int
 ) -> dict[str, float]:
-    """The mean over the training set of each value that `step` gives."""
+    """Trains on the batches, which hold `size` rows. Gives the mean of each value that `step` gives."""
     parameters = [
         one for optimizer in optimizers for group in optimizer.param_groups for one in group["params"]
     ]
@@ -145,7 +154,7 @@ def _epoch(
             _sum_gradients(parameters)
         for optimizer in optimizers:
             optimizer.step()
-    # The one wait for the device in an epoch.
+    # The one wait for the device.
     return dict(zip(totals, sum_over_workers(context, torch.stack([*totals.values()])).tolist(), strict=True))
 
 

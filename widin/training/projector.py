@@ -1,7 +1,7 @@
 """WIDIn's first step: the projector F_P learns to turn an image into a word, through the frozen text tower."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -29,8 +29,6 @@ from widin.training.heads import (
 )
 from widin.training.loop import (
     Batch,
-    LoopSettings,
-    adamw,
     autocast,
     descend,
     optimizer_state,
@@ -39,12 +37,12 @@ from widin.training.loop import (
     train,
     trainable,
 )
+from widin.training.schedule import LoopSettings
 from widin.training.validation import HeldOut, validator
 
 
 class ProjectorSettings(LoopSettings):
     lr: PositiveFloat = 2e-3
-    epochs: PositiveInt = 60
     weight_decay: NonNegativeFloat = 0.0
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     hidden: PositiveInt | None = None
@@ -54,6 +52,10 @@ class ProjectorSettings(LoopSettings):
     precision: Precision = "fp32"
     compile: bool = False
     """Runs the text tower through torch.compile, with CUDA graphs on a GPU."""
+
+    def until(self, epoch: int) -> Self:
+        """Its learning rate stays constant, so that a shorter run is the start of a longer one."""
+        return self.model_copy(update={"epochs": epoch, "steps": None})
 
 
 class WordLoss(Settings):
@@ -128,9 +130,9 @@ def _train_projector(
     ]
     if alongside:
         part, head_settings, head_loss = alongside
-        head = HeadParts.new(unit(anchors.mean(0)), labels, head_settings, head_loss, seed)
+        head = HeadParts.new(x, unit(anchors.mean(0)), labels, head_settings, head_loss, seed)
         weights |= head.of(part)
-        optimizers.append(adamw(head.of(part), head_settings))
+        optimizers.append(head.optimizer(part))
 
     own_losses = term_losses(context, own_terms or {})
 

@@ -18,7 +18,7 @@ def kinds_of_trials(spec, trials, slots, outcome=succeed):
     ledger.slots = slots
     while True:
         while len(ends) < slots and (record := ledger.begin()):
-            projector = frozenset(item for item in record.params.items() if item[0] != "head.lr")
+            projector = frozenset(item for item in record.params.items() if not item[0].startswith("head."))
             reused = projector in projectors
             projectors.add(projector)
             kinds["reused" if reused else "random" if results < RANDOM_TRIALS else "tpe"] += 1

@@ -20,8 +20,8 @@ def searching(workshop, tmp_path):
         ({"head.lr": RANGE}, {}, 20),
         ({"head.lr": RANGE}, {"search.trials": 7}, 7),
         ({"head.epochs": {"grid": list(range(1, 31))}}, {}, 31),
-        ({"head.epochs": {"grid": [5, 60]}}, {}, 2),
-        ({"head.epochs": {"choice": [5, 60]}}, {"search.trials": 7}, 2),
+        ({"head.epochs": {"grid": [5, 60]}}, {"head.epochs": 60}, 2),
+        ({"head.epochs": {"choice": [5, 60]}}, {"search.trials": 7}, 3),
         ({"head.epochs": {"randint": [1, 10**9]}}, {}, 20),
     ],
 )

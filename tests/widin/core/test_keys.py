@@ -29,17 +29,24 @@ GOLDEN = [
     "means-7ba322a418b4013d708c5cc4",
     "classifier-41dbc10a4b17ec9852223299",
     "shift-fbc58f76b717657cb330d11a",
-    "lads-ec0ec001d8b2b45ce3abb66d",
-    "cache-82916afc1092830b72f9fdfe",
+    "lads-9d8b352ff1e881ca56185aa8",
+    "cache-4d8b9e8ae749700ed4469d32",
+    "ncm-7ba322a418b4013d708c5cc4",
     "supervised-a52803337a0371d46e6100d5",
     "coral-c0c47894bcf6123712fa4564",
     "group_dro-e6d4d59d721a8451a8b27d03",
     "unbalanced-ea7efaf1a10ef1245e773567",
     "rebalance-3c8f9f0ad863e257feef83a1",
-    "tsc-6116d1a10079f4b3af118587",
+    "tsc-704583528a4ec6f4e9501af8",
     "vl_ltr-cb488661c9741c567a7bd4a5",
 ]
 
+AS_FIRST_RELEASED = {
+    "align.epochs": 90,
+    **{f"{name}.epochs": 60 for name in ("projector", "head")},
+    **{f"{name}.epochs": 30 for name in ("coral", "group_dro", "crt", "tau_norm", "lws", "tsc", "vl_ltr")},
+    **{f"{name}.balanced_epochs": 10 for name in ("crt", "lws", "tsc")},
+}
 LOOP = "lr epochs batch_size weight_decay"
 # Every section that enters a key, with its fields as first released. Add a new section, but never a field.
 RELEASED = {
@@ -48,7 +55,7 @@ RELEASED = {
     "HeadSettings": f"{LOOP} hidden temperature init scale adapter",
     "ProjectorSettings": f"{LOOP} momentum hidden instance_temperature class_temperature precision compile",
     "LadsSettings": f"{LOOP} alpha temperature",
-    "TrainedTipSettings": f"{LOOP} shots alpha beta",
+    "KeySettings": f"{LOOP} train_alpha train_beta",
     "HeadLoss": "feature classification feature_kind logit_adjustment",
     "WordLoss": "instance_alignment class_alignment instance_kind",
     "CoralSettings": f"{LOOP} weight",
@@ -92,6 +99,7 @@ class Keys(dict):
         names += ("centre", "classifier") * (
             "classes" in inputs and "seed" in inputs and "embeddings" in inputs
         )
+        names += ("centre",) * (stage.name == "ncm")
         return dict.fromkeys(names, rows) | {
             f"0/{name}": rows for name in ("classes", "logits", "confidence")
         }
@@ -102,7 +110,7 @@ class Keys(dict):
 
 def of_every_stage(keys):
     image, text = (EncoderRef(f"hf:{name}", name, (), "{}") for name in ("image", "text"))
-    plain = Recipe(encoders={"image": "hf:image"})
+    plain = Recipe(encoders={"image": "hf:image"}).with_values(later_fields(Recipe) | AS_FIRST_RELEASED)
     task = Task(
         Files(), "ab", "ab", ["photo"], ["sketch"], {plain.encoders: Towers(image, text, False)}, {}, "fp32"
     )

@@ -71,6 +71,25 @@ def test_text_towers(model, library):
     assert_equal_to_rounding(*gradients)
 
 
+def test_openais_clip_embeds_and_words_as_open_clip_does(openai_clip):
+    import open_clip
+
+    towers, text = zoo.towers(openai_clip), "the image of an owl"
+    weights = str(towers.image.files[0].path())
+    model, _, preprocess = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", weights)
+    with torch.no_grad():
+        images = model.eval().encode_image(torch.stack([preprocess(picture) for picture in PICTURES]))
+    assert_equal_to_rounding(embed_pictures(load_image(towers.image), PICTURES, "cpu", "fp32"), images)
+
+    ours, tokens = load_text(towers.text), open_clip.tokenize([text])
+    expected, word = model.encode_text(tokens), ours.token_embedding("owl")[None].requires_grad_()
+    worded = ours.wording([("the image of an", "")])(word)[0]
+    assert_equal_to_rounding(ours.encode([text]), expected)
+    assert_equal_to_rounding(worded, expected)
+    (table,) = torch.autograd.grad(expected[:, ::2].sum(), model.token_embedding.weight)
+    assert_equal_to_rounding(torch.autograd.grad(worded[:, ::2].sum(), word)[0][0], table[tokens[0, 5]])
+
+
 def test_the_example_in_the_docs_gives_what_its_comments_say():
     page = (Path(__file__).parents[3] / "docs/encoders.md").read_text(encoding="utf-8")
     (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

@@ -42,11 +42,24 @@ def test_descriptions_average_their_similarities(workshop, x, texts, tmp_path):
     assert_logits(workshop, {"method": "zero_shot", "prompts.descriptions": file}, 50 * sum(similarities))
 
 
-def test_zero_shot_with_domains_names_each_images_domain(workshop, x, texts):
-    model = workshop.fit({"method": "zero_shot_domains"})
-    assert list(model.by_domain) == ["photo", "sketch"]
-    expected = 100 * x @ texts("the sketch of {a} {name}").T
-    torch.testing.assert_close(model.by_domain["sketch"](x), expected, atol=1e-3, rtol=0)
+def test_zero_shot_with_domains_is_one_classifier_of_all_their_prompts(workshop, x, texts):
+    anchors = F.normalize(texts("the photo of {a} {name}") + texts("the sketch of {a} {name}"))
+    assert_logits(workshop, {"method": "zero_shot_domains"}, 100 * x @ anchors.T)
+
+
+def test_zero_shot_can_have_prompts_of_its_own(workshop, x, texts):
+    changes = {"method": "zero_shot", "prompts.zero_shot": ["the red {class}"]}
+    assert_logits(workshop, changes, 100 * x @ texts("the red {name}").T)
+
+
+def test_ncm_takes_the_nearest_mean_of_centred_unit_embeddings(workshop):
+    lab = workshop.lab()
+    raw = lab.embeddings["x"] * lab.embeddings["length"]
+    centred = F.normalize(raw - raw.mean(0))
+    means = torch.stack([centred[lab.labels == label].mean(0) for label in range(3)])
+    logits = workshop.fit({"method": "ncm"}).head(raw)
+    expected = (-torch.cdist(centred, means).square() / 2 / 0.07).log_softmax(1)
+    torch.testing.assert_close(logits.log_softmax(1), expected, atol=1e-3, rtol=0)
 
 
 def test_the_linear_probe_is_logistic_regression(workshop, x):
@@ -86,14 +99,26 @@ def test_tip_adapter_adds_the_caches_vote_to_zero_shot(workshop, x):
     vote = torch.exp(-3 * (1 - x @ lab.features["x"].T)) @ F.one_hot(lab.labels).float()
     zero_shot = workshop.logits(workshop.fit({"method": "zero_shot"}))
     assert_logits(
-        workshop, {"method": "tip_adapter", "tip_adapter": {"alpha": 2, "beta": 3}}, zero_shot + 2 * vote
+        workshop,
+        {"method": "tip_adapter", "tip_adapter": {"alpha": 2, "beta": 3, "views": 0}},
+        zero_shot + 2 * vote,
     )
 
 
 def test_tip_adapter_embeds_only_its_shots(workshop):
-    changes = {"method": "tip_adapter", "tip_adapter.shots": 2}
-    assert len(workshop.recorded(changes).last("embed")[1]["pictures"]) == 6
+    changes = {"method": "tip_adapter", "tip_adapter.shots": 2, "tip_adapter.views": 4}
+    assert len(workshop.recorded(changes).last("embed")[1]["pictures"]) == 6 * 4
     assert workshop.fit(changes).head.tensors()["1/1/labels"].bincount().tolist() == [2, 2, 2]
+
+
+def test_tip_adapters_keys_are_means_of_crops_and_train_on_others(workshop):
+    recording = workshop.recorded({"method": "tip_adapter_f"})
+    of_keys, of_training = (inputs for stage, inputs in recording.calls if stage.name == "embed")
+    assert set(of_keys["pictures"].digests).isdisjoint(of_training["pictures"].digests)
+    crops = workshop.stored.run(recording.last("embed")[0], **of_keys)["x"]
+    torch.testing.assert_close(recording.last("cache")[1]["keys"], F.normalize(sum(crops.chunk(2))))
+    chosen_later = workshop.recorded({"method": "tip_adapter_f", "tip_adapter_f.alpha": 9})
+    assert chosen_later.keys("cache") == recording.keys("cache")
 
 
 def test_a_published_classifier_keeps_its_own_logits(workshop):

@@ -17,9 +17,12 @@ from widin.model.scoring import score
 pytestmark = pytest.mark.parametrize("method", METHODS)
 
 LEARNING = {"head.epochs": 15, "head.batch_size": 8, "tip_adapter.alpha": 100, "tip_adapter_f.alpha": 100}
-LEARNING |= {"vl_ltr.epochs": 15, "vl_ltr.batch_size": 8}
+LEARNING |= {"vl_ltr.epochs": 15, "vl_ltr.batch_size": 8, "vl_ltr.image_share": 0.7}
 OTHER_VALUES = {
     "align.prompts": ["{class}"],
+    "align.precision": "bf16",
+    "prompts.zero_shot": ["{class}"],
+    "vl_ltr.image_share": 0.6,
     "align.batch_norm": "train",
     "prompts.sets.plain": ["{class}"],
     "prompts.sets.two": ["{class} dog", "{class} cat"],

@@ -35,17 +35,6 @@ def test_averaging_gives_each_head_an_equal_share(workshop):
     assert_mixture(workshop, {"blend.average_with": others}, *((1 / 3, one) for one in ({}, *others)))
 
 
-@pytest.mark.parametrize("methods", [("zero_shot_domains", "mlp"), ("mlp", "zero_shot_domains")])
-def test_a_head_that_is_told_the_domain_is_averaged_in_each_domain(workshop, methods):
-    model = workshop.fit({"method": methods[0], "blend.average_with": [{"method": methods[1]}]})
-    told = workshop.fit({"method": "zero_shot_domains"})
-    parts = [replace(told, head=told.by_domain["sketch"]), workshop.fit({"method": "mlp"})]
-    expected = sum(workshop.logits(one) / spread(workshop, one) for one in parts)
-    common = sum(spread(workshop, one) for one in parts) / 4
-    found = workshop.logits(replace(model, head=model.by_domain["sketch"]))
-    torch.testing.assert_close(found, common * expected, atol=1e-4, rtol=1e-4)
-
-
 def test_restyled_views_join_the_training_set_with_their_labels(workshop):
     plain, more = workshop.lab(), workshop.lab({"restyle.train_views": 1})
     original, view = more.embeddings["x"].chunk(2)

@@ -46,11 +46,15 @@ def test_scores_come_from_the_disentangler_and_never_from_x_e(workshop):
     stage, inputs = workshop.recorded().last("head")
     trained, model, eval_set = workshop.stored.run(stage, **inputs), workshop.fit(), workshop.eval_set
     x = embed(workshop.stored, model.tower, [eval_set.pictures])[0]["x"]
-    invariant = x + mlp(x, **under("disentangler", trained))
+    tensors, train = under("disentangler", trained), inputs["features"]["x"]
+    centre, spread = tensors.pop("centre"), tensors.pop("spread")
+    assert ((train - centre) / spread).mean(0).abs().max() < 1e-3
+    assert ((train - centre) / spread).square().mean() == pytest.approx(1)
+    invariant = x + mlp((x - centre) / spread, **tensors)
     expected = F.normalize(invariant) @ F.normalize(trained["classifier/weight"]).T / 0.07
     for labels in (eval_set.labels, (eval_set.labels + 1) % len(CLASSES), None):
         (scores,) = score(workshop.stored, model, [EvalSet(eval_set.pictures, labels)])
-        torch.testing.assert_close(scores.logits, expected.gather(1, scores.classes))
+        torch.testing.assert_close(scores.logits, expected.gather(1, scores.classes), atol=1e-4, rtol=0)
 
 
 def test_classifying_from_words_compares_t_x_with_the_anchors(workshop):

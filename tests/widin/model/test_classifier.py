@@ -3,7 +3,6 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from PIL import Image
 import widin
 from tests.support.workshop import CLASSES
 from widin.core.errors import InputError
+from widin.model.description import FORMAT
 from widin.model.folder import save
 from widin.model.scoring import score
 
@@ -147,7 +147,7 @@ def test_a_damaged_file_is_refused(folder, name, damage):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        (lambda content: content.update(format=4), "needs a newer widin-orch"),
+        (lambda content: content.update(format=FORMAT + 1), "needs a newer widin-orch"),
         (lambda content: content.pop("head"), "damaged"),
         (lambda content: content["classes"].pop(), "other classes"),
         (lambda content: content["classes"].reverse(), "another order"),
@@ -173,12 +173,7 @@ def test_a_description_cannot_grant_itself_the_right_to_run_code(workshop, tmp_p
     assert widin.load(tmp_path, trust_code=True).classes == list(CLASSES)
 
 
-@pytest.mark.parametrize(("method", "version"), [("linear_probe", 2), ("crt", 3)])
-def test_a_model_is_written_in_the_earliest_format_that_holds_it(workshop, tmp_path, method, version):
-    stored = Path(__file__).parents[2] / "stored/format2/runs/sweeps/stored/model"
-    new, old = (
-        json.loads((one / "model.json").read_text())
-        for one in (workshop.save_calibrated(tmp_path, {"method": method}), stored)
-    )
-    assert new["format"] == version
-    assert ((new.keys(), new["cropping"]) == (old.keys(), old["cropping"])) == (version == 2)
+def test_a_model_of_an_earlier_format_keeps_its_clipped_crops(folder):
+    assert widin.load(folder).opened.model.cropping.shift
+    edit(folder, lambda content: (content.update(format=3), content["cropping"].pop("shift")))
+    assert not widin.load(folder).opened.model.cropping.shift

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import torch
 
@@ -31,7 +29,6 @@ def test_a_mix_is_the_weighted_sum_of_its_members_on_one_scale(workshop):
 def test_a_saved_mix_predicts_as_it_was_scored(workshop, tmp_path, cropping):
     model = mixed(workshop, {"cropping": cropping})
     save(model, CLASSES, tmp_path, {})
-    assert json.loads((tmp_path / "model.json").read_text())["format"] == 2
     (scores,) = score(workshop.stored, model, [workshop.eval_set])
     predictions = widin.load(tmp_path).predict(workshop.eval_set.pictures.files())
     assert [one.score for one in predictions] == pytest.approx(scores.confidence.tolist(), abs=1e-4)

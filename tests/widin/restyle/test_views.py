@@ -22,7 +22,7 @@ def test_the_seed_changes_the_view():
 
 
 def test_each_picture_draws_its_own_strength(monkeypatch):
-    monkeypatch.setitem(views.FAMILIES, "draw", lambda image, rng: rng.random())
+    monkeypatch.setitem(views._VIEWS, "draw", lambda image, rng: rng.random())
     assert len(set(Restyled(PICTURES, ["draw"] * 3, seed=0))) == 3
 
 

@@ -2,6 +2,7 @@ import threading
 
 import pytest
 import torch
+from numpy.random import default_rng
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from tests.support.datasets import picture
@@ -9,7 +10,7 @@ from tests.support.gradients import assert_same_gradients, observed
 from tests.support.workshop import CPU
 from widin.core.stage import Context, under
 from widin.encoders import load_image
-from widin.training.finetuning import augmented
+from widin.restyle.crops import random_crop
 
 TUNING = {"align.mode": "finetune", "align.epochs": 1, "align.batch_size": 16, "method": "zero_shot"}
 
@@ -84,7 +85,18 @@ def test_the_batchs_layout_enters_the_key_only_where_batch_norm_trains(workshop,
 @pytest.mark.parametrize("size", [(1, 1), (300, 2), (40, 40)])
 def test_augmentation_is_fixed_by_its_draw_and_stays_inside(size):
     image = picture("cat", "photo", 0).resize(size)
-    crops = [augmented(image, draw) for draw in range(10)]
-    assert crops[3] == augmented(image, 3)
+    crops = [random_crop(image, default_rng(draw)) for draw in range(10)]
+    assert crops[3] == random_crop(image, default_rng(3))
     assert all(0 < crop.width <= image.width and 0 < crop.height <= image.height for crop in crops)
     assert size == (1, 1) or len({crop.tobytes() for crop in crops}) > 5
+
+
+def test_fine_tuning_has_a_precision_apart_from_the_embeddings(workshop):
+    changes = {
+        "align.mode": "finetune",
+        "encoders.precision": "fp32",
+        "align.precision": "bf16",
+        "align.epochs": 1,
+    }
+    recording = workshop.recorded(changes | {"method": "class_means"})
+    assert [recording.last(name)[1]["tower"].precision for name in ("finetune", "embed")] == ["bf16", "fp32"]

@@ -7,7 +7,8 @@ from tests.support.workshop import CPU
 from widin.core.errors import Diverged
 from widin.core.stage import Context
 from widin.fitting.lab import Rungs
-from widin.training.loop import LoopSettings, adamw, descend, train, trainable
+from widin.training.loop import adamw, descend, train, trainable
+from widin.training.schedule import LoopSettings
 
 THREE_EPOCHS = {f"{loop}.epochs": 3 for loop in ("align", "projector", "head")} | {"projector.batch_size": 16}
 

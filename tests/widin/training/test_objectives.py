@@ -5,8 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from widin.core.stage import under
-from widin.model.layers import mlp
-from widin.training.heads import pick_prompts
+from widin.training.heads import disentangler_layer, pick_prompts
 
 STILL = {f"{loop}.lr": 1e-12 for loop in ("align", "projector", "head")} | {
     "head.epochs": 1,
@@ -42,7 +41,7 @@ def test_the_head_regresses_the_difference_and_classifies_x_e(workshop, residual
     inputs, output, curves = ran(workshop, "head", {"head.scale": 0.5, "widin.residual": residual})
     x, labels, (t_c,) = inputs["features"]["x"], inputs["labels"], inputs["anchors"]
     difference = 0.5 * (t_c[labels] - (inputs["words"]["worded"][0] if residual == "worded" else x))
-    feature = F.mse_loss(mlp(x, **under("disentangler", output)), difference).item()
+    feature = F.mse_loss(disentangler_layer(output)(x) - x, difference).item()
     classification = F.cross_entropy(F.normalize(x + difference) @ t_c.T / 0.07, labels).item()
     expected = {"feature": feature, "classification": classification, "loss": 2 * feature + classification}
     assert curves == pytest.approx(expected, rel=1e-4)

@@ -1,0 +1,37 @@
+"""NCM (Kang et al. 2020): the nearest class mean wins, among embeddings that are centred and of unit length."""
+
+import torch
+from torch import Tensor
+
+from widin.core.stage import Context, Stage, Tensors
+from widin.fitting.lab import Lab
+from widin.methods.base import Method, Step
+from widin.model.head import Head
+from widin.model.layers import Layer, unit
+
+TEMPERATURE, ROWS_AT_ONCE = 0.07, 8192
+
+
+def _means(context: Context, embeddings: Tensors, labels: Tensor, classes: int) -> Tensors:
+    """The distance to a mean m is least where x . m - |m|^2 / 2 is greatest."""
+    x, length = embeddings["x"], embeddings["length"]
+    centre, sums = (length.T @ x)[0] / len(x), x.new_zeros(classes, x.shape[1])
+    for rows in torch.arange(len(x)).split(ROWS_AT_ONCE):
+        sums.index_add_(0, labels[rows], unit(x[rows] * length[rows] - centre))
+    means = sums / torch.bincount(labels, minlength=classes).clamp(min=1)[:, None]
+    return {"centre": centre, "weight": means / TEMPERATURE, "bias": -means.square().sum(1) / 2 / TEMPERATURE}
+
+
+NCM = Stage("ncm", 1, _means, brief=True)
+
+
+def _fit(lab: Lab, _: None) -> Head:
+    found = dict(
+        lab.runner.run(NCM, embeddings=lab.embeddings, labels=lab.labels, classes=len(lab.task.classes))
+    )
+    return Head.of(Layer("centred", {"centre": found.pop("centre")}), Layer("linear", found))
+
+
+METHOD = Method(
+    "NCM with frozen embeddings", fit=_fit, steps=lambda recipe, _: [Step("ncm", ())], uses_text=False
+)
