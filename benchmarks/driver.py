@@ -13,7 +13,7 @@ from benchmarks.support.ours import idle_search
 from benchmarks.support.s3_server import PROGRAM, relayed, running_s3
 from orchestrator.runtime.placement import GPU_SHARE
 from orchestrator.search.ledger import Ledger
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.reading import read_spec
 from orchestrator.storage.lease import leased
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, TrialRecord

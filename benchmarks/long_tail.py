@@ -13,8 +13,9 @@ from orchestrator.runtime.overrides import attribute
 from widin.core.stage import Context, MemoryRunner, under
 from widin.methods import tsc, vl_ltr
 from widin.model.layers import Layer, unit
+from widin.recipe.methods import ContrastSettings, DecoupledSettings, VlLtrSettings
 from widin.training import loop
-from widin.training.decoupling import REBALANCE, UNBALANCED, DecoupledSettings
+from widin.training.decoupling import REBALANCE, UNBALANCED
 
 STEPS, SENTENCES = 20, 10
 
@@ -38,14 +39,14 @@ def _peak(method: str) -> float:
     with attribute(loop, "_batches", first_batches):
         if method == "vl_ltr":
             texts, counts = unit(torch.randn(CLASSES * SENTENCES, WIDTH)), [SENTENCES] * CLASSES
-            settings = vl_ltr.VlLtrSettings(epochs=1)
+            settings = VlLtrSettings(epochs=1)
             given: dict[str, Any] = {"texts": texts, "counts": counts, "settings": settings, "seed": 0}
             Layer(
                 "guided", under("head", runner.run(vl_ltr.GUIDED, features={"x": x}, labels=labels, **given))
             )(x[:1024])
             return peak_gb()
         if method == "tsc":
-            trained = runner.run(tsc.CONTRAST, settings=tsc.ContrastSettings(epochs=1), **data)
+            trained = runner.run(tsc.CONTRAST, settings=ContrastSettings(epochs=1), **data)
             tsc.matched(torch.randn(CLASSES, WIDTH), trained["targets"])
         else:
             trained = runner.run(UNBALANCED, settings=DecoupledSettings(epochs=1), **data)

@@ -21,7 +21,8 @@ from widin.core.stage import Context, Tensors
 from widin.data import DataConfig, build_index
 from widin.model.layers import unit
 from widin.model.towers import EMBED
-from widin.training.heads import HEAD, HeadLoss, HeadSettings
+from widin.recipe.training import HeadLoss, HeadSettings
+from widin.training.disentangling import DISENTANGLE
 
 IMAGES, WIDTH, CLASSES = 437_513, 512, 8_142
 ADDED = 5
@@ -83,7 +84,7 @@ def _index_and_train(folder: Path, images: int) -> dict[str, float]:
     indexed = time.perf_counter()
     store = StageStore(Place.parse(folder / "runs"))
     Pipeline(store, InProcess(torch.device("cpu")), float("inf")).run(
-        HEAD,
+        DISENTANGLE,
         features=store.get("features"),
         words=store.get("words"),
         labels=torch.arange(images) % len(index.classes),

@@ -10,7 +10,7 @@ from benchmarks.replay.clock import Ended, replay
 from benchmarks.replay.measure import SPACE, TABLE
 from benchmarks.replay.searchers import Ours, Stock
 from benchmarks.replay.surrogate import Surrogate
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.reading import read_spec
 from orchestrator.spec.schema import Spec
 
 SLOTS = (1, 4, 16, 32)

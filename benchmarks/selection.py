@@ -16,7 +16,8 @@ import widin
 from benchmarks.support.samples import DATA, RUNS
 from orchestrator.console.display import Display
 from orchestrator.runtime.start import connected
-from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.spec.plan import make_plan
+from orchestrator.spec.reading import read_spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, TrialRecord, ranked
 from orchestrator.storage.results import Audit, AuditedTrial, Results

@@ -5,15 +5,10 @@
 # Trials are scored on restyled validation images. Each encoder's best few are averaged, and the encoders
 # are then mixed. No target image is seen.
 
+# `--set encoders.image=NAME` sets these aside. An image tower without a text tower is then aligned with the first one's.
 candidates:
   dinov2: {image: "hf:facebook/dinov2-small", text: "hf:sentence-transformers/all-MiniLM-L6-v2", align: linear}
   siglip2: {image: "hf:google/siglip2-base-patch16-224"}
-
-# `--set encoders.image=NAME` sets the candidates aside, and that image tower is then aligned with this text tower.
-encoders:
-  image: hf:facebook/dinov2-small
-  text: hf:sentence-transformers/all-MiniLM-L6-v2
-align: {mode: linear}
 
 method: class_means
 blend: {zero_shot: 0.5, check_names: true}

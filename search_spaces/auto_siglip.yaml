@@ -2,5 +2,3 @@
 extends: auto
 
 candidates: {dinov2: null}
-encoders: {image: "hf:google/siglip2-base-patch16-224", text: null}
-align: {mode: none}

@@ -15,8 +15,9 @@ from orchestrator.cli.init import init
 from orchestrator.console.display import Display
 from orchestrator.report import comparison_tables, write_report
 from orchestrator.runtime.start import connected
-from orchestrator.spec.bundled import FOLDER, bundled_names
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.bundled import FOLDER, bundled_names, bundled_spec
+from orchestrator.spec.reading import read_spec
+from orchestrator.spec.warnings import spec_warnings
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.results import BEST, Results
@@ -40,7 +41,7 @@ def shipped(name):
 
 
 def recipes_of(spec):
-    return [spec.recipe, *map(spec.recipe.with_values, spec.compare.rows.values())]
+    return [spec.ensemble, *map(spec.ensemble.with_values, spec.compare.rows.values())]
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +78,7 @@ def sweep(tmp_path_factory):
             run_shared_stages(session)
             run_search(session, ledger)
             assert [(one.state, one.error) for one in home.trials()] == [("complete", None)] * plan.trials
-            conclude(session, home, home.trials(), plan.warnings)
+            conclude(session, home, home.trials(), spec_warnings(plan))
             return home
 
         yield run
@@ -99,22 +100,26 @@ def test_a_copy_made_by_init_is_the_same_spec(name, tmp_path, monkeypatch):
     assert any(origin.startswith(str(tmp_path)) for origin in document.origins.values())
     # A file that the user provides is looked for beside the copy.
     original = read_spec(name, data_of(name))[0] if data_of(name) else shipped(name)
-    assert copy.model_dump_json() == original.model_dump_json().replace(str(FOLDER), str(tmp_path))
+    assert copy.model_dump_json() == original.model_dump_json().replace(
+        str(bundled_spec(name).parent), str(tmp_path)
+    )
 
 
-@pytest.mark.parametrize(
-    "form", ["{}", "search_spaces/{}.yaml", "papers/{}", "./search_spaces/{}.yaml", "ABSOLUTE"]
-)
-def test_a_papers_spec_is_found_under_its_released_names(form, monkeypatch):
-    monkeypatch.chdir(FOLDER.parent)
-    name = "widin_table1_cub"
-    given = str(FOLDER / f"{name}.yaml") if form == "ABSOLUTE" else form.format(name)
-    assert read_spec(given)[0] == shipped(name)
+@pytest.mark.parametrize("form", ["{}", "papers/{}", "search_spaces/papers/{}.yaml"])
+@pytest.mark.parametrize("in_a_clone", [True, False])
+def test_a_papers_spec_is_found_by_its_name_and_by_its_path(form, in_a_clone, monkeypatch, tmp_path):
+    monkeypatch.chdir(FOLDER.parent if in_a_clone else tmp_path)
+    assert read_spec(form.format("widin_table1_cub"))[0] == shipped("widin_table1_cub")
 
 
-def test_a_users_spec_can_extend_the_released_names(tmp_path):
-    (tmp_path / "mine.yaml").write_text("extends: [shared/widin, search_spaces/widin_table1_cub.yaml]")
-    assert read_spec(str(tmp_path / "mine.yaml"))[0].recipe == shipped("widin_table1_cub").recipe
+def test_the_old_path_of_a_papers_spec_leads_to_its_name():
+    with pytest.raises(InputError, match="Did you mean 'widin_table1_cub'"):
+        read_spec("search_spaces/widin_table1_cub.yaml")
+
+
+def test_a_users_spec_can_extend_a_shared_file_and_a_papers_spec(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: [shared/widin, widin_table1_cub]")
+    assert read_spec(str(tmp_path / "mine.yaml"))[0].ensemble == shipped("widin_table1_cub").ensemble
 
 
 def test_every_named_architecture_has_its_weights_in_its_library():
@@ -166,7 +171,7 @@ def test_cub_without_paintings_leaves_out_the_methods_that_name_a_target(tiny, t
     (tmp_path / "birds").symlink_to(tiny.data / "CUB_200_2011")
     plan = tiny.plan("cub", f"data.root={tmp_path / 'birds'}")
     assert list(plan.rows) == ["zero_shot", "wise", "linear_probe", "mlp"]
-    assert plan.warnings == [
+    assert spec_warnings(plan) == [
         "With no target domain to name, these are left out: zero_shot_domains, lads, global_direction."
     ]
 
@@ -183,7 +188,7 @@ def figures_of(row):
 @every_spec
 def test_a_spec_can_be_planned_and_its_published_rows_are_ours_or_quoted(name, tiny):
     spec, plan = shipped(name), tiny.plan(name)
-    assert plan.warnings == []
+    assert spec_warnings(plan) == []
     for key in spec.published.rows if spec.published else ():
         assert (key in (BEST, *plan.rows)) != bool(QUOTED_ONLY.fullmatch(key)), key
 

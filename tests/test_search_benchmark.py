@@ -6,7 +6,7 @@ import pytest
 from benchmarks.replay.clock import replay
 from benchmarks.replay.measure import SPACE, TABLE
 from benchmarks.replay.searchers import Ours, Stock
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.reading import read_spec
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 

@@ -17,7 +17,8 @@ from benchmarks.replay.clock import CHEAP_KEY
 from benchmarks.support.workload import kit_of
 from orchestrator.runtime.placement import Share
 from orchestrator.search.trial import TrialKit
-from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.spec.plan import make_plan
+from orchestrator.spec.reading import read_spec
 from orchestrator.spec.space import Dimension, Params
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import Scalar, TrialRecord
@@ -54,7 +55,7 @@ def rows_of(kit: TrialKit, params: Params) -> Iterator[dict[str, Any]]:
     )
     if record.error:
         raise click.ClickException(record.error)
-    marks.append((kit.recipe.projector.epochs_for(len(kit.task.train)), record, time.process_time()))
+    marks.append((kit.settings.projector.epochs_for(len(kit.task.train)), record, time.process_time()))
     for (_, _, before), (epoch, one, now) in pairwise(marks):
         figures = {"accuracy": one.objective, "loss": one.loss, "seconds": now - before}
         yield params | {"epoch": epoch} | {name: f"{value:.4g}" for name, value in figures.items()}

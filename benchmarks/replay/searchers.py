@@ -10,7 +10,7 @@ from ray.tune.search.optuna import OptunaSearch
 
 from orchestrator.search.ledger import Ledger
 from orchestrator.search.pace import RANDOM_TRIALS
-from orchestrator.search.study import distribution_of
+from orchestrator.search.sampler import distribution_of
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Params
 

@@ -13,11 +13,13 @@ from benchmarks.support.stock_tune import Space, Work
 from orchestrator.runtime.placement import Share
 from orchestrator.search.trial import TrialKit
 from orchestrator.spec.document import to_yaml
-from orchestrator.spec.plan import Plan, make_plan, read_spec
+from orchestrator.spec.plan import Plan, make_plan
+from orchestrator.spec.reading import read_spec
 from orchestrator.stages.pipeline import InProcess, Pipeline
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
-from widin.evaluation.selection import RULES
+from widin.core.graph import Computation
+from widin.methods.ensemble import Ensemble
 from widin.model.towers import embed
 
 CLASSES = ("cat", "dog", "owl", "fox", "bee", "ant", "elk", "hen", "pig", "yak")
@@ -72,26 +74,23 @@ def prepared(folder: Path, spec: dict[str, Any]) -> tuple[Plan, Place]:
     (folder / "benchmark.yaml").write_text(to_yaml(brief | spec))
     plan, storage = make_plan(*read_spec(str(folder / "benchmark.yaml"))), Place.parse(folder / "runs")
     pipeline = Pipeline(StageStore(storage), InProcess(torch.device("cpu")), float("inf"))
-    lab = plan.spec.recipe.lab(plan.task, pipeline)
-    embed(pipeline, lab.tower, *([eval_set.pictures] for eval_set in plan.eval_sets.values()))
-    lab.anchors()
-    len(lab.features)
+    lab, compute = plan.ensembles[0].labs[0], Computation(pipeline)
+    embed(pipeline, compute(lab.tower), *([eval_set.pictures] for eval_set in plan.eval_sets.values()))
+    compute(lab.anchors())
+    compute(lab.features)
     return plan, storage
 
 
 def objective_of(plan: Plan, storage: Place) -> Work:
     """A trial's training and validation on one thread, with none of our search around them."""
-    recipe, task, eval_sets, select = plan.spec.recipe, plan.task, plan.eval_sets, plan.spec.search.select
+    settings, task, eval_sets, selection = plan.spec.ensemble, plan.task, plan.eval_sets, plan.selection
     store = StageStore(storage)
 
     def objective(params: dict[str, Any]) -> float:
         torch.set_num_threads(1)
         pipeline = Pipeline(store, InProcess(torch.device("cpu")), float("inf"))
-        return (
-            RULES[select]
-            .validate(pipeline, recipe.with_values(params).fit(task, pipeline), eval_sets)
-            .objective
-        )
+        model = Ensemble(settings.with_values(params), task).fit(pipeline)
+        return selection.judge(pipeline, lambda _: model, task, eval_sets).objective
 
     return objective
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from orchestrator.cli.row_writers import Columns, Rows, check_output, rows_to
+from orchestrator.cli.row_writers import Rows, check_output, rows_to
 from orchestrator.console.display import Display
 from orchestrator.console.terminal import new_console
 from orchestrator.storage.models import loaded
@@ -89,24 +89,13 @@ def _write(
             if kept := [at for at, number in enumerate(given.numbers) if number not in given.faults]:
                 answers = answers.take(kept)
                 paths = [str(given.images[at]) for at in kept]
-                columns = {"path": paths, **answers.columns(top, cuts if sure_column else None)}
-                rows.write(_a_row_for_each_class(columns) if answers.multi_label else columns)
+                rows.write(answers.table(paths, top, cuts if sure_column else None))
                 tally.sure += int(answers.sure(cuts).sum()) if cuts else 0
             tally.answered, tally.skipped = tally.answered + len(kept), tally.skipped + len(given.faults)
             advance(tally.answered + tally.skipped, total)
     if not tally.answered:
         raise InputError(f"None of the {total:,} image(s) can be read.")
     return tally
-
-
-def _a_row_for_each_class(columns: Columns) -> Columns:
-    """An image with no class keeps a row, with an empty label and a score of 0."""
-    rows = [
-        (path, *pair)
-        for path, labels, scores in zip(*columns.values(), strict=True)
-        for pair in zip(labels or [""], scores or [0.0], strict=True)
-    ]
-    return dict(zip(columns, map(list, zip(*rows, strict=True)), strict=True))
 
 
 def _refuse_unreadable(files: Iterator[Path], total: int, display: Display) -> None:

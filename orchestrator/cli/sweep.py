@@ -19,12 +19,11 @@ from orchestrator.console.display import Display
 from orchestrator.console.terminal import duration, new_console
 from orchestrator.errors import SweepFailed
 from orchestrator.runtime.start import log_file
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.reading import read_spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.studies import StudyFolder
 from orchestrator.sweep.request import planned
-from orchestrator.sweep.resuming import as_stored
 from orchestrator.tracking import OFF, display_uri
 from widin.core.errors import InputError
 
@@ -65,6 +64,7 @@ def _print_ending(
 
 def audit(location: str, address: str | None) -> None:
     from orchestrator.sweep.audit import run_audit
+    from orchestrator.sweep.resuming import as_stored
 
     folder = SweepFolder.open(location)
     if not (folder / "spec.yaml").exists():

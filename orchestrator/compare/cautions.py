@@ -1,6 +1,7 @@
 """Warnings about how far the figures can be trusted."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import torch
@@ -8,10 +9,10 @@ import torch
 from orchestrator.compare.rows import Row, held_out_sets
 from orchestrator.runtime.session import Session
 from orchestrator.storage.records import Curves
+from widin.core.graph import Computation
 from widin.evaluation.near_copies import NEAR_COPIES
-from widin.fitting.class_names import trust_in_names
-from widin.methods import method_named
-from widin.methods.recipe import Recipe
+from widin.methods import method_of
+from widin.methods.ensemble import Ensemble
 from widin.model.towers import embed
 
 MANY, FEWEST = 0.1, 3
@@ -23,17 +24,17 @@ STILL_FALLING, NEGLIGIBLE = 0.05, 0.01
 def near_copy_warnings(session: Session, rows: Mapping[str, Row]) -> list[str]:
     """It uses the embeddings of a row that trained, so no image is embedded for it."""
     index, runner = session.plan.index, session.pipeline()
-    recipes = (row.repeats[0].recipe for row in rows.values())
-    recipe = next((one for one in recipes if method_named(one.method).training_images == "all"), None)
-    if recipe is None or index.has_split_groups:
+    labs = (lab for row in rows.values() for lab in replace(row.repeats[0].ensemble, task=session.task).labs)
+    lab = next((lab for lab in labs if method_of(lab.recipe).training_images == "all"), None)
+    if lab is None or index.has_split_groups:
         return []
-    lab, exact, warnings = recipe.lab(session.task, runner), index.copies_of_training(), []
+    compute, exact, warnings = Computation(runner), index.copies_of_training(), []
     for domain, images in held_out_sets(index).items():
-        (test,) = embed(runner, lab.tower, [images])
-        known, train = session.task.train, lab.embeddings
+        (test,) = embed(runner, compute(lab.tower), [images])
+        known, train = session.task.train, compute(lab.embeddings)
         if len(index.sources) > 1 and domain in index.sources and len(own := index.select(domain, "train")):
             # Sketches lie closer together than photographs do, so a source is measured against itself.
-            known, train = own, embed(runner, lab.tower, [own])[0]
+            known, train = own, embed(runner, compute(lab.tower), [own])[0]
         near = runner.run(NEAR_COPIES, train=train, labels=torch.tensor(known.labels), test=test)["near"]
         share = near.double().mean().item()
         if round(share * len(images)) - exact[domain] >= max(FEWEST, MANY * len(images)):
@@ -45,12 +46,11 @@ def near_copy_warnings(session: Session, rows: Mapping[str, Row]) -> list[str]:
     return warnings
 
 
-def class_name_warnings(session: Session, winner: Recipe) -> list[str]:
-    runner, unknown = session.pipeline(), dict[str, bool]()
-    for part in winner.parts:
-        if part.blend.zero_shot and part.blend.check_names:
-            lab = part.lab(session.task, runner)
-            unknown[lab.text.name] = unknown.get(lab.text.name, True) and not trust_in_names(lab)
+def class_name_warnings(session: Session, winner: Ensemble) -> list[str]:
+    weights, unknown = Computation(session.pipeline())(winner.weights), dict[str, bool]()
+    for component, lab, weight in zip(winner.components, winner.labs, weights, strict=True):
+        if component.is_blended_in and lab.towers.text:
+            unknown[lab.towers.text.name] = unknown.get(lab.towers.text.name, True) and not weight
     return [
         f"The text tower {name} does not know the classes by their names, so it was given no share of the "
         "model. Say what each class is in plain words with data.class_names."

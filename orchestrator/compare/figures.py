@@ -8,10 +8,11 @@ import torch
 from orchestrator.compare.rows import Repeat, held_out_sets
 from orchestrator.report import exhibits
 from orchestrator.runtime.session import Session
+from widin.core.graph import Computation
 from widin.cropping import CroppingConfig
 from widin.evaluation.probing import REPRESENT
-from widin.evaluation.selection import eval_set_of
-from widin.model.scoring import Scores, score
+from widin.model.scores import Scores
+from widin.model.scoring import EvalSet, score
 from widin.model.towers import embed
 from widin.restyle import Restyled
 
@@ -20,7 +21,7 @@ PLOTTED_CLASSES, PLOTTED_IMAGES, STRIP_IMAGES, GALLERY = 4, 10, 4, 8
 
 def gather_exhibits(session: Session, winner: Repeat, predictions: pa.Table) -> exhibits.Exhibits:
     return exhibits.Exhibits(
-        worst=[] if session.task.multi_label else exhibits.worst_classes(session.plan.index, predictions),
+        worst=exhibits.worst_classes(session.plan.index, predictions) if session.task.kind.exclusive else [],
         embedding=_embedding_plot(session, winner),
         views=_views(session),
         crops=_gallery(session, winner),
@@ -29,10 +30,12 @@ def gather_exhibits(session: Session, winner: Repeat, predictions: pa.Table) -> 
 
 def _embedding_plot(session: Session, winner: Repeat) -> exhibits.EmbeddingPlot | None:
     runner, tests = session.pipeline(callers=2), held_out_sets(session.plan.index)
-    heads = winner.recipe.representations(session.final_task, runner, session.rungs)
+    heads = winner.ensemble.representations(runner)
     if not heads or not tests:
         return None
-    embedded = embed(runner, winner.model.tower, *([images] for images in tests.values()))
+    embedded = embed(
+        runner, Computation(runner)(winner.ensemble.labs[0].tower), *([images] for images in tests.values())
+    )
     labels = [torch.tensor(images.labels) for images in tests.values()]
     shown = labels[-1].unique()[:PLOTTED_CLASSES]
     rows = [torch.cat([(some == label).nonzero()[:PLOTTED_IMAGES, 0] for label in shown]) for some in labels]
@@ -45,7 +48,7 @@ def _embedding_plot(session: Session, winner: Repeat) -> exhibits.EmbeddingPlot 
         {kind: one["x"].numpy() for kind, one in zip(heads, vectors, strict=True)},
         torch.cat([some[chosen] for some, chosen in zip(labels, rows, strict=True)]).numpy(),
         [domain for domain, chosen in zip(tests, rows, strict=True) for _ in chosen],
-        winner.recipe.lab(session.final_task, runner).anchors().numpy(),
+        Computation(runner)(winner.ensemble.labs[0].anchors()).numpy(),
         session.task.classes,
     )
 
@@ -58,7 +61,7 @@ def _views(session: Session) -> list[exhibits.ViewStrip]:
         if one.restyle.train_views
         for family in one.restyle.train_families
     }
-    if plan.rule.steady:
+    if plan.selection.steady:
         roles |= dict.fromkeys(plan.spec.restyle.select_families, "selection")
     sample = train.take(range(min(STRIP_IMAGES, len(train))))
     views = {family: Restyled(sample, [family] * len(sample), seed=0) for family in roles}
@@ -71,16 +74,15 @@ def _views(session: Session) -> list[exhibits.ViewStrip]:
 def _gallery(session: Session, winner: Repeat) -> list[exhibits.CropExample]:
     """Images that cropping put right, then those that it put wrong, then others."""
     tests, classes = held_out_sets(session.plan.index), session.task.names
-    if not winner.recipe.cropping.active or not tests:
+    if not winner.model.cropping.active or not tests:
         return []
     domain, images = next(iter(tests.items()))
-    eval_set, after = eval_set_of(images), winner.scores[domain]
+    eval_set, after = EvalSet.of(images), winner.scores[domain]
     (before,) = score(
         session.pipeline(), replace(winner.model, cropping=CroppingConfig(), detector=None), [eval_set]
     )
-    assert eval_set.labels is not None
     assert after.crops is not None
-    gain = after.correct(eval_set.labels).int() - before.correct(eval_set.labels).int()
+    gain = after.correct(eval_set.truth).int() - before.correct(eval_set.truth).int()
     chosen = torch.cat([(gain == kind).nonzero()[:most, 0] for kind, most in ((1, 4), (-1, 4), (0, GALLERY))])
 
     def ranking(scores: Scores, row: int) -> list[tuple[str, float]]:
@@ -90,7 +92,7 @@ def _gallery(session: Session, winner: Repeat) -> list[exhibits.CropExample]:
     return [
         exhibits.crop_example(
             images[row],
-            classes[int(eval_set.labels[row])],
+            classes[int(eval_set.truth[row])],
             after.crops.primary[row].tolist() if after.crops.found[row] else None,
             after.crops.boxes[row, 0].tolist(),
             ranking(before, row),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread
 from widin.evaluation.speed import SAMPLE, SPEED
-from widin.methods.recipe import Recipe
+from widin.fitting.lab import Lab
 
 
 class Speed(NamedTuple):
@@ -14,11 +14,11 @@ class Speed(NamedTuple):
     megabytes: float
 
 
-def speed_of(session: Session, recipe: Recipe) -> Speed:
+def speed_of(session: Session, lab: Lab) -> Speed:
     index, runner = session.plan.index, session.pipeline()
     sets = (index.of_sources(split) for split in ("train", "val", "test"))
     images = next(one for one in sets if len(one)).without_annotations()
     sample, hardware = images.take(range(min(SAMPLE, len(images)))), str(session.placement.capacity)
-    tower = recipe.lab(session.task, runner).frozen_tower
+    tower = lab.frozen_tower()
     found = off_main_thread(lambda: runner.run(SPEED, tower=tower, pictures=sample, hardware=hardware))
     return Speed(found["images_a_second"].item(), found["bytes"].item() / 1e6)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import cycle
 from statistics import fmean, stdev
 from typing import Any
 
@@ -16,7 +15,6 @@ from orchestrator.runtime.session import Session
 from orchestrator.storage.records import TrialRecord, ranked
 from orchestrator.storage.results import (
     BEST,
-    MEAN_PRECISION,
     MethodResult,
     Results,
     SavedEncoder,
@@ -25,16 +23,17 @@ from orchestrator.storage.results import (
     Spread,
     TrialSummary,
 )
+from widin.core.graph import Computation
 from widin.core.intervals import images_worth
 from widin.core.settings import flatten
 from widin.evaluation import metrics
 from widin.evaluation.imbalance import class_extremes
 from widin.evaluation.probing import can_probe, probe_figures
-from widin.evaluation.selection import truth_of
-from widin.methods import method_named
-from widin.methods.recipe import PLAIN, Recipe
-from widin.model.scoring import Scores, percent
+from widin.methods import method_of
+from widin.model.kinds.several_classes import average_precisions
+from widin.model.scores import Scores, mean_class_accuracy, percent
 from widin.model.towers import embed
+from widin.recipe.ensemble import PLAIN
 
 MOST_COLUMNS = 12
 
@@ -44,7 +43,8 @@ class Summary:
         self._session, self._rows = session, rows
         self._spec, self._index = session.plan.spec, session.plan.index
         self._tests = held_out_sets(self._index)
-        self._labels = {domain: truth_of(images) for domain, images in self._tests.items()}
+        self._kind, self._winner = session.task.kind, rows[BEST].repeats[0].ensemble
+        self._labels = {domain: self._kind.truth(images) for domain, images in self._tests.items()}
         self._task = session.final_task
         self._extremes = class_extremes(session.task.train)
 
@@ -53,7 +53,9 @@ class Summary:
         return Results(
             name=spec.name,
             selection=spec.search.select,
-            selection_note=self._session.plan.rule.note if len(trials) > 1 else self._no_search_note(),
+            selection_note=self._session.plan.selection.explain()
+            if len(trials) > 1
+            else self._no_search_note(),
             source=index.source,
             sources=index.sources,
             targets=index.targets,
@@ -65,16 +67,15 @@ class Summary:
                 *warnings,
                 *near_copy_warnings(self._session, self._rows),
                 *convergence_warnings(self._rows[BEST].repeats[0].curves),
-                *class_name_warnings(self._session, self._rows[BEST].repeats[0].recipe),
+                *class_name_warnings(self._session, self._winner),
             ],
             exact_copies={domain: count for domain, count in index.copies_of_training().items() if count},
             majority_share=self._majority_share(),
             balanced_images=self._balanced_images(),
-            ranked_by=MEAN_PRECISION
-            if index.multi_label
-            else "balanced accuracy"
-            if self._extremes and self._session.plan.rule.balanced
-            else "accuracy",
+            ranked_by="balanced accuracy"
+            if self._extremes and self._session.plan.selection.rule.balanced
+            else self._kind.measure,
+            members=self._members(ranked(trials)[0].number),
             chosen=self._chosen(),
             best_trial=ranked(trials)[0].number,
             trials=[TrialSummary(**one.model_dump(include=set(TrialSummary.model_fields))) for one in trials],
@@ -86,46 +87,45 @@ class Summary:
         )
 
     def predictions(self) -> pa.Table:
-        return predictions_of(self._rows, self._labels, self._index.multi_label)
+        return predictions_of(self._rows, self._labels, self._kind)
 
-    def members(self, trials: Sequence[Sequence[int]]) -> list[SavedEncoder]:
-        """`trials` are as in Winner. A spec that names its own members has one trial for them all."""
-        winner, runner = self._rows[BEST].repeats[0].recipe, self._session.pipeline()
-        weights = [one.weight for one in winner.members] or [1]
+    def _members(self, only_trial: int) -> list[SavedEncoder]:
+        runner, components = self._session.pipeline(), self._winner.components
+        weights = Computation(runner)(self._winner.weights)
 
-        def described(member: Recipe, weight: float, numbers: Sequence[int]) -> SavedEncoder:
+        def described(positions: Sequence[int]) -> SavedEncoder:
             heads = [
                 SavedHead(
-                    trial=numbers[at * len(numbers) // len(member.averaged)],
-                    kind=method_named(one.method).noun,
-                    blended=one.zero_shot_share(one.lab(self._task, runner)) > 0
-                    and method_named(one.method).training_images != "none",
+                    trial=only_trial if components[at].trial is None else components[at].trial,
+                    kind=method_of(components[at].recipe).noun,
+                    blended=components[at].blend is not None and at + 1 in positions,
                 )
-                for at, one in enumerate(member.averaged)
+                for at in [at for at in positions if not components[at].is_blended_in] or positions
             ]
+            recipe = components[positions[0]].recipe
             return SavedEncoder(
-                encoder=member.encoders.image,
-                fine_tuned=member.align.mode == "finetune",
-                weight=weight / sum(weights),
+                encoder=recipe.encoders.image,
+                fine_tuned=recipe.align.mode == "finetune",
+                weight=sum(weights[at] for at in positions),
                 heads=heads,
             )
 
-        return list(map(described, winner.mixed, weights, cycle(trials)))
+        return [*map(described, self._winner.by_member(runner))]
 
     def _chosen(self) -> dict[str, Any]:
-        recipes = self._spec.recipe, self._rows[BEST].repeats[0].recipe
-        own, winners = (flatten(one.model_dump(mode="json")) for one in recipes)
+        own, winners = (
+            flatten(one.model_dump(mode="json")) for one in (self._spec.ensemble, self._winner.settings)
+        )
         return {key: value for key, value in winners.items() if value != own.get(key)}
 
     def _unequal_footings(self) -> list[str]:
-        winner = self._rows[BEST].repeats[0].recipe
         return [
             f"The baseline {name} cannot run with the winner's `{section}` settings, so it has the spec's own."
             for name, row in self._rows.items()
             for section in ("encoders", "align")
             if name in self._session.plan.rows
             and name not in self._spec.compare.rows
-            and getattr(row.repeats[0].recipe, section) != getattr(winner, section)
+            and row.repeats[0].ensemble.settings.section(section) != self._winner.settings.section(section)
         ]
 
     def _training_notes(self) -> list[str]:
@@ -134,11 +134,11 @@ class Summary:
 
     def _no_search_note(self) -> str:
         tuned = any(
-            method_named(row.repeats[0].recipe.method).tuning
+            method_of(row.repeats[0].ensemble.settings).tuning
             for name, row in self._rows.items()
             if name != BEST
         )
-        tuning = self._session.plan.rule.explain("the baselines' settings")
+        tuning = self._session.plan.selection.explain("the baselines' settings")
         return "There was no search." + (f" {tuning}" if tuned and self._session.plan.eval_sets else "")
 
     def _by_role(
@@ -150,7 +150,7 @@ class Summary:
         return {role: pool(some) for role, some in found.items() if some}
 
     def _accuracies(self, scores: Mapping[str, Scores]) -> SavedModel:
-        accuracy = {domain: metrics.headline(one, self._labels[domain]) for domain, one in scores.items()}
+        accuracy = {domain: self._kind.headline(one, self._labels[domain]) for domain, one in scores.items()}
         overall = self._by_role(accuracy)
         targets = {domain: one for domain, one in accuracy.items() if domain in self._index.targets}
         return SavedModel(source=overall.get("source"), target=overall.get("target"), domains=targets)
@@ -158,7 +158,7 @@ class Summary:
     def _balanced(self, repeat: Repeat) -> dict[str, float]:
         return self._by_role(
             {
-                domain: metrics.mean_class_accuracy(repeat.scores[domain].correct(labels), labels)
+                domain: mean_class_accuracy(repeat.scores[domain].correct(labels), labels)
                 for domain, labels in self._labels.items()
             }
         )
@@ -179,7 +179,7 @@ class Summary:
         return self._by_role(worth, lambda some: some[0] if len(some) == 1 else images_worth(some))
 
     def _method(self, name: str, row: Row) -> MethodResult:
-        recipe = row.repeats[0].recipe
+        ensemble = row.repeats[0].ensemble
         each = [self._accuracies(repeat.scores) for repeat in row.repeats]
         overall = _spreads([one.model_dump(include={"source", "target"}, exclude_none=True) for one in each])
         source, target = overall.get("source"), overall.get("target")
@@ -187,12 +187,12 @@ class Summary:
         plans = [scores.crops for scores in row.repeats[0].scores.values() if scores.crops]
         return MethodResult(
             label=self._label(name, row),
-            method=recipe.method,
+            method=ensemble.settings.method,
             baseline=name != BEST and name not in self._spec.compare.rows,
             settings={
                 key: value for key, value in row.changes.items() if key not in PLAIN or value != PLAIN[key]
             },
-            told_target=any(method_named(part.method).told_target for part in recipe.parts),
+            told_target=any(method_of(part.recipe).told_target for part in ensemble.components),
             seeds=len(each),
             source=source.mean if source else None,
             source_std=source.std if source else None,
@@ -210,16 +210,20 @@ class Summary:
     def _label(self, name: str, row: Row) -> str:
         if name in self._spec.compare.rows:
             return name
-        recipe = row.repeats[0].recipe
-        method = method_named(recipe.method)
-        label = (recipe.align.mode != "none" and method.aligned_label) or method.label
-        if recipe.blend.average_with:
-            label = f"average of {len(recipe.averaged)} heads"
-        if recipe.members:
-            label = f"mix of {len(recipe.members)} encoders"
+        first = row.repeats[0]
+        settings, heads = (
+            first.ensemble.settings,
+            sum(not part.is_blended_in for part in first.ensemble.components),
+        )
+        method = method_of(settings)
+        label = (settings.align.mode != "none" and method.aligned_label) or method.label
+        if heads > 1:
+            label = f"average of {heads} heads"
+        if len(first.model.members) > 1:
+            label = f"mix of {len(first.model.members)} encoders"
         elif "candidate" in self._spec.search.space:
-            label += f" on {recipe.candidate}"
-        label += ", cropped" if recipe.cropping.active else ""
+            label += f" on {settings.candidate}"
+        label += ", cropped" if settings.cropping.active else ""
         if name == BEST:
             label = self._spec.compare.label or label
         return f"best ({label})" if name == BEST and self._spec.search.space else label
@@ -229,9 +233,9 @@ class Summary:
         tables: dict[str, dict[str, float]] = {}
         sources = [domain for domain in index.sources if domain in scores]
         if len(sources) > 1:
-            title = f"{'Mean average precision' if index.multi_label else 'Accuracy'} (%) on each source"
-            tables[title] = {one: metrics.headline(scores[one], self._labels[one]) for one in sources}
-        if index.multi_label:
+            title = f"{self._kind.measure.capitalize()} (%) on each source"
+            tables[title] = {one: self._kind.headline(scores[one], self._labels[one]) for one in sources}
+        if not self._kind.exclusive:
             return tables | self._by_class(scores) if scores else {}
         correct = {domain: one.correct(self._labels[domain]) for domain, one in scores.items()}
         for domain in scores if "top_k" in wanted else ():
@@ -263,24 +267,28 @@ class Summary:
     def _by_class(self, scores: Mapping[str, Scores]) -> dict[str, dict[str, float]]:
         index = self._index
         domains = index.targets or list(scores)
-        each = [metrics.average_precisions(scores[one].by_class, self._labels[one]) for one in domains]
+        each = [average_precisions(scores[one].by_class, self._labels[one]) for one in domains]
         figures = zip(index.classes, torch.stack(each).nanmean(0).tolist(), strict=True)
         title = f"Average precision (%) by class, on the {'targets' if index.targets else 'source'}"
         shown = len(index.classes) <= MOST_COLUMNS
         return {title: {name: one for name, one in figures if not math.isnan(one)}} if shown else {}
 
     def _probes(self, repeat: Repeat) -> dict[str, float]:
-        session, runner = self._session, self._session.pipeline()
-        heads = repeat.recipe.representations(self._task, runner, session.rungs)
-        if not can_probe(heads):
+        runner, lab = self._session.pipeline(), repeat.ensemble.labs[0]
+        if not can_probe(heads := repeat.ensemble.representations(runner)):
             return {}
-        lab = repeat.recipe.lab(self._task, runner)
-        embedded = embed(runner, lab.tower, *([images] for images in self._tests.values()))
+        compute = Computation(runner)
+        embedded = embed(runner, compute(lab.tower), *([images] for images in self._tests.values()))
         tests = {
             domain: (one, self._labels[domain]) for domain, one in zip(self._tests, embedded, strict=True)
         }
         return probe_figures(
-            runner, heads, (lab.embeddings, lab.labels), tests, self._index.sources, repeat.recipe.seed
+            runner,
+            heads,
+            (compute(lab.embeddings), compute(lab.labels)),
+            tests,
+            self._index.sources,
+            lab.recipe.seed,
         )
 
     def _by_object_size(self, row: Row) -> list[tuple[float, int, float]]:

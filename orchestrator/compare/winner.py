@@ -1,4 +1,4 @@
-"""From the trials to the winner: the best heads of each encoder averaged, and the encoders mixed."""
+"""From the trials to the winner: one list of weighted trials, which is a model like any that a spec writes."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,123 +6,118 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from orchestrator.compare.speed import Speed, speed_of
+from orchestrator.compare.speed import speed_of
 from orchestrator.errors import needed
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread, side_by_side
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import TrialRecord, ranked
 from orchestrator.storage.results import LeaderboardRow
+from widin.core.settings import is_within
 from widin.evaluation.mixing import weigh
-from widin.methods.recipe import Recipe
-from widin.model.scoring import Model
+from widin.methods.ensemble import Ensemble
+from widin.recipe.ensemble import EnsembleSettings, MemberSettings
 
-Changes = dict[str, Any]
-"""To the spec, by dotted key."""
+Weighted = list[tuple[float, TrialRecord]]
 
 
 @dataclass(frozen=True)
 class Winner:
-    changes: Changes
-    trials: Sequence[Sequence[int]]
-    """For each member, the trials whose heads it averages."""
-    others: Sequence[Changes] = ()
-    """Each further member, as a model of its own."""
+    trials: Weighted
+    """The best trial of the best encoder comes first."""
     leaderboard: list[LeaderboardRow] = field(default_factory=list)
 
+    def changes(self, spec: Spec) -> dict[str, Any]:
+        """To the spec, by dotted key. Several trials are written as `members`."""
+        (_, first), *others = self.trials
+        undone = {key: spec.space.own[key] for key in first.params}
+        members = [
+            {
+                "weight": round(weight * own.weight, 4),
+                "changes": ({} if trial is first else undone | trial.params) | own.changes,
+                "trial": trial.number,
+            }
+            for weight, trial in self.trials
+            for own in spec.members or [MemberSettings(weight=1)]
+        ]
+        return first.params | ({"members": members} if others else {})
 
-@dataclass(frozen=True)
-class _Single:
-    changes: Changes
-    recipe: Recipe
-    model: Model
-    row: LeaderboardRow
+    def settings(self, spec: Spec) -> EnsembleSettings:
+        return spec.ensemble.with_values(self.changes(spec))
+
+    @property
+    def further_encoders(self) -> Sequence[Mapping[str, Any]]:
+        """The values of the best trial on each candidate but the first."""
+        best = {trial.params.get("candidate"): trial.params for _, trial in reversed(self.trials)}
+        return [*reversed(best.values())][1:]
 
 
 def choose_winner(session: Session, trials: list[TrialRecord]) -> Winner:
-    spec, by_candidate = session.plan.spec, defaultdict(list)
+    by_candidate = defaultdict(list)
     for trial in ranked(trials):
         by_candidate[trial.params.get("candidate")].append(trial)
-    leading = {name: _leading(spec, some) for name, some in by_candidate.items()}
-    numbers = {str(name): [trial.number for trial in some] for name, some in leading.items()}
-    best = [_averaged(spec, some) for some in leading.values()]
-    if len(best) == 1:
-        return Winner(best[0], list(numbers.values()))
+    singles = [Winner(_leading(session, some)) for some in by_candidate.values()]
+    if len(singles) == 1:
+        return singles[0]
     with needed("Mixing the encoders", "The trials are kept."):
-        # One after the other, and before all else, so that nothing disturbs the timing.
-        speeds = [speed_of(session, spec.recipe.with_values(changes)) for changes in best]
-        singles = side_by_side(lambda at: _single(session, best[at], speeds[at], len(best)), range(len(best)))
-        singles.sort(key=lambda one: -one.row.objective)
-        return off_main_thread(lambda: _mixed(session, singles, numbers))
+        return off_main_thread(lambda: _mixed(session, singles))
 
 
-def _leading(spec: Spec, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+def _leading(session: Session, trials: Sequence[TrialRecord]) -> Weighted:
     """The best trial and, where the spec averages, the next best on the same tower."""
-    best, *others = trials
-    winner = spec.recipe.with_values(best.params)
-    alike = (one for one in others if winner.shares_tower_with(spec.recipe.with_values(one.params)))
-    return [best, *islice(alike, spec.search.average - 1)]
+
+    def tower_of(trial: TrialRecord) -> tuple[Any, ...]:
+        lab = Ensemble(spec.ensemble.with_values(trial.params), session.task).labs[0]
+        values = {
+            key: value for key, value in {**spec.space.own, **trial.params}.items() if key != "align.mode"
+        }
+        return len(lab.tower.steps), *(
+            item for item in values.items() if is_within(item[0], lab.tower.depends_on)
+        )
+
+    spec = session.plan.spec
+    best = tower_of(trials[0])
+    alike = [*islice((trial for trial in trials if tower_of(trial) == best), spec.search.average)]
+    return [(1 / len(alike), trial) for trial in alike]
 
 
-def _averaged(spec: Spec, trials: Sequence[TrialRecord]) -> Changes:
-    best, *others = trials
-    averaged = [_undoing(spec, best.params) | one.params for one in others]
-    if not averaged:
-        return dict(best.params)
-    # Each trial was scored together with the heads that the spec itself averages it with.
-    heads = [trial | extra for trial in ({}, *averaged) for extra in ({}, *spec.blend.average_with)]
-    return best.params | {"blend.average_with": heads[1:]}
-
-
-def _undoing(spec: Spec, changes: Mapping[str, Any]) -> Changes:
-    return {key: spec.space.own[key] for key in changes}
-
-
-def _single(session: Session, changes: Changes, speed: Speed, callers: int) -> _Single:
-    plan, runner = session.plan, session.pipeline(callers)
-    recipe = plan.spec.recipe.with_values(changes)
-    model = session.fit(recipe, runner)
-    row = LeaderboardRow(
-        name=str(recipe.candidate),
-        encoder=recipe.encoders.image,
-        objective=session.judge(recipe, runner).objective,
-        weight=0,
-        megabytes=speed.megabytes,
-        images_a_second=speed.images_a_second,
-    )
-    return _Single(changes, recipe, model, row)
-
-
-def _mixed(session: Session, singles: Sequence[_Single], numbers: Mapping[str, list[int]]) -> Winner:
-    """`singles` come best first."""
-    plan, runner = session.plan, session.pipeline()
+def _mixed(session: Session, singles: Sequence[Winner]) -> Winner:
+    plan, spec, runner = session.plan, session.plan.spec, session.pipeline()
+    ensembles = [Ensemble(single.settings(spec), session.task) for single in singles]
+    # One after the other, and before all else, so that nothing disturbs the timing.
+    speeds = [speed_of(session, ensemble.labs[0]) for ensemble in ensembles]
+    judged = side_by_side(lambda one: session.judge(one.settings, session.pipeline(len(singles))), ensembles)
     weights = weigh(
         runner,
-        [(one.recipe.lab(session.task, runner), one.model.head) for one in singles],
-        plan.rule.unseen(plan.eval_sets),
-        costs=[one.row.megabytes for one in singles],
-        most=plan.spec.search.max_encoders or len(singles),
-        rule=plan.rule,
+        [(ensemble.labs[0], ensemble.fit(runner).members[0]) for ensemble in ensembles],
+        plan.selection.unseen(plan.eval_sets),
+        costs=[speed.megabytes for speed in speeds],
+        most=spec.search.max_encoders or len(singles),
+        selection=plan.selection,
     )
+    order = sorted(range(len(singles)), key=lambda at: -judged[at].objective)
     rows = [
-        one.row.model_copy(update={"weight": weight}) for one, weight in zip(singles, weights, strict=True)
+        LeaderboardRow(
+            name=str(ensembles[at].settings.candidate),
+            encoder=ensembles[at].settings.encoders.image,
+            objective=judged[at].objective,
+            weight=weights[at],
+            **speeds[at]._asdict(),
+        )
+        for at in order
     ]
-    kept = [(one.changes, row) for one, row in zip(singles, rows, strict=True) if row.weight]
-    first, *others = (changes for changes, _ in kept)
-    trials = [numbers[row.name] for _, row in kept]
-    if not others:
-        return Winner(first, trials, leaderboard=rows)
-    members = [
-        {"weight": row.weight, "changes": {} if one is first else _undoing(plan.spec, first) | one}
-        for one, row in kept
-    ]
-    changes = first | {"members": members}
-    mix = LeaderboardRow(
-        name="the mix",
-        encoder=None,
-        objective=session.judge(plan.spec.recipe.with_values(changes), runner).objective,
-        weight=1,
-        megabytes=sum(row.megabytes for _, row in kept),
-        images_a_second=1 / sum(1 / row.images_a_second for _, row in kept),
+    winner = Winner(
+        [(weights[at] * share, trial) for at in order if weights[at] for share, trial in singles[at].trials],
+        rows,
     )
-    return Winner(changes, trials, others, [*rows, mix])
+    if len(kept := [row for row in rows if row.weight]) > 1:
+        mix = LeaderboardRow(
+            name="the mix",
+            encoder=None,
+            objective=session.judge(winner.settings(spec), runner).objective,
+            weight=1,
+            megabytes=sum(row.megabytes for row in kept),
+            images_a_second=1 / sum(1 / row.images_a_second for row in kept),
+        )
+        winner.leaderboard.append(mix)
+    return winner

@@ -50,7 +50,7 @@ def _precision_interval(
     """The same for mean average precision. It is no mean over images, so each draw computes it anew."""
     import torch
 
-    from widin.evaluation.metrics import average_precisions
+    from widin.model.kinds.several_classes import average_precisions
 
     def runs(method: str, domain: str) -> list[list[torch.Tensor]]:
         rows = predictions.filter((pc.field("method") == method) & (pc.field("domain") == domain))

@@ -1,10 +1,8 @@
 """How much each searched parameter mattered."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+import warnings
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from orchestrator.storage.results import TrialSummary
 
@@ -20,35 +18,31 @@ def scored(trials: Sequence[TrialSummary]) -> list[tuple[TrialSummary, float]]:
 
 
 def importances(trials: Sequence[TrialSummary]) -> dict[str, float]:
-    """The share of the objective's variance that each parameter explains alone, largest first.
+    """Each parameter's share of what sets the best trials apart, largest first, by Optuna's PED-ANOVA."""
+    import optuna
+    from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
-    This is epsilon squared of a one-way analysis of variance, which takes off what chance would explain.
-    A conditional parameter is judged on the trials that it applies to.
-    """
     complete = scored(trials)
-    objectives = np.array([objective for _, objective in complete])
-    if len(complete) < FEWEST_TRIALS or np.ptp(objectives) == 0:
+    if len(complete) < FEWEST_TRIALS or len({objective for _, objective in complete}) == 1:
         return {}
-    total = len(objectives) * objectives.var()
-    shares = {}
-    for name in sorted({name for trial, _ in complete for name in trial.params}):
-        applies = [name in trial.params for trial, _ in complete]
-        values = [trial.params[name] for trial, _ in complete if name in trial.params]
-        groups = defaultdict(list)
-        for level, objective in zip(_levels(values), objectives[applies], strict=True):
-            groups[level].append(objective)
-        if 1 < len(groups) < len(values):
-            within = sum(len(group) * np.var(group) for group in groups.values())
-            between = len(values) * objectives[applies].var() - within
-            by_chance = (len(groups) - 1) * within / (len(values) - len(groups))
-            shares[name] = max(0.0, float((between - by_chance) / total))
-    return dict(sorted(shares.items(), key=lambda item: -item[1]))
-
-
-def _levels(values: list[Any]) -> Sequence[Hashable]:
-    """Choices as they are, and numbers in bins that hold equally many trials."""
-    bins = int(np.clip(np.sqrt(len(values)), 2, 10))
-    if not is_numeric(values) or len(set(values)) <= max(bins, len(values) // 10):
-        return [repr(value) for value in values]
-    edges = np.quantile(values, np.arange(1, bins) / bins)
-    return list(np.searchsorted(edges, values))
+    ranks: dict[str, list[Any]] = {}
+    distributions: dict[str, BaseDistribution] = {}
+    for name in {name for trial, _ in complete for name in trial.params}:
+        values = list(dict.fromkeys(trial.params[name] for trial, _ in complete if name in trial.params))
+        # Numbers enter by their rank, which suits any scale.
+        ranks[name] = sorted(values) if is_numeric(values) else values
+        last = len(values) - 1
+        distributions[name] = (
+            FloatDistribution(0, last) if is_numeric(values) else CategoricalDistribution(range(last + 1))
+        )
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(direction="maximize")
+    for trial, objective in complete:
+        params = {name: ranks[name].index(value) for name, value in trial.params.items()}
+        own = {name: distributions[name] for name in params}
+        study.add_trial(optuna.trial.create_trial(value=objective, params=params, distributions=own))
+    with warnings.catch_warnings(action="ignore"):
+        shares = optuna.importance.get_param_importances(
+            study, evaluator=optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+        )
+    return {name: float(share) for name, share in shares.items() if len(ranks[name]) > 1}

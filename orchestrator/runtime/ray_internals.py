@@ -5,7 +5,7 @@ tests/orchestrator/runtime/test_ray_internals.py says which of them a new Ray ha
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from ray._common.utils import get_system_memory
@@ -15,6 +15,7 @@ from ray.exceptions import RayActorError, RayTaskError
 
 from orchestrator.errors import reason
 from orchestrator.runtime.overrides import attribute
+from orchestrator.runtime.threads import after_waiters
 
 
 def cpu_quota() -> int:
@@ -38,12 +39,19 @@ def reread_token() -> None:
     AuthenticationTokenLoader.instance().reset_cache()
 
 
-def forbid_implicit_start() -> None:
+@contextmanager
+def no_implicit_start() -> Iterator[None]:
     """A thread that calls Ray after the end would start another, with none of our precautions.
 
     Ray reads its variable for this only as it is imported, which a caller may have done already.
+    The caller's setting comes back once our last thread that could call Ray has ended.
     """
-    auto_init_hook.enable_auto_connect = False
+    forbidden = ExitStack()
+    forbidden.enter_context(attribute(auto_init_hook, "enable_auto_connect", False))
+    try:
+        yield
+    finally:
+        after_waiters(forbidden.close)
 
 
 def loopback_only() -> AbstractContextManager[None]:

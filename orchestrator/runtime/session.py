@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from orchestrator.runtime import gpus
@@ -24,10 +23,10 @@ from orchestrator.storage.place import Place
 from widin.core.devices import native_bf16, pick_device
 from widin.core.stage import Runner
 from widin.evaluation.selection import Validation
-from widin.fitting.lab import Rungs, Task
-from widin.methods.recipe import Recipe
-from widin.model.scoring import Model
+from widin.fitting.lab import Task
+from widin.methods.ensemble import Ensemble
 from widin.model.towers import Precision
+from widin.recipe.ensemble import EnsembleSettings
 
 
 @dataclass
@@ -57,23 +56,17 @@ class Session:
         return pipeline
 
     @property
-    def rungs(self) -> Rungs | None:
-        """The same chain of stages as the trials had, so that theirs are reused."""
-        return Rungs() if self.plan.spec.search.prune else None
-
-    @property
     def final_task(self) -> Task:
         """What the saved model and the comparison's rows train on."""
         if not self.plan.refits:
             return self.task
         return replace(self.task, train=self.plan.index.of_sources("train", "val"), validation=None)
 
-    def fit(self, recipe: Recipe, runner: Runner, task: Task | None = None) -> Model:
-        return recipe.fit(task or self.task, runner, self.rungs)
-
-    def judge(self, recipe: Recipe, runner: Runner) -> Validation:
-        fit = partial(recipe.fit, runner=runner, rungs=self.rungs)
-        return self.plan.rule.judge(runner, fit, self.task, self.plan.eval_sets)
+    def judge(self, settings: EnsembleSettings, runner: Runner) -> Validation:
+        plan = self.plan
+        return plan.selection.judge(
+            runner, lambda task: Ensemble(settings, task).fit(runner), self.task, plan.eval_sets
+        )
 
     def stages(self) -> list[str]:
         return sorted({key for pipeline in self._pipelines for key in list(pipeline.used)})
@@ -104,8 +97,13 @@ def session_for(
 
 
 def _require_room(plan: Plan, placement: Placement) -> None:
-    for step in {step for recipe in plan.recipes for step in recipe.steps()}:
-        placement.require(step.workers, step.heavy, f"{step.section}.workers")
+    needs = {
+        (step.workers, step.stage.heavy, step.section)
+        for ensemble in plan.ensembles
+        for step in ensemble.steps
+    }
+    for workers, heavy, section in {(1, True, ""), *needs}:  # Whatever the method, test images are embedded.
+        placement.require(workers, heavy, f"{section}.workers")
 
 
 def _device_line(placement: Placement, devices: set[str]) -> str:

@@ -57,7 +57,7 @@ def connected(address: str | None, log_path: Path) -> Iterator[None]:
     from orchestrator.runtime.embedded import embedded
     from orchestrator.runtime.join import joined
     from orchestrator.runtime.logs import logs_to, native_errors_to
-    from orchestrator.runtime.ray_internals import forbid_implicit_start
+    from orchestrator.runtime.ray_internals import no_implicit_start
     from orchestrator.runtime.signals import handlers_kept
     from orchestrator.runtime.threads import threads_recalled
 
@@ -65,11 +65,10 @@ def connected(address: str | None, log_path: Path) -> Iterator[None]:
         with logs_to(log_path), threads_recalled():
             yield
         return
-    forbid_implicit_start()
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     settings = {name: os.environ[name] for name in WORKER_SETTINGS}
     session = embedded() if address == "local" else joined(address, settings)
-    with logs_to(log_path) as log, ExitStack() as stack:
+    with no_implicit_start(), logs_to(log_path) as log, ExitStack() as stack:
         try:
             with handlers_kept(), native_errors_to(log):
                 stack.enter_context(session)

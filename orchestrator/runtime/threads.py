@@ -89,3 +89,15 @@ def threads_recalled() -> Iterator[None]:
         deadline = time.monotonic() + RECALL_SECONDS
         while time.monotonic() < deadline and any(isinstance(one, Waiter) for one in threading.enumerate()):
             time.sleep(0.02)
+
+
+def after_waiters(work: Callable[[], None]) -> None:
+    """Does the work at once or, where some threads may still use Ray, when they have ended."""
+    waiters = [thread for thread in threading.enumerate() if isinstance(thread, Waiter)]
+
+    def join_and_work() -> None:
+        for waiter in waiters:
+            waiter.join()
+        work()
+
+    (threading.Thread(target=join_and_work, daemon=True).start if waiters else work)()

@@ -1,10 +1,7 @@
 """Runs what all trials share on the whole cluster, and then the trials."""
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from orchestrator.errors import needed
 from orchestrator.runtime.dispatch import Dispatcher
@@ -14,30 +11,11 @@ from orchestrator.search.ledger import Ledger
 from orchestrator.search.pace import too_few_trials
 from orchestrator.search.trial import TrialKit
 from orchestrator.spec.plan import Plan
-from widin.core.stage import Runner, Stage, Tensors
-from widin.methods.recipe import Recipe
+from widin.core.graph import Computation
+from widin.methods.ensemble import Ensemble
 from widin.model.scoring import detections
 from widin.model.towers import embed
-
-
-class _ReachedSearchedStage(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class _Until:
-    """A runner that stops at the first of some stages."""
-
-    runner: Runner
-    stages: Collection[str]
-
-    def run(self, stage: Stage, /, workers: int = 1, **inputs: Any) -> Tensors:
-        if stage.name in self.stages:
-            raise _ReachedSearchedStage
-        return self.runner.run(stage, workers, **inputs)
-
-    def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]]) -> list[Tensors]:
-        return self.runner.run_each(stage, jobs)
+from widin.recipe.ensemble import EnsembleSettings
 
 
 def run_shared_stages(session: Session) -> None:
@@ -47,29 +25,32 @@ def run_shared_stages(session: Session) -> None:
         session.display.warn(warning)
     pictures = [eval_set.pictures for eval_set in plan.eval_sets.values()]
 
-    def run_for(recipe: Recipe) -> None:
+    def run_for(settings: EnsembleSettings) -> None:
         # Trials that differ in their encoders or views still come in a few kinds, each embedded here once.
-        runner = _Until(pipeline, {step.stage for step in plan.searched_steps(recipe)} - {"anchors"})
-        lab = recipe.lab(session.task, runner)
-        trains = recipe.embeds_training_images
-        with suppress(_ReachedSearchedStage):
-            embed(
-                runner, lab.tower, *([lab.training_pictures] if trains else []), *([one] for one in pictures)
-            )
-            if recipe.cropping.guide == "detector" and recipe.cropping.passes == "multi":
-                detector = session.task.detectors[recipe.cropping.detector]
-                detections(runner, detector, recipe.cropping.queries(session.task.names), pictures)
-            session.fit(recipe, runner)
-            if plan.eval_sets and recipe == plan.spec.recipe:
-                session.judge(recipe, runner)
+        ensemble, compute = Ensemble(settings, session.task), Computation(pipeline)
+        for lab in ensemble.labs:
+            if not any(step.stage.costly and plan.is_searched(step) for step in lab.tower.steps):
+                training = [compute(lab.training_pictures)] * (lab.embeddings in ensemble.steps)
+                embed(pipeline, compute(lab.tower), *([images] for images in (*training, *pictures)))
+        if (cropping := settings.cropping).guide == "detector" and cropping.passes == "multi":
+            detector = session.task.detectors[cropping.detector]
+            detections(pipeline, detector, cropping.queries(session.task.names), pictures)
+        for step in ensemble.steps:
+            if not plan.is_searched(step):
+                compute(step)
+        if plan.eval_sets and not plan.spec.search.space:
+            session.judge(settings, pipeline)
 
-    distinct = {
-        (one.model_dump_json(include={"encoders", "restyle", "cropping"}), one.uses_text, one.sharpness): one
-        for one in reversed(plan.variants)
-    }
-    for recipe in distinct.values():
+    def what_it_embeds(ensemble: Ensemble) -> str:
+        keys = {key.partition(".")[0] for lab in ensemble.labs for key in lab.embeddings.depends_on}
+        return ensemble.settings.model_dump_json(include=keys - {"align"} | {"cropping"}) + str(
+            ensemble.labs[0].uses_text
+        )
+
+    distinct = {what_it_embeds(ensemble): ensemble for ensemble in reversed(plan.searched)}
+    for ensemble in distinct.values():
         with needed("Work that every trial needs", "Finished stages are kept."):
-            off_main_thread(partial(run_for, recipe))
+            off_main_thread(partial(run_for, ensemble.settings))
 
 
 def run_search(session: Session, ledger: Ledger) -> None:
@@ -93,8 +74,10 @@ def run_search(session: Session, ledger: Ledger) -> None:
 
 def _needs_of_a_trial(plan: Plan) -> tuple[int, bool]:
     """Its number of workers, and whether each takes a whole GPU."""
-    steps = [step for recipe in plan.variants for step in plan.searched_steps(recipe)]
-    return max((step.workers for step in steps), default=1), any(step.heavy and step.costly for step in steps)
+    steps = [step for ensemble in plan.searched for step in ensemble.steps if plan.is_searched(step)]
+    return max((step.workers for step in steps), default=1), any(
+        step.stage.heavy and step.stage.costly for step in steps
+    )
 
 
 def _slots(session: Session) -> int:

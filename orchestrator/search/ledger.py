@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from orchestrator.search.pace import Pace
-from orchestrator.search.study import Study
+from orchestrator.search.sampler import Sampler
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import TrialRecord
 
@@ -30,7 +30,7 @@ class Ledger:
         # Where nothing has worked yet, the cause may have been mended since: those trials run again.
         if not self._any_succeeded():
             self.records = {one.number: _fresh(one) for one in records}
-        self._study = Study(spec, self.records.values())
+        self._sampler = Sampler(spec, self.records.values())
         unfinished = {number for number, record in self.records.items() if not record.finished}
         self._waiting = deque(sorted(unfinished | (set(range(trials)) - set(self.records))))
         self._failures = self._running = 0
@@ -62,10 +62,10 @@ class Ledger:
             return None
         pace = Pace.of(self._spec, self._trials, max(self.slots, self._running + 1))
         is_new = self._waiting[0] not in self.records
-        if is_new and self._running and self._study.awaits_results(pace, len(self._waiting)):
+        if is_new and self._running and self._sampler.awaits_results(pace, len(self._waiting)):
             return None
         number = self._waiting.popleft()
-        params = self._study.propose(number, pace) if is_new else self.records[number].params
+        params = self._sampler.propose(number, pace) if is_new else self.records[number].params
         if params is None:
             self._waiting.clear()
             self.exhausted = True
@@ -75,8 +75,8 @@ class Ledger:
 
     def prunes(self, record: TrialRecord) -> bool:
         """Given a running trial at a rung."""
-        self._study.note(record)
-        return self._study.should_prune(record)
+        self._sampler.note(record)
+        return self._sampler.should_prune(record)
 
     def end(self, record: TrialRecord) -> None:
         self._running -= 1
@@ -95,7 +95,7 @@ class Ledger:
     def _record(self, record: TrialRecord) -> TrialRecord:
         self._keep(record)
         self.records[record.number] = record
-        self._study.note(record)
+        self._sampler.note(record)
         return record
 
     def _any_succeeded(self) -> bool:

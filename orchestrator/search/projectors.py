@@ -7,6 +7,8 @@ from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Params
 from orchestrator.storage.records import Scalar, TrialRecord, standing
 from widin.core.settings import is_within
+from widin.fitting.lab import Task
+from widin.methods.ensemble import Ensemble
 
 
 @dataclass
@@ -85,9 +87,8 @@ class Projectors:
 
     def _costly_part(self, params: Params) -> Params:
         try:
-            steps = self._spec.recipe.with_values(params).steps()
+            steps = Ensemble(self._spec.ensemble.with_values(params), Task()).steps
         except ValueError:
             return {}
-        last = max((at for at, step in enumerate(steps) if step.costly), default=-1)
-        keys = [key for step in steps[: last + 1] for key in step.keys]
+        keys = {key for step in steps if step.stage.costly for key in ("candidate", *step.depends_on)}
         return {key: value for key, value in params.items() if is_within(key, keys)}

@@ -3,7 +3,9 @@
 import io
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,13 +17,13 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
-from orchestrator.spec.bundled import home_of, is_bundled, locate
-from orchestrator.spec.candidates import drop_if_overruled
+from orchestrator.spec.bundled import is_bundled, locate
+from orchestrator.spec.candidates import forget_encoders, naming
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Dimension
 from widin.core.errors import InputError
 from widin.core.settings import IsModel, IsPath, flatten, is_within, parts_of, section_at
-from widin.fitting.candidates import KEYS
+from widin.recipe.encoders import KEYS
 
 MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_VALUES = 256 * 1024, 16, 100, 50_000
 MAX_FILES = 32
@@ -45,12 +47,24 @@ class Document:
     """Those of its files, with the outermost file's last."""
     given: dict[str, Any] = field(default_factory=dict)
     """What the user wrote, by dotted key, with the bundled specs that they named as a list under `extends`."""
+    candidates: list[str] = field(default_factory=list)
+    """Every one that was listed, if only to be removed again."""
+    named: list[str] = field(default_factory=list)
+    """The keys that named an encoder after the last file or `--set` that listed candidates."""
+    download_seconds: float = 0
+    """The time that fetching and fingerprinting its models took."""
 
     def origin(self, key: str) -> str | None:
         """Of the key, or of the nearest section above it."""
         while key and key not in self.origins:
             key = key.rpartition(".")[0]
         return self.origins.get(key)
+
+    @contextmanager
+    def downloading(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.download_seconds += time.monotonic() - began
 
     def include(self, path: Path, including: Sequence[Path] = ()) -> None:
         if path in including:
@@ -69,7 +83,7 @@ class Document:
         tree = _parse(text, str(path))
         if not isinstance(tree, dict):
             raise InputError(f"{path} must hold keys such as 'data:' and 'encoders:'. See `widin-orch init`.")
-        changes = self._extend(tree, path.stem, home_of(path), str(path), [*including, path])
+        changes = self._extend(tree, path.stem, path.parent, str(path), [*including, path])
         if not is_bundled(path):
             self.given |= by_key(changes)
         elif not (including and is_bundled(including[-1])):
@@ -93,12 +107,24 @@ class Document:
             except InputError as error:
                 raise InputError(f"{where}: extends: {error}") from None
             self.include(found, reading)
-        drop_if_overruled(self.tree, flatten(tree).keys() - {"encoders"})
+        self._make_way_for(flatten(tree))
         changes: Tree = _anchored(tree, "", home)
         _merge(self.tree, {"name": name} | deepcopy(changes))
         self.folders.append(home)
         self.origins = {key: one for key, one in self.origins.items() if not is_within(key, flatten(tree))}
         return changes
+
+    def _make_way_for(self, changes: Mapping[str, Any]) -> None:
+        """Of candidates and a single encoder, whichever comes later wins."""
+        listed = {key: value for key, value in changes.items() if key.startswith("candidates.")}
+        # Removing a candidate overrules no encoder that was named after the list.
+        only_removes = bool(self.named) and not any(listed.values())
+        self.candidates += [key.split(".")[1] for key in listed]
+        if (listed and not only_removes) or changes.get("candidate"):
+            forget_encoders(self.tree)
+            self.named = []
+        if self.named or not listed:
+            self.named += naming(changes)
 
     def set(self, assignment: str) -> None:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -108,7 +134,7 @@ class Document:
         literal = key in _MARKED and text not in ("", "null") and not text.startswith(("{", '"', "'"))
         literal &= key != "plugin_path"  # the one list of paths
         value = _anchored(text if literal else _parse(text, f"--set {key}", key), key, Path.cwd())
-        drop_if_overruled(self.tree, [key, *flatten({key: value})])
+        self._make_way_for(flatten({key: value}))
         *parents, last = _segments(key)
         section_at(self.tree, parents)[last] = value
         self.given[key] = deepcopy(value)

@@ -6,25 +6,37 @@ from orchestrator.spec.schema import Spec
 from widin.core.settings import assign, section_at
 from widin.data import Index
 from widin.evaluation.imbalance import class_extremes
-from widin.evaluation.selection import BALANCED_FORMS
-from widin.methods.recipe import Recipe
+from widin.fitting.lab import Task
+from widin.methods.ensemble import Ensemble
+from widin.recipe.ensemble import EnsembleSettings
+from widin.recipe.rules import RULES, name_of
 
 ADJUSTMENT = "loss.logit_adjustment"
+KEYS = ("search.select", ADJUSTMENT, f"search.space.{ADJUSTMENT}")
+"""Those that it may change."""
 
 
-def for_imbalance(spec: Spec, variants: Sequence[Recipe], index: Index) -> Spec | None:
+def for_imbalance(spec: Spec, variants: Sequence[EnsembleSettings], index: Index) -> Spec | None:
     """The spec with a balanced rule and a searched logit adjustment. None where there is nothing to change."""
-    rule = BALANCED_FORMS.get(spec.search.select)
-    if not (spec.search.balance and rule and class_extremes(index.of_sources("train"))):
+    rule = name_of(RULES[spec.search.select]._replace(balanced=True))
+    if not (
+        spec.search.balance
+        and rule not in (None, spec.search.select)
+        and class_extremes(index.of_sources("train"))
+    ):
         return None
     tree = spec.model_dump(mode="json", exclude_unset=True)
     assign(tree, "search.select", rule)
     if "logit_adjustment" in spec.loss.model_fields_set or ADJUSTMENT in spec.search.space:
-        return Spec.model_validate(tree)
+        return spec.rebuilt(tree)
     assign(tree, ADJUSTMENT, 1.0)
-    reading = {one.method: None for one in variants if any(ADJUSTMENT in step.keys for step in one.steps())}
+    reading = {
+        variant.method: None
+        for variant in variants
+        if ADJUSTMENT in Ensemble(variant, Task()).model.depends_on
+    }
     if spec.search.space and reading:
         when = {"when": {"method": [*reading]}} if "method" in spec.search.space else {}
         kind = {"grid": [0.5, 1.0, 1.5]} if spec.search.sampler == "grid" else {"uniform": [0.5, 1.5]}
         section_at(tree, ["search", "space"])[ADJUSTMENT] = kind | when
-    return Spec.model_validate(tree)
+    return spec.rebuilt(tree)

@@ -3,38 +3,42 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.spec.document import Document
 from widin.core.errors import InputError
-from widin.methods import METHODS
-from widin.methods.plugged import declared
-from widin.plugins.code import forget_imported
-from widin.plugins.loading import LOADED, Plugin, PluginError, entry_point_names, find_plugin
+from widin.recipe.methods import METHODS, entry_point_names
+
+if TYPE_CHECKING:
+    from widin.plugins.loading import Plugin
 
 
-def load_plugins(document: Document) -> None:
-    """It notes in `plugin_path` where they were found, so that the stored spec runs from anywhere."""
+def load_plugins(document: Document) -> dict[str, "Plugin"]:
+    """By their references. `plugin_path` gains their folders, so that the stored spec runs from anywhere."""
     given = document.tree.get("plugin_path") or []
-    if not isinstance(given, list):
-        return  # The schema refuses it.
-    folders = [*(Path(str(one)) for one in given), *reversed(document.folders), Path.cwd()]
     references = list(_references(document.tree, ""))
-    LOADED.clear()
+    if not references or not isinstance(given, list):  # The schema refuses the latter.
+        return {}
+    from widin.plugins.code import forget_imported  # These import torch.
+    from widin.plugins.loading import PluginError, find_plugin
+
+    folders = [*(Path(str(folder)) for folder in given), *reversed(document.folders), Path.cwd()]
+    loaded: dict[str, Plugin] = {}
     for key, reference, _ in references:
         with _blaming(key):
-            LOADED[reference] = LOADED.get(reference) or find_plugin(reference, folders)
-    forget_imported(keeping=(plugin.code for plugin in LOADED.values()))
+            loaded[reference] = loaded.get(reference) or find_plugin(reference, folders)
+    forget_imported(keeping=(plugin.code for plugin in loaded.values()))
     methods: dict[str, Plugin] = {}
     for key, reference, is_method in references:
         with _blaming(key):
-            plugin = LOADED[reference]
+            plugin = loaded[reference]
             if is_method:
                 _check_method(plugin, methods.setdefault(plugin.name, plugin))
             elif not callable(plugin.value()):
                 raise PluginError(f"{plugin.attribute} in {plugin.file} must be a function.")
-    if used := [str(folder) for folder in folders if any(one.needs(folder) for one in LOADED.values())]:
+    if used := [str(folder) for folder in folders if any(one.needs(folder) for one in loaded.values())]:
         document.tree["plugin_path"] = list(dict.fromkeys([*given, *used]))
+    return loaded
 
 
 @contextmanager
@@ -45,9 +49,8 @@ def _blaming(key: str) -> Iterator[None]:
         raise InputError(str(error), key) from None
 
 
-def _check_method(plugin: Plugin, namesake: Plugin) -> None:
-    declared(plugin)
-    if namesake.fingerprint != plugin.fingerprint:
+def _check_method(plugin: "Plugin", namesake: "Plugin") -> None:
+    if plugin.method and namesake.fingerprint != plugin.fingerprint:
         raise InputError(
             f"{namesake.reference} and {plugin.reference} would share the settings plugins.{plugin.name}. Rename one."
         )

@@ -1,29 +1,26 @@
-"""Every key of a spec: a recipe, plus its data, its search, its comparison and its resources."""
+"""Every key of a spec: a model's settings, plus its data, its search, its comparison and its resources."""
 
 import re
 import unicodedata
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator
 
 from orchestrator.spec.resources import ResourceSettings
 from orchestrator.spec.search_settings import SearchSettings
 from orchestrator.spec.space import Space
 from orchestrator.storage.results import BEST
-from widin import plugins
 from widin.core.settings import Settings, SpecPath, flatten
 from widin.data import DataConfig
-from widin.methods import known_method
-from widin.methods.plugged import settings_of
-from widin.methods.recipe import Recipe
-from widin.plugins.loading import LOADED
+from widin.recipe.ensemble import EnsembleSettings
+from widin.recipe.methods import MethodName
 
 
 class CompareSettings(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    baselines: list[Annotated[str, AfterValidator(known_method)]] | None = None
+    baselines: list[MethodName] | None = None
     """By default zero_shot and linear_probe, where the encoders and the data allow."""
     rows: dict[str, dict[str, Any]] = {}
     """Further rows: a name, and the keys in which it differs from the spec."""
@@ -60,7 +57,7 @@ class Published(Settings):
     rows: dict[str, dict[str, float]]
 
 
-class Spec(Recipe):
+class Spec(EnsembleSettings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     name: str
@@ -88,14 +85,14 @@ class Spec(Recipe):
         return name
 
     @cached_property
-    def recipe(self) -> Recipe:
-        """With every setting of each plug-in, so that they can be searched."""
-        methods = (one for one in LOADED.values() if isinstance(one.value(), plugins.Method))
-        settings = {one.name: found for one in methods if (found := settings_of(one, self))}
-        return Recipe.model_validate(
-            self.model_dump(include=set(Recipe.model_fields)) | {"plugins": settings}
-        )
+    def ensemble(self) -> EnsembleSettings:
+        """The model's own keys, with every setting of each plug-in, so that they can be searched."""
+        plugins = {
+            plugin.name: found for plugin in self.loaded.values() if (found := plugin.settings(self.plugins))
+        }
+        tree = self.model_dump(include=set(EnsembleSettings.model_fields)) | {"plugins": plugins}
+        return EnsembleSettings.model_validate(tree, context=self.loaded)
 
     @cached_property
     def space(self) -> Space:
-        return Space.ordered(self.search.space, flatten(self.recipe.model_dump(mode="json")))
+        return Space.ordered(self.search.space, flatten(self.ensemble.model_dump(mode="json")))

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from orchestrator.spec.space import Dimension
 from widin.core.settings import Settings, one_of
-from widin.evaluation.selection import RULES
+from widin.recipe.rules import RULES
 
 
 class SearchSettings(Settings):

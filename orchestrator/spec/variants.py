@@ -1,4 +1,4 @@
-"""The recipes that a search space can reach, so that each is checked before a trial meets it."""
+"""The models that a search space can reach, so that each is checked before a trial meets it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,13 +13,13 @@ from orchestrator.spec.space import Params, Space
 from orchestrator.storage.records import Scalar
 from widin.core.errors import InputError, suggest
 from widin.core.settings import flatten, is_within
-from widin.methods.recipe import Recipe
+from widin.recipe.ensemble import EnsembleSettings
 
 # These are resolved on the driver, so every value must be known beforehand.
 LISTED = ("candidate", "encoders", "cropping.detector")
 
 
-def variants_of(spec: Spec) -> Iterator[Recipe]:
+def variants_of(spec: Spec) -> Iterator[EnsembleSettings]:
     for key, dimension in spec.search.space.items():
         where = f"search.space.{key}"
         _check_searchable(spec, key, where)
@@ -41,11 +41,11 @@ def variants_of(spec: Spec) -> Iterator[Recipe]:
                     f"{other} is never {never[0]!r}. {suggest(never[0], map(str, possible))}", where
                 )
         for value in dimension.samples:
-            yield changed(spec.recipe, {key: value} | _reachable(space, {key: value}), where)
+            yield changed(spec.ensemble, {key: value} | _reachable(space, {key: value}), where)
     listed = [key for key in space.dimensions if is_within(key, (*LISTED, "cropping.guide"))]
     for values in product(*(_values_of(space, key) for key in listed)):
         yield changed(
-            spec.recipe, _reachable(space, dict(zip(listed, values, strict=True)), []), "search.space"
+            spec.ensemble, _reachable(space, dict(zip(listed, values, strict=True)), []), "search.space"
         )
 
 
@@ -66,16 +66,16 @@ def _reachable(space: Space, values: Params, forced: Sequence[str] | None = None
 
 
 def _check_searchable(spec: Spec, key: str, where: str) -> None:
-    own = flatten(spec.recipe.model_dump())
+    own = flatten(spec.ensemble.model_dump())
     if key == "seed" or key.startswith("restyle.select_"):
         raise InputError(f"All trials share {key}, so that they can be compared.", where)
     if key not in own:
         raise InputError(f"'{key}' is no setting of a stage or a method. {suggest(key, own)}", where)
 
 
-def changed(recipe: Recipe, values: Mapping[str, Any], where: str) -> Recipe:
+def changed(settings: EnsembleSettings, values: Mapping[str, Any], where: str) -> EnsembleSettings:
     with blaming(where):
-        return recipe.with_values(values)
+        return settings.with_values(values)
 
 
 @contextmanager

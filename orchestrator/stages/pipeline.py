@@ -125,8 +125,8 @@ class Pipeline:
         self._curves[stage.name] = curves
         return output
 
-    def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]]) -> list[Tensors]:
-        return list(self._obtain(stage, jobs, 1))
+    def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]], workers: int = 1) -> list[Tensors]:
+        return list(self._obtain(stage, jobs, workers))
 
     def curves(self) -> Curves:
         """By `stage/name`. Where a stage ran several times, as at each rung, the last run's."""

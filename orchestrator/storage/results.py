@@ -20,9 +20,7 @@ PREDICTIONS = pa.schema(
         ("predicted", pa.int32()),
     ]
 )
-MULTI_LABEL_PREDICTIONS = pa.schema(
-    [*list(PREDICTIONS)[:4], ("present", pa.list_(pa.bool_())), ("logits", pa.list_(pa.float32()))]
-)
+"""Where images have several classes, the lists `present` and `logits` replace the last two."""
 
 
 class Spread(BaseModel):

@@ -11,7 +11,7 @@ from orchestrator.runtime.preflight import check_storage
 from orchestrator.runtime.start import connected, log_file
 from orchestrator.spec.document import spec_yaml
 from orchestrator.spec.messages import located
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.reading import read_spec
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.lease import leased
 from orchestrator.storage.records import SweepFolder, ranked
@@ -23,7 +23,6 @@ from orchestrator.sweep.request import Request
 from orchestrator.tracking import mirror_study
 from widin.core.errors import InputError
 from widin.data import domains_of
-from widin.plugins.loading import LOADED
 
 
 def conduct(request: Request, protocol: str | None) -> StudyFolder:
@@ -97,7 +96,7 @@ def _run_folds(
 
 def _as_it_is_now(request: Request) -> list[str]:
     spec, _ = read_spec(request.spec, request.assignments)
-    return [spec.model_dump_json(), *(plugin.fingerprint for plugin in LOADED.values())]
+    return [spec.model_dump_json(), *(plugin.fingerprint for plugin in spec.loaded.values())]
 
 
 def _share_of_time(spec: Spec, began: float, folds_left: int) -> dict[str, float]:

@@ -17,6 +17,7 @@ from orchestrator.sweep.identity import continued, new_record
 from orchestrator.sweep.scope import Scope
 from widin.core.errors import InputError
 from widin.evaluation.selection import evaluate, target_sets
+from widin.methods.ensemble import Ensemble
 
 TRIALS_AT_ONCE = 32
 
@@ -39,7 +40,7 @@ def run_audit(plan: Plan, sweep: SweepFolder, address: str | None, display: Disp
 
             def audited(trial: TrialRecord) -> AuditedTrial:
                 pipeline = session.pipeline(callers=len(trials))
-                model = session.fit(plan.spec.recipe.with_values(trial.params), pipeline)
+                model = Ensemble(plan.spec.ensemble.with_values(trial.params), session.task).fit(pipeline)
                 target = fmean(one.accuracy for one in evaluate(pipeline, model, eval_sets).values())
                 return AuditedTrial(number=trial.number, objective=trial.objective or 0, target=target)
 

@@ -13,11 +13,10 @@ from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import SweepRecord
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of, file_digest
-from widin.core.keys import UNHASHED
-from widin.core.settings import flatten, is_within, later_fields
-from widin.fitting.candidates import KEYS
+from widin.core.settings import UNHASHED, flatten, is_within, later_fields
 from widin.fitting.lab import Task
-from widin.methods.recipe import Recipe
+from widin.recipe.encoders import KEYS
+from widin.recipe.ensemble import EnsembleSettings
 
 PACKAGES = ("widin-orch", "torch", "ray", "optuna", "mlflow", "transformers", "open_clip_torch", "timm")
 WORDING = "data.class_names"
@@ -125,7 +124,7 @@ def _shown(value: Any) -> str:
 
 
 def _fingerprints(plan: Plan) -> dict[str, str]:
-    own = _contents(plan.spec.recipe, plan.task)
+    own = _contents(plan.spec.ensemble, plan.task)
     searched = {one for recipe in plan.variants for one in _contents(recipe, plan.task).values()} - {
         *own.values()
     }
@@ -133,7 +132,7 @@ def _fingerprints(plan: Plan) -> dict[str, str]:
     return found | ({"search.space": digest_of(sorted(searched))} if searched else {})
 
 
-def _contents(recipe: Recipe, task: Task) -> dict[str, str]:
+def _contents(recipe: EnsembleSettings, task: Task) -> dict[str, str]:
     towers = task.towers[recipe.encoders]
     found = {"encoders.image": towers.image.fingerprint}
     if towers.text:
@@ -142,5 +141,9 @@ def _contents(recipe: Recipe, task: Task) -> dict[str, str]:
         found["cropping.detector"] = task.detectors[recipe.cropping.detector].fingerprint
     if recipe.prompts.descriptions:
         found["prompts.descriptions"] = file_digest(recipe.prompts.descriptions)
-    used = (plugin for part in recipe.parts for plugin in part.plugins_used)
-    return found | {plugin.reference: plugin.fingerprint for plugin in used}
+    named = (
+        name
+        for part in recipe.components
+        for name in (part.recipe.method, *(term.function for term in part.recipe.loss.terms.values()))
+    )
+    return found | {name: recipe.loaded[name].fingerprint for name in named if name in recipe.loaded}

@@ -17,6 +17,7 @@ from orchestrator.search.driver import run_search, run_shared_stages
 from orchestrator.search.ledger import Ledger
 from orchestrator.spec.document import spec_yaml
 from orchestrator.spec.plan import Plan
+from orchestrator.spec.warnings import spec_warnings
 from orchestrator.storage.lease import Lease, leased
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, SweepRecord, SweepState, TrialRecord, ranked
@@ -53,7 +54,7 @@ def run_sweep(
                 left_out = omissions(plan, session.plan)
                 if plan.spec.search.time_limit_minutes:
                     left_out, shortfall = [*left_out, *shortfall], []
-                conclude(session, sweep, trials, [*plan.warnings, *shortfall], left_out)
+                conclude(session, sweep, trials, [*spec_warnings(plan), *shortfall], left_out)
             except KeyboardInterrupt:
                 # Leaving Ray takes seconds, and `ray job stop` allows only three by default.
                 end("interrupted")

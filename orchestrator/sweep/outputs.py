@@ -17,16 +17,19 @@ from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread
 from orchestrator.spec.document import spec_yaml
 from orchestrator.spec.schema import Spec
+from orchestrator.spec.warnings import data_warnings
 from orchestrator.storage.place import Place, in_parallel
 from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import BEST, FINAL_MODEL, Results
 from orchestrator.storage.scratch import scratch_folder
 from widin.core.settings import assign
-from widin.methods.recipe import Recipe
+from widin.methods.ensemble import Ensemble
 from widin.model.calibration import Calibration, Presence
 from widin.model.description import DESCRIPTION
 from widin.model.folder import save
 from widin.model.scoring import Model
+from widin.recipe.encoders import KEYS
+from widin.recipe.sections import Recipe
 
 
 def conclude(
@@ -40,16 +43,15 @@ def conclude(
     rows = train_rows(session, chosen, trials)
     summary, winner = Summary(session, rows), rows[BEST].repeats[0]
     predictions = summary.predictions()
-    results = off_main_thread(lambda: summary.results(trials, notes, [*warnings, *session.plan.cautions]))
-    results.leaderboard, results.members = (
-        chosen.leaderboard,
-        off_main_thread(lambda: summary.members(chosen.trials)),
+    results = off_main_thread(
+        lambda: summary.results(trials, notes, [*warnings, *data_warnings(session.plan)])
     )
+    results.leaderboard = chosen.leaderboard
     calibration, results.trust = off_main_thread(lambda: calibrated(session, winner))
     exhibits = gather_exhibits(session, winner, predictions)
     # One that is there already is fitted again, so that it never belongs to an earlier winner.
     wants_final = session.plan.spec.final_fit or (sweep / FINAL_MODEL).exists()
-    final = off_main_thread(lambda: _final_fit(session, winner.recipe)) if wants_final else None
+    final = off_main_thread(lambda: _final_fit(session, winner.ensemble)) if wants_final else None
 
     # results.json is written last, so that it never describes another model than the one beside it.
     for stale in ("results.json", *(["audit.json"] if _differs(results, sweep) else [])):
@@ -58,8 +60,8 @@ def conclude(
     pq.write_table(predictions, table)
     (sweep / "predictions.parquet").write(table.getvalue())
     exhibits.write(sweep / "exhibits.json")
-    (sweep / "best.yaml").write(_best_yaml(session.plan.spec, chosen.changes, results))
-    about = _about(winner.recipe, results)
+    (sweep / "best.yaml").write(_best_yaml(session.plan.spec, rows[BEST].changes, results))
+    about = _about(winner.ensemble.settings, results)
     scored = about | {"saved_model": results.saved_model.model_dump()}
     _save_model(session, winner.model, calibration, scored, sweep / "model")
     if final:
@@ -89,27 +91,27 @@ def _best_yaml(spec: Spec, changes: Mapping[str, Any], results: Results) -> str:
         "search": {"select": spec.search.select},
     }.items():
         assign(tree, key, value)
+    for name, key in KEYS.items() if spec.candidates else ():
+        if key in changes:  # It was searched, and a spec must agree with its own candidate.
+            tree["candidates"][tree["candidate"]][name] = changes[key]
     heading = f"# Trial {results.best_trial}. {results.selection_note}\n"
     heading += "# Train it again with: widin-orch run best.yaml\n"
-    return heading + spec_yaml(Spec.model_validate(tree))
+    return heading + spec_yaml(spec.rebuilt(tree))
 
 
-def _final_fit(session: Session, recipe: Recipe) -> Model:
+def _final_fit(session: Session, winner: Ensemble) -> Model:
     """The winner's settings, on the source's validation and test images too."""
     everything = session.plan.index.of_sources("train", "val", "test")
     with needed("The final fit", "The trials are kept."):
-        return recipe.fit(
-            replace(session.task, train=everything, validation=None), session.pipeline(), session.rungs
+        return replace(winner, task=replace(session.task, train=everything, validation=None)).fit(
+            session.pipeline()
         )
 
 
 def _about(recipe: Recipe, results: Results) -> dict[str, Any]:
-    members = [
-        {"encoder": one.encoders.image, "weight": member.weight}
-        for member, one in zip(recipe.members, recipe.mixed, strict=False)
-    ]
+    members = [member.model_dump(include={"encoder", "weight"}) for member in results.members]
     about = {"method": recipe.method, "encoder": recipe.encoders.image} | (
-        {"members": members} if members else {}
+        {"members": members} if len(members) > 1 else {}
     )
     return about | results.model_dump(include={"name", "selection", "source"})
 

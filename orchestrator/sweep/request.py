@@ -4,18 +4,20 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from orchestrator.console.display import Display
 from orchestrator.errors import StorageError
 from orchestrator.spec.document import Document, as_yaml
-from orchestrator.spec.plan import GivenSpec, Plan, make_plan, read_spec
+from orchestrator.spec.reading import GivenSpec, read_spec
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
-from orchestrator.sweep.resuming import resumed
 from orchestrator.tracking import default_uri
 from widin.core.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.spec.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,10 @@ class Request:
     def with_values(self, values: Mapping[str, Any]) -> Self:
         return replace(self, assignments=[*self.assignments, *_assignments(values)])
 
-    def plan(self, display: Display, search: bool = True) -> Plan:
+    def plan(self, display: Display, search: bool = True) -> "Plan":
         spec, document = read_spec(self.spec, self.assignments, search=search)
+        from orchestrator.sweep.resuming import resumed  # Only a valid spec waits for torch.
+
         # A storage that cannot be read is refused further on, with the reason.
         with suppress(StorageError):
             stored = resumed(spec, document, SweepFolder(self.storage / "sweeps" / spec.name))
@@ -61,7 +65,7 @@ class Request:
                 display.say(f"Note: {stored.note}")
         return planned(spec, document, display)
 
-    def run(self, plan: Plan, display: Display) -> SweepFolder:
+    def run(self, plan: "Plan", display: Display) -> SweepFolder:
         # Only now, so that a bad spec is refused before Ray is even imported.
         from orchestrator.sweep.lifecycle import run_sweep
 
@@ -75,7 +79,10 @@ def carry_out(request: Request, search: bool) -> SweepFolder:
         return request.run(request.plan(display, search), display)
 
 
-def planned(spec: Spec, document: Document, display: Display) -> Plan:
+def planned(spec: Spec, document: Document, display: Display) -> "Plan":
+    from orchestrator.spec.plan import make_plan
+    from orchestrator.spec.warnings import data_warnings, spec_warnings
+
     with display.counting("Reading the images") as advance:
         plan = make_plan(spec, document, advance)
     index = plan.index
@@ -89,7 +96,7 @@ def planned(spec: Spec, document: Document, display: Display) -> Plan:
     )
     for note in plan.notes:
         display.say(f"Note: {note}", "dim")
-    for warning in (*plan.cautions, *plan.warnings):
+    for warning in (*data_warnings(plan), *spec_warnings(plan)):
         display.warn(warning)
     return plan
 

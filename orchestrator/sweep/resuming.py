@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from orchestrator.spec.candidates import settle
+from orchestrator.spec import imbalance
+from orchestrator.spec.candidates import forget_encoders, settle
 from orchestrator.spec.document import EXTENDS, Document, Tree, by_key, by_path
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import SweepFolder, SweepRecord
 from orchestrator.sweep.identity import changed_settings, digests_of
-from widin.core.keys import UNHASHED
-from widin.core.settings import flatten, is_within, later_fields, section_at
+from widin.core.settings import UNHASHED, flatten, is_within, later_fields, section_at
 
 # These describe the machine at hand, and not the sweep.
 OF_THIS_START = (
@@ -53,6 +53,8 @@ def resumed(spec: Spec, document: Document, sweep: SweepFolder) -> Resumed:
         stored = as_stored(spec, sweep, record, edited)
         was, now = (by_key(one.model_dump(mode="json")) for one in (stored, spec))
         kept = [key for key in {**was, **now} if was.get(key) != now.get(key)]
+        if spec.search.balance:  # The plan makes these changes again.
+            kept = [key for key in kept if key not in imbalance.KEYS]
         fits = EXTENDS not in edited & written.keys() and not any(is_within(key, edited) for key in kept)
         if kept and fits and (sweep.has_results() or not changed_settings(record, stored)):
             return Resumed(stored, kept)
@@ -71,8 +73,10 @@ def as_stored(spec: Spec, sweep: SweepFolder, record: SweepRecord, edited: Colle
         if value is not ...:
             section_at(tree, path[:-1])[path[-1]] = value
     search = tree.pop("search", {})
-    settle(tree)
-    return Spec.model_validate(tree | {"search": search})
+    if tree.get("candidates"):
+        forget_encoders(tree)
+        settle(tree)
+    return spec.rebuilt(tree | {"search": search})
 
 
 def _follows_the_store(path: Path, edited: Collection[str]) -> bool:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.spec.candidates import settle
+from orchestrator.spec.candidates import forget_encoders, settle
 from orchestrator.spec.plan import Plan, make_plan
-from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import Stored, SweepFolder
 from widin.data import Index
 
@@ -46,8 +45,9 @@ class Scope(Stored):
             tree["candidates"] |= dict.fromkeys(self.left_out)
             tree["candidate"] = None if plan.spec.candidate in self.left_out else plan.spec.candidate
             del tree["search"]["space"]["candidate"]
+            forget_encoders(tree)
             settle(tree)
-        return make_plan(Spec.model_validate(tree), plan.document, index=sampled(plan.index, self.share))
+        return make_plan(plan.spec.rebuilt(tree), plan.document, index=sampled(plan.index, self.share))
 
 
 def sampled(index: Index, share: float) -> Index:

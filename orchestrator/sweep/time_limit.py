@@ -11,8 +11,10 @@ from orchestrator.runtime.threads import off_main_thread
 from orchestrator.spec.plan import Plan
 from orchestrator.stages.per_picture import PictureStage
 from orchestrator.sweep.scope import Scope, sampled, source_lead
+from widin.core.graph import Computation
 from widin.core.pictures import Chained, Pictures
-from widin.methods.recipe import Recipe
+from widin.fitting.lab import Lab
+from widin.methods.ensemble import Ensemble
 from widin.model.towers import EMBED, embed
 
 SHARES = [0.98**step for step in reversed(range(600))]
@@ -33,11 +35,12 @@ def schedule(session: Session, began: float, earlier: Scope | None) -> Schedule:
     """`earlier` is what the stored trials ran on. The scope is never less than that."""
     plan = session.plan
     assert plan.spec.search.time_limit_minutes is not None
-    end = began + plan.download_seconds + 60 * plan.spec.search.time_limit_minutes
-    recipes = _with_most_views(plan)
-    speeds = {name: _images_a_second(session, recipe) for name, recipe in recipes.items()}
+    began += plan.document.download_seconds
+    end = began + 60 * plan.spec.search.time_limit_minutes
+    labs = _with_most_views(session)
+    speeds = {name: _images_a_second(session, lab) for name, lab in labs.items()}
     cheapest_first = sorted(speeds, key=lambda name: -speeds[name])
-    start = time.time() - began - plan.download_seconds
+    start = time.time() - began
 
     def closing(encoders: int) -> float:
         return start * (CLOSING_STARTS + STARTS_AN_ENCODER * encoders)
@@ -48,7 +51,7 @@ def schedule(session: Session, began: float, earlier: Scope | None) -> Schedule:
     def affordable(names: list[str]) -> float:
         def seconds(share: float) -> float:
             part = replace(plan, index=sampled(plan.index, share))
-            return sum(_unseen(session, part, recipes[name]) / speeds[name] for name in names)
+            return sum(_unseen(session, part, labs[name]) / speeds[name] for name in names)
 
         # However short the time, the sweep ends with a model.
         return SHARES[max(0, bisect_right(SHARES, spare_seconds(len(names)), key=seconds) - 1)]
@@ -63,7 +66,7 @@ def schedule(session: Session, began: float, earlier: Scope | None) -> Schedule:
         scope = earlier
         if waiting := [name for name in cheapest_first if name in scope.left_out]:
             images = spare_seconds(len(speeds) - len(waiting)) * speeds[waiting[0]]
-            _embed_ahead(session, recipes[waiting[0]], least, images)
+            _embed_ahead(session, labs[waiting[0]], least, images)
     return Schedule(scope, end - closing(len(speeds) - len(scope.left_out)))
 
 
@@ -86,53 +89,56 @@ def _is_more(scope: Scope, earlier: Scope) -> bool:
     return (-len(scope.left_out), scope.share) > (-len(earlier.left_out), earlier.share)
 
 
-def _with_most_views(plan: Plan) -> dict[str, Recipe]:
-    """For each candidate, the recipe that embeds the most."""
-    by_views = sorted(plan.variants, key=lambda one: one.restyle.train_views)
-    searched = "candidate" in plan.spec.search.space
-    return {str(one.candidate) if searched else "": one for one in by_views}
+def _with_most_views(session: Session) -> dict[str, Lab]:
+    """For each candidate, the lab that embeds the most."""
+    by_views = sorted(session.plan.variants, key=lambda variant: variant.restyle.train_views)
+    searched = "candidate" in session.plan.spec.search.space
+    return {
+        str(variant.candidate) * searched: Ensemble(variant, session.task).labs[0] for variant in by_views
+    }
 
 
-def _images_a_second(session: Session, recipe: Recipe) -> float:
+def _images_a_second(session: Session, lab: Lab) -> float:
     """On the whole cluster."""
     share = session.placement.share(1, heavy=True)
-    return speed_of(session, recipe).images_a_second * session.placement.capacity.slots(
-        share.cpus, share.gpus
+    return speed_of(session, lab).images_a_second * session.placement.capacity.slots(share.cpus, share.gpus)
+
+
+def _needed(session: Session, plan: Plan, lab: Lab) -> Pictures:
+    sample = replace(lab, task=replace(lab.task, train=plan.index.of_sources("train")))
+    validation = [one.pictures for one in (*plan.eval_sets.values(), *plan.calibration_sets)]
+    return Chained(
+        [
+            Computation(session.pipeline())(sample.training_pictures),
+            *validation,
+            *held_out_sets(plan.index).values(),
+        ]
     )
 
 
-def _needed(session: Session, plan: Plan, recipe: Recipe) -> Pictures:
-    train = plan.index.of_sources("train")
-    lab = recipe.lab(replace(session.task, train=train), session.pipeline())
-    validation = [one.pictures for one in (*plan.eval_sets.values(), *plan.calibration_sets)]
-    return Chained([*lab.training_pictures, *validation, *held_out_sets(plan.index).values()])
-
-
-def _new(session: Session, recipe: Recipe, pictures: Pictures) -> int:
-    tower = off_main_thread(lambda: recipe.lab(session.task, session.pipeline()).tower)
+def _new(session: Session, lab: Lab, pictures: Pictures) -> int:
+    tower = off_main_thread(lambda: Computation(session.pipeline())(lab.tower))
     return PictureStage(session.store, EMBED, {"tower": tower}).count_new(pictures)
 
 
-def _unseen(session: Session, plan: Plan, recipe: Recipe) -> int:
+def _unseen(session: Session, plan: Plan, lab: Lab) -> int:
     """How many passes of an image through the tower the plan still needs."""
-    pictures = _needed(session, plan, recipe)
-    if recipe.align.mode == "finetune":  # A step forwards and backwards costs about three passes.
+    pictures = _needed(session, plan, lab)
+    if lab.recipe.align.mode == "finetune":  # A step forwards and backwards costs about three passes.
         images = len(plan.index.of_sources("train"))
-        return len(pictures) + 3 * recipe.align.epochs_for(images) * images
-    return _new(session, recipe, pictures)
+        return len(pictures) + 3 * lab.recipe.align.epochs_for(images) * images
+    return _new(session, lab, pictures)
 
 
-def _embed_ahead(session: Session, recipe: Recipe, share: float, images: float) -> None:
+def _embed_ahead(session: Session, lab: Lab, share: float, images: float) -> None:
     """Begins on an encoder that does not fit into one run, so that a later run can take it on."""
-    if recipe.align.mode == "finetune":
+    if lab.recipe.align.mode == "finetune":
         return
     # A little over the share, since a sample's size is rounded.
     plan = replace(session.plan, index=sampled(session.plan.index, min(1, 1.05 * share)))
-    pictures, runner = _needed(session, plan, recipe), session.pipeline()
+    pictures, runner = _needed(session, plan, lab), session.pipeline()
     count = bisect_right(
-        range(1, len(pictures) + 1), images, key=lambda n: _new(session, recipe, pictures.take(range(n)))
+        range(1, len(pictures) + 1), images, key=lambda n: _new(session, lab, pictures.take(range(n)))
     )
     if count:
-        off_main_thread(
-            lambda: embed(runner, recipe.lab(session.task, runner).tower, [pictures.take(range(count))])
-        )
+        off_main_thread(lambda: embed(runner, Computation(runner)(lab.tower), [pictures.take(range(count))]))

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
+from platformdirs import user_cache_path
+
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.place import Place
 from orchestrator.storage.scratch import scratch_folder
@@ -133,8 +135,7 @@ def _local_folder(storage: Place) -> Path:
     folder = storage.local
     if folder and all(os.access(one, os.W_OK) for one in (folder, folder / "mlflow.db") if one.exists()):
         return folder
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve()
-    return cache / "widin-orch" / "mlflow" / digest_of(str(storage))[:16]
+    return user_cache_path("widin-orch").resolve() / "mlflow" / digest_of(str(storage))[:16]
 
 
 def _sqlite_uri(database: Path) -> str:

@@ -13,7 +13,8 @@ from safetensors.torch import load
 
 from orchestrator.runtime.placement import Share
 from orchestrator.search.trial import TrialKit
-from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.spec.plan import make_plan
+from orchestrator.spec.reading import read_spec
 from orchestrator.stages.store import CHECKPOINT, MANIFEST, StageStore
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, TrialRecord

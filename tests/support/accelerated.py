@@ -20,19 +20,22 @@ from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
 from tests.support.detectors import tiny_owlv2
 from tests.support.encoder_zoo import ZOO
-from tests.support.workshop import CLASSES, CPU, Workshop
+from tests.support.workshop import CLASSES, CPU, Computed, Workshop
+from widin.core.graph import Computation
 from widin.core.stage import Context, MemoryRunner
 from widin.data import DataConfig, build_index
 from widin.evaluation.mixing import weigh
 from widin.evaluation.probing import probe_figures
-from widin.evaluation.selection import RULES, eval_set_of
+from widin.evaluation.selection import Selection
 from widin.evaluation.speed import SPEED
-from widin.fitting.lab import Rungs
-from widin.methods import METHODS
+from widin.methods.ensemble import Ensemble
 from widin.model.folder import save
+from widin.model.kinds import SEVERAL_CLASSES
 from widin.model.layers import Layer
-from widin.model.scoring import score
+from widin.model.scoring import EvalSet, score
 from widin.model.towers import embed
+from widin.recipe.methods import METHODS
+from widin.recipe.rules import RULES
 
 FINETUNE = {"align.mode": "finetune", "align.epochs": 2, "align.batch_size": 16}
 SEPARATE = {"encoders.image": "vit", "encoders.text": "sentence_bert", "align.mode": "linear"}
@@ -80,7 +83,7 @@ FAULTS = {
 def confidences(workshop, changes, device):
     """On held-out images, as the sweep scores them and as the saved model predicts them."""
     runner, eval_set = MemoryRunner(Context(device)), workshop.eval_set
-    model = workshop.fit(changes, runner, Rungs(None))
+    model = workshop.fit(changes, runner, pauses=True)
     (scores,) = score(runner, model, [eval_set])
     with tempfile.TemporaryDirectory() as folder:
         save(model, CLASSES, Path(folder), {})
@@ -89,10 +92,10 @@ def confidences(workshop, changes, device):
 
 
 def probes(workshop, changes, device):
-    runner, recipe, eval_set = MemoryRunner(Context(device)), workshop.recipe(changes), workshop.eval_set
-    lab = recipe.lab(task := workshop.task(recipe), runner)
+    runner, ensemble, eval_set = MemoryRunner(Context(device)), workshop.ensemble(changes), workshop.eval_set
+    lab = Computed(ensemble.labs[0], Computation(runner))
     held_out = embed(runner, lab.tower, [eval_set.pictures])[0], eval_set.labels
-    heads, tests = recipe.representations(task, runner, None), {"photo": held_out}
+    heads, tests = ensemble.representations(runner), {"photo": held_out}
     return list(probe_figures(runner, heads, (lab.embeddings, lab.labels), tests, ["photo"], 0).values())
 
 
@@ -104,13 +107,12 @@ def calibrated_mix(workshop, changes, device):
     with tempfile.TemporaryDirectory() as folder:
         workshop.save_calibrated(Path(folder), {"members": members}, runner=runner)
         (answers,) = widin.load(folder, str(device)).answer_all(workshop.eval_set.pictures.files())
-    recipes = [workshop.recipe({"method": "linear_probe"} | one.get("changes", {})) for one in members]
-    fitted = [
-        (one.lab(workshop.task(one), runner), one.fit(workshop.task(one), runner, None).head)
-        for one in recipes
+    singles = [
+        workshop.ensemble({"method": "linear_probe"} | member.get("changes", {})) for member in members
     ]
-    weights = weigh(runner, fitted, {"val": workshop.eval_set}, [1, 1], 2, RULES["balanced_val"])
-    size = runner.run(SPEED, tower=fitted[0][0].tower, pictures=workshop.eval_set.pictures, hardware="")[
+    fitted = [(single.labs[0], single.fit(runner).members[0]) for single in singles]
+    weights = weigh(runner, fitted, {"val": workshop.eval_set}, [1, 1], 2, Selection(RULES["balanced_val"]))
+    size = runner.run(SPEED, tower=fitted[0][1].tower, pictures=workshop.eval_set.pictures, hardware="")[
         "bytes"
     ]
     return [*answers.probabilities.flatten().tolist(), *weights, size.item()]
@@ -120,19 +122,21 @@ def validation_curves(workshop, changes, device):
     with tempfile.TemporaryDirectory() as folder:
         runner = Pipeline(StageStore(Place.parse(folder)), InProcess(device), 60)
         recipe = workshop.recipe({"blend": {"zero_shot": 0.5, "check_names": True}})
-        recipe.fit(replace(workshop.task(recipe), validation=workshop.eval_set), runner, None)
+        Ensemble(recipe, replace(workshop.task(recipe), validation=workshop.eval_set)).fit(runner)
         curves = runner.curves()
     return [value for stage in ("word", "head") for _, value in curves[f"{stage}/val_loss"]]
 
 
 def several_objects(workshop, changes, device):
     runner, index = MemoryRunner(Context(device)), build_index(DataConfig(**workshop.collages))
-    task = replace(workshop.task(workshop.recipe()), train=index.of_sources("train"), multi_label=True)
-    models = [workshop.recipe({"method": one}).fit(task, runner) for one in ("widin", "linear_probe")]
+    task = replace(workshop.task(workshop.recipe()), train=index.of_sources("train"), kind=SEVERAL_CLASSES)
+    models = [
+        Ensemble(workshop.recipe({"method": name}), task).fit(runner) for name in ("widin", "linear_probe")
+    ]
     return [
         value
         for one in models
-        for value in score(runner, one, [eval_set_of(index.of_sources("val"))])[0].loss.tolist()
+        for value in score(runner, one, [EvalSet.of(index.of_sources("val"))])[0].loss.tolist()
     ]
 
 

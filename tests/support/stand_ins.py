@@ -7,7 +7,8 @@ from functools import cached_property
 import torch
 from safetensors.torch import load_file
 
-from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.spec.plan import make_plan
+from orchestrator.spec.reading import read_spec
 from orchestrator.spec.schema import Spec
 from tests.support import models
 from tests.support.datasets import make_dataset, make_folders

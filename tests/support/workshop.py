@@ -2,7 +2,7 @@
 
 import json
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, product
 from pathlib import Path
@@ -12,25 +12,29 @@ import pytest
 import torch
 from PIL import Image
 
-from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.spec.plan import make_plan
+from orchestrator.spec.reading import read_spec
 from orchestrator.stages.pipeline import InProcess, Pipeline
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
 from tests.support.datasets import picture, save
 from tests.support.detectors import tiny_owlvit
 from tests.support.models import tiny_bert, tiny_clip, tiny_resnet, tiny_vit
+from widin.core.graph import Computation, Node
 from widin.core.settings import assign
 from widin.core.stage import Context, MemoryRunner
 from widin.cropping import resolve_detector
 from widin.data import DataConfig, ImageSet, build_index
 from widin.encoders import resolve
 from widin.evaluation.calibrating import calibrate, calibration_sets
-from widin.evaluation.selection import RULES, eval_set_of
+from widin.evaluation.selection import Selection
 from widin.fitting.lab import Task
-from widin.methods import METHODS
-from widin.methods.recipe import Recipe
+from widin.methods import method_of
+from widin.methods.ensemble import Ensemble
 from widin.model.folder import save as save_model
-from widin.model.towers import embed
+from widin.model.scoring import EvalSet, embedded
+from widin.recipe.ensemble import EnsembleSettings
+from widin.recipe.rules import RULES
 
 CPU = torch.device("cpu")
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -74,14 +78,29 @@ class Recording:
         self.calls.append((stage, inputs))
         return self.runner.run(stage, workers, **inputs)
 
-    def run_each(self, stage, jobs):
-        return [self.run(stage, **inputs) for inputs in jobs]
+    def run_each(self, stage, jobs, workers=1):
+        return [self.run(stage, workers, **inputs) for inputs in jobs]
 
     def keys(self, *names):
         return [stage.key(inputs) for stage, inputs in self.calls if not names or stage.name in names]
 
     def last(self, name):
         return next(call for call in reversed(self.calls) if call[0].name == name)
+
+
+@dataclass
+class Computed:
+    """A lab that gives values in place of nodes."""
+
+    lab: object
+    compute: Computation
+
+    def __getattr__(self, name):
+        def value(found):
+            return self.compute(found) if isinstance(found, Node) else found
+
+        found = getattr(self.lab, name)
+        return (lambda *arguments: value(found(*arguments))) if callable(found) else value(found)
 
 
 @dataclass
@@ -153,7 +172,7 @@ class Workshop:
     def eval_set(self):
         """The source's images that no training sees."""
         held_out = (pc.field("domain") == "photo") & (pc.field("split") != "train")
-        return eval_set_of(ImageSet(self.index.table.filter(held_out), self.index.root))
+        return EvalSet.of(ImageSet(self.index.table.filter(held_out), self.index.root))
 
     def spec(self, folder, changes=None, **options):
         """Writes a spec of these data and models, and reads it."""
@@ -168,59 +187,59 @@ class Workshop:
         return {"encoders.image": self.vit, "encoders.text": self.bert, "align.mode": mode}
 
     def recipe(self, changes=None):
-        return Recipe.model_validate(nested({"encoders.image": self.clip, **QUICK, **(changes or {})}))
-
-    def task(self, recipe):
-        if recipe.encoders not in self._towers:
-            self._towers[recipe.encoders] = resolve(recipe.encoders)
-        if recipe.cropping.guide == "detector" and recipe.cropping.detector not in self._detectors:
-            self._detectors[recipe.cropping.detector] = resolve_detector(recipe.cropping.detector)
-        index = self.both_as_sources if METHODS[recipe.method].several_sources else self.index
-        train = index.of_sources("train")
-        return Task(
-            train,
-            index.classes,
-            index.names,
-            index.sources,
-            index.targets,
-            self._towers,
-            self._detectors,
-            "fp32",
+        return EnsembleSettings.model_validate(
+            nested({"encoders.image": self.clip, **QUICK, **(changes or {})})
         )
 
-    def fit(self, changes=None, runner=None, rungs=None):
-        recipe = self.recipe(changes)
-        recipe.check(task := self.task(recipe))
-        return recipe.fit(task, runner or self.stored, rungs)
+    def task(self, settings):
+        for recipe in (part.recipe for part in settings.components):
+            if recipe.encoders not in self._towers:
+                self._towers[recipe.encoders] = resolve(recipe.encoders)
+        if settings.cropping.guide == "detector" and settings.cropping.detector not in self._detectors:
+            self._detectors[settings.cropping.detector] = resolve_detector(settings.cropping.detector)
+        index = self.both_as_sources if method_of(settings).several_sources else self.index
+        data = index.of_sources("train"), index.classes, index.names, index.sources, index.targets
+        return Task(*data, self._towers, self._detectors)
+
+    def ensemble(self, changes=None, pauses=False):
+        settings = self.recipe(changes)
+        return Ensemble(settings, replace(self.task(settings), pauses=pauses))
+
+    def fit(self, changes=None, runner=None, pauses=False):
+        (ensemble := self.ensemble(changes, pauses)).check()
+        return ensemble.fit(runner or self.stored)
+
+    def compute(self, node):
+        return Computation(self.stored)(node)
 
     def save_calibrated(self, folder, changes=None, classes=CLASSES, runner=None):
         """As a sweep saves its winner."""
-        recipe, runner = self.recipe({"method": "linear_probe", **(changes or {})}), runner or self.stored
-        for member in recipe.mixed:
-            task = self.task(member)
-        model = recipe.fit(task, runner, None)
-        sets = calibration_sets(self.index, recipe.restyle, RULES["source_val"])
-        calibration = calibrate(runner, model, sets, [one.lab(task, runner) for one in recipe.mixed])
-        save_model(model, classes, folder, {}, calibration=calibration)
+        ensemble, runner = self.ensemble({"method": "linear_probe", **(changes or {})}), runner or self.stored
+        model = ensemble.fit(runner)
+        sets = calibration_sets(self.index, ensemble.settings.restyle, Selection(RULES["source_val"]))
+        labs = [ensemble.labs[first] for first, *_ in ensemble.by_member(runner)]
+        save_model(model, classes, folder, {}, calibration=calibrate(runner, model, sets, labs))
         return folder
 
     @cached_property
     def saved_model(self):
         return self.save_calibrated(self.folder / "saved-model")
 
-    def recorded(self, changes=None, rungs=None):
+    def recorded(self, changes=None, pauses=False):
         recording = Recording(self.stored)
-        self.fit(changes, recording, rungs)
+        self.fit(changes, recording, pauses)
         return recording
 
     def lab(self, changes=None):
-        recipe = self.recipe(changes)
-        return recipe.lab(self.task(recipe), self.stored)
+        return Computed(self.ensemble(changes).labs[0], Computation(self.stored))
 
     def logits(self, model):
         """[N, C] on the evaluation set's whole images."""
-        (found,) = embed(self.stored, model.tower, [self.eval_set.pictures])
-        return model.head(found["x"] * found["length"])
+        found = embedded(self.stored, model, [self.eval_set.pictures])
+        return sum(
+            member.head(rows["x"] * rows["length"])
+            for member, (rows,) in zip(model.members, found, strict=True)
+        )
 
     def accuracy(self, model):
         return 100 * (self.logits(model).argmax(1) == self.eval_set.labels).double().mean().item()

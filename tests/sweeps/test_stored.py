@@ -9,13 +9,15 @@ import pytest
 
 import orchestrator
 import widin
-from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.spec.plan import make_plan
+from orchestrator.spec.reading import read_spec
 from orchestrator.stages.per_picture import PictureStage
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.results import Audit, Results
 from tests.support.datasets import picture
+from widin.core.graph import Computation
 from widin.model.towers import EMBED
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -42,7 +44,7 @@ def test_every_record_and_stage_opens(project):
 
 def test_stored_listings_find_the_images_of_another_set(project, own_cache):
     plan = make_plan(*read_spec(str(project / "stored.yaml")))
-    tower = plan.spec.recipe.lab(plan.task, None).tower
+    tower = Computation(None)(plan.ensembles[0].labs[0].tower)
     stage = PictureStage(StageStore(Place.parse(project / "runs")), EMBED, {"tower": tower})
     assert stage.count_new(plan.task.train.take([4, 1])) == (0 if (project / "runs/listings").exists() else 2)
 

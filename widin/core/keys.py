@@ -6,10 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from widin.core.settings import AddedLater, Settings
-
-# Settings that cannot change a result, and so stay out of keys.
-UNHASHED = frozenset({"workers", "micro_batch"})
+from widin.core.settings import UNHASHED, AddedLater, Settings
 
 
 def describe(value: Any) -> Any:

@@ -5,11 +5,16 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import NoneType
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Self, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
 
 from widin.core.errors import suggest
+
+Section = TypeVar("Section", bound="Settings")
+
+# Settings that cannot change a result, and so stay out of keys.
+UNHASHED = frozenset({"workers", "micro_batch"})
 
 
 class Settings(BaseModel):
@@ -32,7 +37,14 @@ class Settings(BaseModel):
         tree = self.model_dump()
         for key, value in values.items():
             assign(tree, key, value)
+        return self.rebuilt(tree)
+
+    def rebuilt(self, tree: Mapping[str, Any]) -> Self:
         return self.model_validate(tree)
+
+    def part(self, section: type[Section]) -> Section:
+        """The values that a narrower section has."""
+        return section(**self.model_dump(include=set(section.model_fields)))
 
 
 def later_fields(section: type[BaseModel], prefix: str = "") -> dict[str, Any]:

@@ -56,6 +56,8 @@ class Stage:
     compute: Callable[..., Tensors]
     heavy: bool = False
     """It runs an image model, so it takes a whole GPU."""
+    costly: bool = False
+    """It costs far more than the stages after it, so a search should try several of those on it."""
     brief: bool = False
     """It is over before a GPU process could start."""
     per_picture: bool = False
@@ -69,7 +71,7 @@ class Stage:
 class Runner(Protocol):
     def run(self, stage: Stage, /, workers: int = 1, **inputs: Any) -> Tensors: ...
 
-    def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]]) -> list[Tensors]:
+    def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]], workers: int = 1) -> list[Tensors]:
         """Runs one stage on many inputs, side by side where it can."""
 
 
@@ -82,7 +84,7 @@ class MemoryRunner:
     def run(self, stage: Stage, /, workers: int = 1, **inputs: Any) -> Tensors:
         return {name: value.detach().cpu() for name, value in stage.compute(self.context, **inputs).items()}
 
-    def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]]) -> list[Tensors]:
+    def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]], workers: int = 1) -> list[Tensors]:
         return [self.run(stage, **inputs) for inputs in jobs]
 
 

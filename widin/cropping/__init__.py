@@ -1,8 +1,8 @@
 """Guided cropping: find the object with a detector, and classify the crop."""
 
-from widin.cropping.config import CroppingConfig
 from widin.cropping.crops import Cropped, CropPlan, plan_crops, refine, top_classes
 from widin.cropping.detector import DetectorRef, detect, resolve_detector
+from widin.recipe.cropping import CroppingConfig
 
 __all__ = [
     "CropPlan",

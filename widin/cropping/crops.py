@@ -14,7 +14,7 @@ from torch import Tensor
 from widin.core.hashing import digest_of
 from widin.core.pictures import Pictures
 from widin.cropping import geometry
-from widin.cropping.config import CroppingConfig
+from widin.recipe.cropping import CroppingConfig
 
 # Stands in for the minus infinity of a class that a classifier rules out.
 _LOWEST_LOGIT = -1e4

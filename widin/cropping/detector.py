@@ -19,11 +19,11 @@ from torch.nn.utils.rnn import pad_sequence
 from widin.core.errors import InputError
 from widin.core.pictures import Pictures
 from widin.cropping import geometry
-from widin.encoders.config import EncoderRef
 from widin.encoders.files import TOKENIZER_FILES, VOCABULARIES, find
 from widin.encoders.hf_model import load_pretrained, model_folder, reading
 from widin.encoders.hf_names import DETECTOR_TYPES
 from widin.encoders.prefetch import in_batches, prefetched, upload
+from widin.encoders.refs import EncoderRef
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,5 @@
 """Image and text towers. `resolve` names them by content; `load_image` and `load_text` build them."""
 
-from widin.encoders.config import EncoderRef, EncodersConfig, Towers
 from widin.encoders.embedding import embed_pictures
 from widin.encoders.families import (
     has_patches,
@@ -11,8 +10,10 @@ from widin.encoders.families import (
     resolve,
 )
 from widin.encoders.image import ImageEncoder
+from widin.encoders.refs import EncoderRef, Towers
 from widin.encoders.saved import load_image_tower, save_image_tower
 from widin.encoders.text import TextEncoder
+from widin.recipe.encoders import EncodersConfig
 
 __all__ = [
     "EncoderRef",

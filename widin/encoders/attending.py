@@ -1,4 +1,4 @@
-"""An image tower that also gives CALIP's scores. Patch features never outlive their batch."""
+"""An image tower that also scores attention between its patches and some texts, batch by batch."""
 
 import torch
 from PIL.Image import Image

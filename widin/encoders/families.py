@@ -12,9 +12,10 @@ from torch import Tensor
 
 from widin.core.errors import InputError, suggest
 from widin.encoders import hf_image, hf_names, hf_text, open_clip_names, open_clip_towers, timm_image
-from widin.encoders.config import EncoderRef, EncodersConfig, Towers
 from widin.encoders.image import ImageEncoder, seeded_weights
+from widin.encoders.refs import EncoderRef, Towers
 from widin.encoders.text import TextEncoder, TextTower, Tokenize
+from widin.recipe.encoders import EncodersConfig
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from widin.core.errors import InputError
-from widin.encoders.config import EncoderRef
 from widin.encoders.hf_model import load_pretrained, model_folder, reading
 from widin.encoders.hf_names import JOINT_TYPES
 from widin.encoders.image import ImageEncoder
+from widin.encoders.refs import EncoderRef
 
 _POOLED_AT_CLS = ("clip_vision_model", "dinov2", "vit", "vit_mae")
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from widin.core.errors import InputError
-from widin.encoders.config import EncoderRef
+from widin.encoders.refs import EncoderRef
 
 # Checkpoints may lack these, and no tower here uses them.
 _UNUSED = ("pooler.dense.", "mask_token", "num_batches_tracked")

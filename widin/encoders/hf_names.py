@@ -3,8 +3,9 @@
 from typing import Any
 
 from widin.core.errors import InputError
-from widin.encoders.config import EncoderRef, EncodersConfig
 from widin.encoders.files import TOKENIZER_FILES, VOCABULARIES, Files, find, find_weights
+from widin.encoders.refs import EncoderRef
+from widin.recipe.encoders import EncodersConfig
 
 JOINT_TYPES = ("clip", "siglip")
 DETECTOR_TYPES = ("owlvit", "owlv2")

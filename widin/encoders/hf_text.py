@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from widin.encoders.config import EncoderRef
 from widin.encoders.hf_model import load_pretrained, model_folder, reading
+from widin.encoders.refs import EncoderRef
 from widin.encoders.text import TextTower, Tokenize
 from widin.encoders.transformer import Layer, Stack
 

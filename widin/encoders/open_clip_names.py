@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from widin.core.errors import InputError, suggest
-from widin.encoders.config import EncoderRef, EncodersConfig
 from widin.encoders.files import TOKENIZER_FILES, VOCABULARIES, Files, find, find_weights, local_checkpoint
+from widin.encoders.refs import EncoderRef
+from widin.recipe.encoders import EncodersConfig
 
 _CONFIG = "open_clip_config.json"
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode", "fill_color")

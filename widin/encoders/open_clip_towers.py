@@ -10,9 +10,9 @@ import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from widin.encoders.config import EncoderRef
 from widin.encoders.files import load_strictly, read_weights, under
 from widin.encoders.image import ImageEncoder
+from widin.encoders.refs import EncoderRef
 from widin.encoders.text import TextTower, Tokenize
 from widin.encoders.transformer import Layer, Stack
 

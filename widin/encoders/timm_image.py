@@ -8,7 +8,6 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from widin.core.errors import InputError, suggest
-from widin.encoders.config import EncoderRef, EncodersConfig
 from widin.encoders.files import (
     Files,
     find,
@@ -19,6 +18,8 @@ from widin.encoders.files import (
     under,
 )
 from widin.encoders.image import ImageEncoder
+from widin.encoders.refs import EncoderRef
+from widin.recipe.encoders import EncodersConfig
 
 _PREPROCESSING = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
 # MoCo v3 evaluates with ImageNet's statistics, where timm's ViTs default to 0.5.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from widin.model.scoring import Scores, percent
+from widin.model.scores import Scores, percent
 
 MANY, FEW = 100, 20
 OBJECT_SIZES = [step / 20 for step in range(1, 21)]
@@ -19,36 +19,6 @@ def top_k(scores: Scores, labels: Tensor) -> dict[str, float]:
     figures = {f"top-{k}": percent(scores.correct(labels, k)) for k in (1, 5, 10)}
     right = scores.correct(labels)
     return figures | ({"similarity": scores.logits[right, 0].double().mean().item()} if right.any() else {})
-
-
-def average_precisions(scores: Tensor, present: Tensor, weights: Tensor | None = None) -> Tensor:
-    """[N, C] twice -> [C], and NaN for a class that no image has. `weights` [..., N] count images more than once.
-
-    Images with one score are taken together, so their order changes nothing.
-    """
-    weights, found = torch.ones(len(scores)).double() if weights is None else weights.double(), []
-    for column, flags in zip(scores.T, present.T, strict=True):
-        ranked, order = column.sort(descending=True)
-        ends = ranked.unique_consecutive(return_counts=True)[1].cumsum(0) - 1
-        seen, hits = (
-            one.cumsum(-1)[..., ends] for one in (weights[..., order], weights[..., order] * flags[order])
-        )
-        gained = hits.diff(prepend=torch.zeros_like(hits[..., :1]))
-        found.append(100 * (gained * hits / seen.clamp(min=1)).sum(-1) / hits[..., -1])
-    return torch.stack(found, -1)
-
-
-def headline(scores: Scores, labels: Tensor) -> float:
-    """Accuracy or, where images have several classes, mean average precision."""
-    if labels.ndim == 1:
-        return percent(scores.correct(labels))
-    return average_precisions(scores.by_class, labels).nanmean().item()
-
-
-def mean_class_accuracy(correct: Tensor, labels: Tensor) -> float:
-    """Each class that has images counts the same."""
-    images = torch.bincount(labels)
-    return 100 * (torch.bincount(labels, correct.double()) / images)[images > 0].mean().item()
 
 
 def by_class_frequency(

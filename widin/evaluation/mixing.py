@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from widin.core.graph import Computation
 from widin.core.stage import Context, Runner, Stage, Tensors
-from widin.evaluation.selection import Rule
+from widin.evaluation.selection import Selection
 from widin.evaluation.steadiness import agreement
-from widin.fitting.blending import spreads_of
+from widin.fitting.blending import spread_of
 from widin.fitting.lab import Lab
 from widin.model.head import Head
-from widin.model.scoring import EvalSet
+from widin.model.scoring import EvalSet, Member
 from widin.model.towers import embed
 
 PULL = 4.0
@@ -25,23 +26,26 @@ MOST_ROWS = 512
 
 def weigh(
     runner: Runner,
-    members: Sequence[tuple[Lab, Head]],
+    members: Sequence[tuple[Lab, Member]],
     eval_sets: Mapping[str, EvalSet],
     costs: Sequence[float],
     most: int,
-    rule: Rule,
+    selection: Selection,
 ) -> list[float]:
     """A weight for each member. They add up to 1, and at most `most` are above 0."""
     pictures = [[one.pictures] for one in eval_sets.values()]
     found = runner.run(
         WEIGH,
-        heads=[Head.sum([(1 / spreads_of(lab, [head])[0], head)]) for lab, head in members],
-        embeddings=[embed(runner, lab.tower, *pictures) for lab, _ in members],
+        heads=[
+            Head.sum([(1 / Computation(runner)(spread_of(lab, member.head)), member.head)])
+            for lab, member in members
+        ],
+        embeddings=[embed(runner, member.tower, *pictures) for _, member in members],
         labels=[one.labels for one in eval_sets.values()],
         costs=costs,
         most=most,
-        balanced=rule.balanced,
-        steady=rule.steady,
+        balanced=selection.rule.balanced,
+        steady=selection.steady,
     )
     return [round(weight, 3) for weight in found["weights"].tolist()]
 

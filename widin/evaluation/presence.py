@@ -1,38 +1,16 @@
-"""For multi-label models: when a class counts as present, and how a saved model does on labelled images."""
+"""A multi-label model's results on labelled images."""
 
 from collections.abc import Callable
 
 import torch
 from pydantic import BaseModel
-from torch import Tensor
 from torch.nn import functional as F
 
 from widin.core.errors import InputError
 from widin.data import ImageSet, Index, class_key
 from widin.data.names import some
-from widin.evaluation.metrics import average_precisions
-from widin.model.calibration import Presence
-from widin.model.classifier import PRESENT, Classifier
-
-
-def fit_presence(logits: Tensor, present: Tensor) -> Presence:
-    """Platt's scaling, with one rising slope. Each class's own offset is pulled towards the shared one."""
-    centres, spread = logits.double().mean(0), (logits - logits.mean(0)).std().double().clamp(min=1e-9)
-    standard, fitted = (logits - centres) / spread, torch.zeros(2 + logits.shape[1]).double().requires_grad_()
-    optimizer = torch.optim.LBFGS([fitted], max_iter=100, line_search_fn="strong_wolfe")
-
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        scaled = fitted[0].exp() * standard + fitted[1] + fitted[2:]
-        # The first term of the penalty keeps the slope finite where the classes are told apart without fault.
-        penalty = (fitted[0].square() + fitted[2:].square().sum()) / 2
-        loss = F.binary_cross_entropy_with_logits(scaled, present.double(), reduction="sum") + penalty
-        loss.backward()
-        return loss
-
-    optimizer.step(closure)
-    slope = fitted[0].exp() / spread
-    return Presence(slope=slope.item(), offsets=(fitted[1] + fitted[2:] - slope * centres).tolist())
+from widin.model.classifier import Classifier
+from widin.model.kinds.several_classes import PRESENT, average_precisions
 
 
 class ClassFigures(BaseModel):

@@ -9,9 +9,10 @@ from torch import Tensor
 from widin.core.stage import Context, Runner, Stage, Tensors
 from widin.model.head import Head
 from widin.model.layers import Layer, unit
-from widin.model.scoring import percent
+from widin.model.scores import percent
+from widin.recipe.methods import ProbeSettings
 from widin.training.loop import seeded
-from widin.training.probe import PROBE, ProbeSettings
+from widin.training.probe import PROBE
 
 
 @torch.no_grad()

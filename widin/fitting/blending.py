@@ -1,9 +1,10 @@
-"""Mixes heads whose logits have unlike scales."""
+"""The scale of a head's logits, which must be known to mix it with others."""
 
 from collections.abc import Sequence
 
 import torch
 
+from widin.core.graph import Node, Step, later
 from widin.core.stage import Context, Stage, Tensors
 from widin.fitting.lab import Lab
 from widin.model.head import Head
@@ -21,22 +22,7 @@ def _spreads(context: Context, embeddings: Tensors, heads: Sequence[Head]) -> Te
 SPREADS = Stage("spread", 1, _spreads, brief=True)
 
 
-def on_one_scale(shares: Sequence[float], heads: Sequence[Head], spreads: Sequence[float]) -> list[Head]:
-    """Scales the heads' logits to one spread, and each by its share, so that a share means what it says."""
-    common = sum(share * spread for share, spread in zip(shares, spreads, strict=True))
-    return [
-        Head.sum([(share * common / spread, head)])
-        for share, head, spread in zip(shares, heads, spreads, strict=True)
-    ]
-
-
-def spreads_of(lab: Lab, heads: Sequence[Head]) -> list[float]:
-    """The mean standard deviation of each head's logits, over the training images."""
-    measured = lab.runner.run(SPREADS, embeddings=lab.embeddings, heads=heads)
-    return measured["spread"].clamp(min=1e-12).tolist()
-
-
-def blend(lab: Lab, shares: Sequence[tuple[float, Head]]) -> Head:
-    heads = [head for _, head in shares]
-    scaled = on_one_scale([share for share, _ in shares], heads, spreads_of(lab, heads))
-    return Head.sum([(1.0, head) for head in scaled])
+def spread_of(lab: Lab, head: Head | Node[Head]) -> Node[float]:
+    """The mean standard deviation of the head's logits, over the training images."""
+    measured = Step({"embeddings": lab.embeddings, "heads": later(lambda alone: [alone], head)}, (), SPREADS)
+    return later(lambda output: max(1e-12, output["spread"].item()), measured)

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from widin.core.graph import Node, Step, later
 from widin.core.stage import Context, Stage, Tensors
 from widin.encoders import EncoderRef, load_tokenizer
-from widin.encoders.prompts import PAPER_PROMPT, fill
 from widin.fitting.lab import Lab
 from widin.model.head import Head
+from widin.recipe.prompts import PAPER_PROMPT, fill
 
 ROWS_AT_ONCE = 1024
 NO_TRUST, FULL_TRUST = 0.5, 0.9
@@ -33,19 +34,19 @@ def _recall(context: Context, head: Head, embeddings: Tensors, labels: Tensor) -
 RECALL = Stage("recall", 1, _recall, brief=True)
 
 
-def trust_in_names(lab: Lab) -> float:
+def trust_in_names(lab: Lab, zero_shot: Node[Head]) -> Node[float]:
     """From 0 to 1, by zero-shot's accuracy on the source's training images.
 
     It goes by the worse half of the classes, since a few well-known names would hide those that are not.
     """
-    labels = torch.tensor(lab.task.train.labels)
-    recall = lab.runner.run(RECALL, head=lab.zero_shot(), embeddings=lab.embeddings, labels=labels)["recall"]
-    worse_half, chance = (
-        recall.sort().values[: (len(recall) + 1) // 2].mean().item(),
-        1 / len(lab.task.classes),
-    )
-    beyond_chance = (worse_half - chance) / (1 - chance)
-    return min(1.0, max(0.0, (beyond_chance - NO_TRUST) / (FULL_TRUST - NO_TRUST)))
+
+    def trust(found: Tensors) -> float:
+        recall, chance = found["recall"], 1 / len(lab.task.classes)
+        beyond_chance = (recall.sort().values[: (len(recall) + 1) // 2].mean().item() - chance) / (1 - chance)
+        return min(1.0, max(0.0, (beyond_chance - NO_TRUST) / (FULL_TRUST - NO_TRUST)))
+
+    labels = later(lab.task.kind.truth, lab.task.train)
+    return later(trust, Step({"head": zero_shot, "embeddings": lab.embeddings, "labels": labels}, (), RECALL))
 
 
 def read_alike(text: EncoderRef, names: Sequence[str]) -> list[list[str]]:

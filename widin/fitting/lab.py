@@ -1,24 +1,28 @@
-"""What a method works with: the source's training data, in the space that the recipe asks for."""
+"""What a method works with: the source's training data, as nodes of a graph that nothing has computed yet."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from widin.core.pictures import Pictures
-from widin.core.stage import Runner, Stage, Tensors, under
+from widin.core.graph import Node, Step, later
+from widin.core.pictures import Chained, Pictures
+from widin.core.stage import Stage, Tensors, under
 from widin.cropping import DetectorRef
 from widin.data import ImageSet
+from widin.data.index import SCHEMA
 from widin.encoders import EncoderRef, EncodersConfig, Towers
-from widin.encoders.prompts import caption, fill, read_descriptions
-from widin.fitting.sections import RestyleSettings, Sections
 from widin.model.head import Head
+from widin.model.kinds import ONE_CLASS, Kind
 from widin.model.layers import UNIT, Layer, unit
 from widin.model.scoring import EvalSet
-from widin.model.towers import ANCHORS, Precision, Tower, embed
+from widin.model.towers import ANCHORS, EMBED, ImageTower, Precision, Tower
+from widin.recipe.prompts import caption, fill, read_descriptions
+from widin.recipe.sections import Recipe, RestyleSettings
 from widin.restyle import Restyled
 from widin.training.alignment import ALIGN, PROJECT
 from widin.training.finetuning import FINETUNE
@@ -27,210 +31,244 @@ from widin.training.validation import HeldOut
 ZERO_SHOT_SCALE = 100.0
 MOST_IN_A_CAPTION = 8
 """Text towers read only some 64 tokens."""
+PROMPT_KEYS = ("prompts.sets", "prompts.use")
+_DESCRIPTION_KEYS = ("prompts.descriptions", "prompts.description")
+_LINEAR_KEYS = ("mode", "lr", "epochs", "steps", "batch_size", "weight_decay", "workers", "temperature")
 
 
 @dataclass(frozen=True)
 class Task:
-    """All that training may know. Of the target domains it holds only the names."""
+    """All that training may know. Of the target domains it holds only the names.
 
-    train: ImageSet
-    classes: Sequence[str]
-    names: Sequence[str]
-    sources: Sequence[str]
-    targets: Sequence[str]
-    towers: Mapping[EncodersConfig, Towers]
-    detectors: Mapping[str, DetectorRef]
-    precision: Precision
+    A task without data is enough to see which stages a recipe has, and what each reads.
+    """
+
+    train: ImageSet = field(default_factory=lambda: ImageSet(SCHEMA.empty_table(), Path()))
+    classes: Sequence[str] = ()
+    names: Sequence[str] = ()
+    sources: Sequence[str] = ()
+    targets: Sequence[str] = ()
+    towers: Mapping[EncodersConfig, Towers] = field(default_factory=dict)
+    detectors: Mapping[str, DetectorRef] = field(default_factory=dict)
+    precision: Precision = "fp32"
     """What `encoders.precision: auto` means on this hardware."""
     validation: EvalSet | None = None
     """For validation curves alone."""
-    multi_label: bool = False
+    kind: Kind = ONE_CLASS
+    pauses: bool = False
+    """Long trainings are cut into a chain of stages, between which a trial can be pruned."""
 
     def without(self, source: str) -> "Task":
         """The task in which one of the sources is the unseen target."""
-        train = self.train.take([at for at, one in enumerate(self.train.domains or ()) if one != source])
-        others = [one for one in self.sources if one != source]
+        train = self.train.take(
+            [at for at, domain in enumerate(self.train.domains or ()) if domain != source]
+        )
+        others = [domain for domain in self.sources if domain != source]
         return replace(self, train=train, sources=others, targets=[source], validation=None)
 
 
 @dataclass(frozen=True)
-class Rungs:
-    """Where a long training pauses to be validated."""
-
-    validate: Callable[[int, Head], None] | None = None
-    """Given the epoch and the head so far. Without one, the same stages run without validation."""
-
-
-@dataclass(frozen=True)
 class Lab:
-    """Each property runs its stages when first needed, so a zero-shot method embeds no training image."""
-
-    recipe: Sections
+    recipe: Recipe
     task: Task
-    runner: Runner
     uses_text: bool
-    rungs: Rungs | None = None
-    sharpness: float | None = None
-    """Given one, the tower also gives the scores of attention between its patches and the class texts."""
+    own_tower: Callable[["Lab"], Node[ImageTower]] | None = None
+    """A method's hook, in place of the recipe's tower."""
+
+    def step(self, stage: Stage, reads: Iterable[str] = (), section: str = "", **inputs: Any) -> Step:
+        """One of the method's own stages. The spec's `section` gives its number of workers."""
+        workers = self.recipe.section(section).workers if section else 1
+        return Step(inputs, ("method", *reads), stage, workers, section)
+
+    def on_embeddings(self, stage: Stage, **inputs: Any) -> Step:
+        """A stage that takes `embeddings`, `labels`, `classes` and `seed` too, and reads the method's section."""
+        inputs |= {"embeddings": self.embeddings, "labels": self.labels, "classes": len(self.task.classes)}
+        return self.step(stage, [self.recipe.method], seed=self.recipe.seed, **inputs)
 
     @property
     def towers(self) -> Towers:
         return self.task.towers[self.recipe.encoders]
 
     @property
-    def text(self) -> EncoderRef:
-        assert self.towers.text is not None, "recipes are checked against their towers"
-        return self.towers.text
+    def rows(self) -> int:
+        """How many embeddings it trains on. A task without data counts as one."""
+        return max(1, len(self.task.train) * (1 + self.recipe.restyle.train_views))
 
-    @property
-    def frozen_tower(self) -> Tower:
-        return self._tower_in(self.recipe.encoders.precision)
+    @cached_property
+    def text(self) -> Node[EncoderRef | None]:
+        return later(lambda: self.towers.text, reads=["encoders"])
 
-    def _tower_in(self, precision: Precision | Literal["auto"]) -> Tower:
+    def frozen_tower(self, precision: Precision | Literal["auto"] | None = None) -> Tower:
+        precision = precision or self.recipe.encoders.precision
         return Tower(self.towers.image, self.task.precision if precision == "auto" else precision)
 
     @cached_property
-    def tower(self) -> Tower:
-        align, base = self.recipe.align, self.frozen_tower
-        if self.sharpness is not None:
-            return replace(base, attention=(unit(self.zero_shot_anchors()), self.sharpness))
-        if align.mode != "finetune":
-            return base
-        tuned = self.runner.run(
-            FINETUNE,
-            workers=align.workers,
-            tower=self._tower_in(align.precision) if align.precision else base,
-            pictures=self.task.train,
-            labels=torch.tensor(self.task.train.labels),
-            anchors=self.anchors(align.prompts) if self.uses_text else None,
-            classes=len(self.task.classes),
-            settings=align.model_copy(update={"precision": None}),  # The tower carries it.
-            batch_norm_layout=(align.workers, align.micro_batch) if align.batch_norm == "train" else None,
-            joint=self.towers.joint,
-            seed=self.recipe.seed,
-        )
-        return Tower(base.ref, base.precision, tuned)
-
-    @property
-    def training_pictures(self) -> list[Pictures]:
-        return [self.task.train, *training_views(self.task.train, self.recipe.restyle)]
+    def tower(self) -> Node[ImageTower]:
+        if self.own_tower:
+            return self.own_tower(self)
+        reads = "encoders", "align.mode"
+        return later(lambda tuned: replace(self.frozen_tower(), tuned=tuned), self._tuned, reads=reads)
 
     @cached_property
-    def embeddings(self) -> Tensors:
-        return embed(self.runner, self.tower, self.training_pictures)[0]
+    def training_pictures(self) -> Node[Pictures]:
+        def pictures() -> Pictures:
+            views = training_views(self.task.train, self.recipe.restyle)
+            return Chained([self.task.train, *views]) if views else self.task.train
+
+        viewed = ["restyle.train_families", "restyle.assign"] * bool(self.recipe.restyle.train_views)
+        return later(pictures, reads=["restyle.train_views", *viewed])
+
+    def embedded(self, pictures: Pictures | Node[Pictures]) -> Step:
+        return Step({"pictures": pictures, "tower": self.tower}, (), EMBED)
 
     @cached_property
-    def labels(self) -> Tensor:
-        return torch.tensor(self.task.train.labels).repeat(1 + self.recipe.restyle.train_views)
+    def embeddings(self) -> Step:
+        return self.embedded(self.training_pictures)
 
     @cached_property
-    def present(self) -> Tensor:
-        """[N, C] which classes each training row has, in a multi-label task."""
-        return torch.tensor(self.task.train.present).repeat(1 + self.recipe.restyle.train_views, 1)
-
-    def captions(self, templates: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """Each row's set of classes as a number [N], and the embedding of each set's caption [S, D]."""
-        sets, numbers = named_classes(self.present).unique(dim=0, return_inverse=True)
-        names = [[self.task.names[at] for at in one.nonzero()[:, 0]] for one in sets]
-        texts = self._embed_texts([caption(template, some) for template in templates for some in names])
-        return numbers, unit(texts.view(len(templates), len(sets), -1).mean(0))
+    def labels(self) -> Node[Tensor]:
+        """Each training row's truth, in the form of the task's kind."""
+        return self._for_each_view(lambda: self.task.kind.truth(self.task.train))
 
     @cached_property
-    def domains(self) -> Tensor:
+    def domains(self) -> Node[Tensor]:
         """[N] each training row's position in the task's sources."""
-        task, numbers = self.task, {name: at for at, name in enumerate(self.task.sources)}
-        each = [numbers[one] for one in task.train.domains or [task.sources[0]] * len(task.train)]
-        return torch.tensor(each).repeat(1 + self.recipe.restyle.train_views)
+        train, numbers = self.task.train, {name: at for at, name in enumerate(self.task.sources)}
+        return self._for_each_view(
+            lambda: torch.tensor([*map(numbers.get, train.domains or ())] or [0] * len(train))
+        )
 
     @cached_property
-    def features(self) -> Tensors:
+    def features(self) -> Node[Tensors]:
         """`embeddings` in the text tower's space."""
         return self._aligned if self.recipe.align.mode == "linear" else self.project(self.embeddings)
 
     @cached_property
-    def held_out(self) -> HeldOut | None:
-        if (images := self.task.validation) is None or images.labels is None or self.task.multi_label:
+    def held_out(self) -> Node[HeldOut] | None:
+        if (images := self.task.validation) is None:
             return None
-        return self.project(embed(self.runner, self.tower, [images.pictures])[0]), images.labels
+        return later(lambda features: (features, images.truth), self.project(self.embedded(images.pictures)))
 
-    def train_on_embeddings(self, stage: Stage, **inputs: Any) -> Tensors:
-        """Runs a stage that takes `embeddings`, `labels`, `classes` and `seed`, besides `inputs`."""
-        inputs |= {"embeddings": self.embeddings, "labels": self.labels, "classes": len(self.task.classes)}
-        return self.runner.run(stage, seed=self.recipe.seed, **inputs)
-
-    def project(self, embeddings: Tensors) -> Tensors:
+    def project(self, embeddings: Node[Tensors]) -> Node[Tensors]:
         if self._projection is None:
             return embeddings
-        return self.runner.run(PROJECT, features=embeddings, projection=self._projection)
+        return Step({"features": embeddings, "projection": self._projection}, (), PROJECT)
 
-    def head(self, *layers: Layer) -> Head:
+    def head(self, *layers: Layer | Node[Layer]) -> Node[Head]:
         """A head whose layers work on features."""
-        if self.sharpness is not None and self.tower.attention:
-            width = self.tower.attention[0].shape[1]
-            return Head.of(Layer("columns", options={"start": 0, "stop": width}), UNIT, *layers)
         if self._projection is None:
-            return Head.of(UNIT, *layers)
-        return Head.of(UNIT, Layer("linear", self._projection), UNIT, *layers)
+            return later(Head.of, UNIT, *layers)
+        return later(Head.of, UNIT, later(partial(Layer, "linear"), self._projection), UNIT, *layers)
 
-    def anchors_by_prompt(self, templates: Sequence[str]) -> Tensor:
+    def anchors_by_prompt(self, templates: Sequence[str], reads: Iterable[str]) -> Node[Tensor]:
         """t_c for each template: [P, C, D]."""
-        prompts = [fill(template, name) for template in templates for name in self.task.names]
-        return self._embed_texts(prompts).view(len(templates), len(self.task.names), -1)
+        names = self.task.names
+        texts = self._embed_texts(
+            later(lambda: [fill(form, name) for form in templates for name in names], reads=reads)
+        )
+        return later(lambda rows: rows.view(len(templates), len(names), -1), texts)
 
-    def anchors(self, templates: Sequence[str] | None = None) -> Tensor:
+    def anchors(
+        self, templates: Sequence[str] | None = None, reads: Iterable[str] = PROMPT_KEYS
+    ) -> Node[Tensor]:
         """t_c, aggregated over the templates: [C, D]."""
-        return unit(self.anchors_by_prompt(templates or self.recipe.prompts.templates).mean(0))
+        by_prompt = self.anchors_by_prompt(templates or self.recipe.prompts.templates, reads)
+        return later(lambda anchors: unit(anchors.mean(0)), by_prompt)
 
-    def zero_shot_anchors(self) -> Tensor:
+    def zero_shot_anchors(self) -> Node[Tensor]:
         """[C, D]. With descriptions, a class's score is its mean similarity to them, so rows are shorter than 1."""
-        if self.recipe.prompts.descriptions is None:
-            return self.anchors(self.recipe.prompts.zero_shot)
-        texts, counts = self.sentences()
-        return torch.stack([one.mean(0) for one in texts.split(counts)])
+        if (prompts := self.recipe.prompts).descriptions:
+            return later(
+                lambda texts, counts: torch.stack([rows.mean(0) for rows in texts.split(counts)]),
+                *self.sentences(),
+            )
+        reads = ["prompts.zero_shot", "prompts.descriptions", *(() if prompts.zero_shot else PROMPT_KEYS)]
+        return self.anchors(prompts.zero_shot, reads)
 
-    def sentences(self) -> tuple[Tensor, list[int]]:
+    def sentences(self) -> tuple[Node[Tensor], Node[list[int]]]:
         """The embeddings of each class's descriptions, or else of its prompts, class by class, and their numbers."""
-        prompts = self.recipe.prompts
+        prompts, names = self.recipe.prompts, self.task.names
         if prompts.descriptions is None:
-            by_class = self.anchors_by_prompt(prompts.templates).transpose(0, 1)
-            return by_class.flatten(0, 1), [len(prompts.templates)] * len(by_class)
-        phrases = read_descriptions(prompts.descriptions, self.task.classes, self.task.names)
-        pairs = zip(self.task.names, phrases, strict=True)
-        texts = [fill(prompts.description, name, phrase=phrase) for name, some in pairs for phrase in some]
-        return self._embed_texts(texts), [*map(len, phrases)]
+            by_prompt = self.anchors_by_prompt(prompts.templates, [*PROMPT_KEYS, "prompts.descriptions"])
+            by_class = later(lambda anchors: anchors.transpose(0, 1).flatten(0, 1), by_prompt)
+            return by_class, later(lambda: [len(prompts.templates)] * len(names))
 
-    def zero_shot(self, anchors: Tensor | None = None) -> Head:
-        weight = self.zero_shot_anchors() if anchors is None else anchors
-        return self.head(Layer("linear", {"weight": ZERO_SHOT_SCALE * weight}))
+        def texts(phrases: Sequence[Sequence[str]]) -> list[str]:
+            pairs = zip(names, phrases, strict=True)
+            return [fill(prompts.description, name, phrase=phrase) for name, some in pairs for phrase in some]
 
-    def _embed_texts(self, prompts: Sequence[str]) -> Tensor:
-        return self.runner.run(ANCHORS, text=self.text, prompts=prompts)["t"]
-
-    @cached_property
-    def _aligned(self) -> Tensors:
-        align, features = self.recipe.align, self.embeddings
-        labels, anchors = (
-            self.captions(align.prompts)
-            if self.task.multi_label
-            else (self.labels, self.anchors(align.prompts))
+        phrases = later(
+            read_descriptions, prompts.descriptions, self.task.classes, names, reads=_DESCRIPTION_KEYS
         )
-        return self.runner.run(
-            ALIGN,
-            workers=align.workers,
-            features=features,
-            labels=labels,
-            anchors=anchors,
-            loop=align.loop(len(labels)),
-            temperature=align.temperature,
-            joint=self.towers.joint,
-            seed=self.recipe.seed,
+        return self._embed_texts(later(texts, phrases)), later(
+            lambda by_class: [*map(len, by_class)], phrases
         )
 
+    def captions(self, templates: Sequence[str], reads: Iterable[str]) -> tuple[Node[Tensor], Node[Tensor]]:
+        """Each row's set of classes as a number [N], and the embedding of each set's caption [S, D]."""
+        if self.task.kind.exclusive:
+            return self.labels, self.anchors(templates, reads)
+
+        def texts(sets: tuple[Tensor, Tensor]) -> list[str]:
+            names = [[self.task.names[at] for at in flags.nonzero()[:, 0]] for flags in sets[0]]
+            return [caption(template, some) for template in templates for some in names]
+
+        sets = later(lambda present: named_classes(present).unique(dim=0, return_inverse=True), self.labels)
+        by_template = self._embed_texts(later(texts, sets, reads=reads))
+        captions = later(lambda rows: unit(rows.unflatten(0, (len(templates), -1)).mean(0)), by_template)
+        return later(lambda found: found[1], sets), captions
+
+    def zero_shot(self, anchors: Node[Tensor] | None = None) -> Node[Head]:
+        return self.head(later(zero_shot_layer, anchors or self.zero_shot_anchors()))
+
+    def _for_each_view(self, of_images: Callable[[], Tensor]) -> Node[Tensor]:
+        copies = 1 + self.recipe.restyle.train_views
+        return later(lambda: torch.cat([of_images()] * copies), reads=["restyle.train_views"])
+
+    def _embed_texts(self, prompts: Node[list[str]]) -> Node[Tensor]:
+        return later(lambda output: output["t"], Step({"text": self.text, "prompts": prompts}, (), ANCHORS))
+
     @cached_property
-    def _projection(self) -> Tensors | None:
+    def _tuned(self) -> Step | None:
+        if (align := self.recipe.align).mode != "finetune":
+            return None
+        inputs = {
+            "tower": later(self.frozen_tower, align.precision, reads=["encoders"]),
+            "pictures": self.task.train,
+            "labels": later(self.task.kind.truth, self.task.train),
+            "anchors": self.anchors(align.prompts, ["align.prompts"]) if self.uses_text else None,
+            "classes": len(self.task.classes),
+            "settings": align.model_copy(update={"precision": None}),  # The tower carries it.
+            "batch_norm_layout": (align.workers, align.micro_batch) if align.batch_norm == "train" else None,
+            "joint": later(lambda: self.towers.joint),
+            "seed": self.recipe.seed,
+        }
+        return Step(inputs, ("align",), FINETUNE, align.workers, "align")
+
+    @cached_property
+    def _aligned(self) -> Step:
+        align = self.recipe.align
+        labels, anchors = self.captions(align.prompts, ["align.prompts"])
+        inputs = {
+            "features": self.embeddings,
+            "labels": labels,
+            "anchors": anchors,
+            "loop": align.loop(self.rows),
+            "temperature": align.temperature,
+            "joint": later(lambda: self.towers.joint),
+            "seed": self.recipe.seed,
+        }
+        return Step(inputs, tuple(f"align.{name}" for name in _LINEAR_KEYS), ALIGN, align.workers, "align")
+
+    @cached_property
+    def _projection(self) -> Node[Tensors] | None:
         if self.recipe.align.mode == "none":
             return None
-        return under("projection", self.tower.tuned or self._aligned)
+        return later(partial(under, "projection"), self._tuned or self._aligned)
+
+
+def zero_shot_layer(anchors: Tensor) -> Layer:
+    return Layer("linear", {"weight": ZERO_SHOT_SCALE * anchors})
 
 
 def named_classes(present: Tensor) -> Tensor:

@@ -1,19 +1,12 @@
 """Whether a recipe's method can work with its encoders and its data."""
 
-from typing import TYPE_CHECKING
-
 from widin.core.errors import InputError
 from widin.core.settings import flatten, is_within
-from widin.encoders import Towers, has_patches
-from widin.encoders.prompts import read_descriptions
-from widin.fitting.lab import Task
-from widin.fitting.sections import BlendSettings
-from widin.methods import METHODS, method_named
-from widin.methods.plugged import settings_of
-from widin.plugins.loading import LOADED
-
-if TYPE_CHECKING:
-    from widin.methods.recipe import Recipe
+from widin.fitting.lab import Lab, Task
+from widin.methods import built_in, method_of
+from widin.recipe.ensemble import EnsembleSettings
+from widin.recipe.methods import METHODS
+from widin.recipe.prompts import read_descriptions
 
 SINGLE_LABEL = "This setting works only for images of one class, and data.multi_label is on."
 _SINGLE_LABEL_KEYS = (
@@ -23,55 +16,42 @@ _SINGLE_LABEL_KEYS = (
 )
 
 
-def check_head(recipe: "Recipe", task: Task) -> None:
-    """Raises InputError. The recipe's further heads and members are not looked at."""
-    if task.multi_label:
-        _check_multi_label(recipe)
-    _check_towers(recipe, task.towers[recipe.encoders])
-    _check_data(recipe, task)
-    if recipe.method in LOADED:
-        settings_of(LOADED[recipe.method], recipe)
+def check_kind(settings: EnsembleSettings, task: Task) -> None:
+    for component in settings.components:
+        if method_of(component.recipe).describer(task.kind) is None:
+            able = ", ".join(name for name in METHODS if built_in(name).describer(task.kind))
+            raise InputError(
+                f"The method {component.recipe.method} gives an image one class. "
+                f"With data.multi_label, use one of: {able}.",
+                "method",
+            )
+    if task.kind.exclusive:
+        return
+    if settings.align.mode == "finetune":
+        raise InputError(SINGLE_LABEL, "align.mode")
+    usual = flatten(EnsembleSettings(encoders=settings.encoders).model_dump())
+    for key, value in flatten(settings.model_dump()).items():
+        if is_within(key, _SINGLE_LABEL_KEYS) and value != usual.get(key):
+            raise InputError(SINGLE_LABEL, key)
 
 
-def _check_towers(recipe: "Recipe", towers: Towers) -> None:
-    image, mode = recipe.encoders.image, recipe.align.mode
-    if recipe.sharpness and not (towers.joint and mode == "none" and has_patches(towers.image)):
-        cause = (
-            "pools its patches by a head of its own, so only the whole image lies in the text's space"
-            if towers.joint and mode == "none"
-            else "meets a text tower only through an alignment, which is trained on whole images"
-        )
+def check_recipe(lab: Lab, mixed: bool) -> None:
+    """A head that is `mixed` with others needs training images, to find its scale."""
+    recipe, task, method = lab.recipe, lab.task, method_of(lab.recipe)
+    method.check(lab)
+    if lab.uses_text and lab.towers.text is None:
         raise InputError(
-            f"{recipe.method} needs patch features in the text's space, and {image} {cause}. "
-            "Use a CLIP model, such as open_clip:ViT-B-16/openai, with no alignment.",
-            "encoders.image",
-        )
-    if recipe.uses_text and towers.text is None:
-        raise InputError(
-            f"{image} has no text tower, and {recipe.method} needs one. Add one, such as "
+            f"{recipe.encoders.image} has no text tower, and {recipe.method} needs one. Add one, such as "
             "'text: hf:sentence-transformers/all-MiniLM-L6-v2', with 'align: {mode: linear}'.",
             "encoders.text",
         )
-    if recipe.uses_text and not towers.joint and mode == "none":
+    if lab.uses_text and not lab.towers.joint and recipe.align.mode == "none":
         raise InputError(
             "The image and text towers were trained apart, so their embeddings cannot be compared. "
             "Add 'align: {mode: linear}', or leave 'encoders.text' out and name a joint model.",
             "align.mode",
         )
-    if recipe.method == "supervised" and mode == "finetune":
-        raise InputError("The method supervised uses its classifier as published.", "align.mode")
-    if recipe.method == "supervised" and (towers.image.has_text or not recipe.encoders.pretrained):
-        raise InputError(
-            f"{image} has no trained classifier here, and supervised needs one. "
-            "Use a supervised checkpoint such as timm:resnet50.a1_in1k.",
-            "encoders.image",
-        )
-
-
-def _check_data(recipe: "Recipe", task: Task) -> None:
-    method = method_named(recipe.method)
-    untrained = method.training_images == recipe.align.mode == "none" and recipe.blend == BlendSettings()
-    if not len(task.train) and not untrained:
+    if not len(task.train) and (mixed or not method.training_images == recipe.align.mode == "none"):
         raise InputError(f"The data has no training images, and {recipe.method} needs some here.", "method")
     if method.told_target and not task.targets:
         raise InputError(f"The method {recipe.method} needs a target domain to name.", "data.targets")
@@ -79,18 +59,3 @@ def _check_data(recipe: "Recipe", task: Task) -> None:
         raise InputError(f"The method {recipe.method} compares sources, so list several.", "data.source")
     if recipe.prompts.descriptions:
         read_descriptions(recipe.prompts.descriptions, task.classes, task.names)
-
-
-def _check_multi_label(recipe: "Recipe") -> None:
-    if method_named(recipe.method).fit_multi_label is None:
-        able = ", ".join(name for name, one in METHODS.items() if one.fit_multi_label)
-        raise InputError(
-            f"The method {recipe.method} gives an image one class. With data.multi_label, use one of: {able}.",
-            "method",
-        )
-    if recipe.align.mode == "finetune":
-        raise InputError(SINGLE_LABEL, "align.mode")
-    usual = flatten(type(recipe)(encoders=recipe.encoders).model_dump())
-    for key, value in flatten(recipe.model_dump()).items():
-        if is_within(key, _SINGLE_LABEL_KEYS) and value != usual.get(key):
-            raise InputError(SINGLE_LABEL, key)

@@ -2,9 +2,10 @@
 
 from torch import Tensor
 
+from widin.core.graph import Node, later
 from widin.core.stage import Context, Stage, Tensors
 from widin.fitting.lab import Lab
-from widin.methods.base import Method, Step
+from widin.methods.base import Method
 from widin.model.head import Head
 from widin.model.layers import Layer
 
@@ -19,9 +20,9 @@ def _sum_by_class(context: Context, embeddings: Tensors, labels: Tensor, classes
 MEANS = Stage("means", 1, _sum_by_class, brief=True)
 
 
-def _fit(lab: Lab, _: None) -> Head:
-    sums = lab.runner.run(MEANS, embeddings=lab.embeddings, labels=lab.labels, classes=len(lab.task.classes))
-    return Head.of(Layer("cosine", dict(sums), {"temperature": TEMPERATURE}))
+def _describe(lab: Lab, _: None) -> Node[Head]:
+    sums = lab.step(MEANS, embeddings=lab.embeddings, labels=lab.labels, classes=len(lab.task.classes))
+    return later(lambda tensors: Head.of(Layer("cosine", dict(tensors), {"temperature": TEMPERATURE})), sums)
 
 
-METHOD = Method("class means", fit=_fit, steps=lambda recipe, _: [Step("means", ())], uses_text=False)
+METHOD = Method("class means", _describe, uses_text=False)

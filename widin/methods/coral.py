@@ -4,21 +4,17 @@ from collections.abc import Mapping
 from itertools import combinations
 
 import torch
-from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional as F
 
+from widin.core.graph import Node, later
 from widin.core.stage import Context, Stage, Tensors
 from widin.fitting.lab import Lab
-from widin.methods.base import Method, Step
+from widin.methods.base import Method
 from widin.model.head import Head
-from widin.training.adapter import Adapter, AdapterSettings, Strata
+from widin.recipe.methods import CoralSettings
+from widin.training.adapter import Adapter, Strata, adapter_head
 from widin.training.loop import Batch, descend, train
-
-
-class CoralSettings(AdapterSettings):
-    weight: NonNegativeFloat = 1.0
-    """Of the distance between the sources, beside cross-entropy."""
 
 
 def distance(features: Tensor) -> Tensor:
@@ -61,16 +57,14 @@ def _train(
 CORAL = Stage("coral", 1, _train)
 
 
-def _fit(lab: Lab, settings: CoralSettings) -> Head:
-    return Adapter(lab.train_on_embeddings(CORAL, domains=lab.domains, settings=settings)).head()
+def _describe(lab: Lab, settings: CoralSettings) -> Node[Head]:
+    return later(adapter_head, lab.on_embeddings(CORAL, domains=lab.domains, settings=settings))
 
 
 METHOD = Method(
     "CORAL with frozen embeddings",
-    fit=_fit,
-    steps=lambda recipe, _: [Step("coral", ("coral",))],
-    settings=CoralSettings,
-    tuning={"coral.weight": (1.0, 0.1, 10.0)},  # The default comes first, and so wins a tie.
+    _describe,
+    {"coral.weight": (1.0, 0.1, 10.0)},  # The default comes first, and so wins a tie.
     uses_text=False,
     several_sources=True,
 )

@@ -2,21 +2,27 @@
 
 from torch import Tensor
 
+from widin.core.graph import Node, Step, later
 from widin.core.stage import Tensors
 from widin.fitting.lab import Lab
-from widin.fitting.sections import Sections
-from widin.methods.base import PROMPT_KEYS, Method, Step
+from widin.methods.base import Method
 from widin.model.head import Head
-from widin.training.heads import CLASSIFIER, Part, classifier_layer
+from widin.recipe.training import HeadSettings
+from widin.training.disentangling import CLASSIFIER, Part, classifier_layer
 
 TUNING = {"head.lr": (1e-4, 3e-5, 1e-3)}  # The default comes first, and so wins a tie.
 OF_THE_DISENTANGLER = ("hidden", "standardise", "disentangler_decay")
 
 
-def train_classifier(lab: Lab, features: Tensors, labels: Tensor, *also: Part) -> Tensors:
-    return lab.runner.run(
+def train_classifier(lab: Lab, features: Node[Tensors], labels: Node[Tensor], *also: Part) -> Step:
+    unread = ("scale", *(() if also else OF_THE_DISENTANGLER))
+    return lab.step(
         CLASSIFIER,
-        workers=lab.recipe.head.workers,
+        [
+            "loss.logit_adjustment",
+            *(f"head.{name}" for name in HeadSettings.model_fields if name not in unread),
+        ],
+        "head",
         features=features,
         labels=labels,
         anchors=lab.anchors(),
@@ -28,21 +34,8 @@ def train_classifier(lab: Lab, features: Tensors, labels: Tensor, *also: Part) -
     )
 
 
-def classifier_step(recipe: Sections, *keys: str) -> Step:
-    head = (
-        f"head.{name}"
-        for name in type(recipe.head).model_fields
-        if name not in ("scale", *OF_THE_DISENTANGLER)
-    )
-    return Step(
-        "classifier", (*head, *PROMPT_KEYS, "loss.logit_adjustment", *keys), recipe.head.workers, "head"
-    )
+def _describe(lab: Lab, _: None) -> Node[Head]:
+    return lab.head(later(classifier_layer, train_classifier(lab, lab.features, lab.labels), lab.recipe.head))
 
 
-def _fit(lab: Lab, _: None) -> Head:
-    return lab.head(classifier_layer(train_classifier(lab, lab.features, lab.labels), lab.recipe.head))
-
-
-METHOD = Method(
-    "cosine classifier", fit=_fit, steps=lambda recipe, _: [classifier_step(recipe)], tuning=TUNING
-)
+METHOD = Method("cosine classifier", _describe, TUNING)

@@ -5,23 +5,36 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from widin.core.graph import Node, later
 from widin.core.stage import Context, Stage, Tensors
-from widin.encoders.prompts import domain_templates
 from widin.fitting.lab import Lab
 from widin.methods.base import Method
-from widin.methods.cosine_probe import TUNING, classifier_step, train_classifier
+from widin.methods.cosine_probe import TUNING, train_classifier
 from widin.model.head import Head
 from widin.model.layers import unit
-from widin.training.heads import classifier_layer
+from widin.recipe.prompts import domain_templates
+from widin.training.disentangling import classifier_layer
 
 
-def domain_shifts(lab: Lab) -> Tensor:
+def domain_shifts(lab: Lab) -> Node[Tensor]:
     """t_target - t_source for each target and class: [T, C, D]. Several sources count as their mean."""
 
-    def anchors(domains: Sequence[str]) -> Tensor:
-        return torch.stack([lab.anchors(domain_templates(lab.recipe.prompts, one)) for one in domains])
+    def anchors(domains: Sequence[str]) -> Node[Tensor]:
+        each = (
+            lab.anchors(domain_templates(lab.recipe.prompts, domain), ["prompts.domains"])
+            for domain in domains
+        )
+        return later(lambda *by_domain: torch.stack(by_domain), *each, reads=["prompts.domains"])
 
-    return anchors(lab.task.targets) - anchors(lab.task.sources).mean(0)
+    return later(
+        lambda targets, sources: targets - sources.mean(0),
+        anchors(lab.task.targets),
+        anchors(lab.task.sources),
+    )
+
+
+def labels_with_shifts(lab: Lab) -> Node[Tensor]:
+    return later(lambda labels: labels.repeat(1 + len(lab.task.targets)), lab.labels)
 
 
 def _shift(context: Context, features: Tensors, labels: Tensor, shifts: Tensor) -> Tensors:
@@ -31,17 +44,11 @@ def _shift(context: Context, features: Tensors, labels: Tensor, shifts: Tensor) 
 SHIFT = Stage("shift", 1, _shift, brief=True)
 
 
-def _fit(lab: Lab, _: None) -> Head:
-    shifts = domain_shifts(lab)
-    features = lab.runner.run(SHIFT, features=lab.features, labels=lab.labels, shifts=shifts)
-    trained = train_classifier(lab, features, lab.labels.repeat(1 + len(shifts)))
-    return lab.head(classifier_layer(trained, lab.recipe.head))
+def _describe(lab: Lab, _: None) -> Node[Head]:
+    features = lab.step(SHIFT, features=lab.features, labels=lab.labels, shifts=domain_shifts(lab))
+    return lab.head(
+        later(classifier_layer, train_classifier(lab, features, labels_with_shifts(lab)), lab.recipe.head)
+    )
 
 
-METHOD = Method(
-    "global direction",
-    fit=_fit,
-    steps=lambda recipe, _: [classifier_step(recipe, "prompts.domains")],
-    tuning=TUNING,
-    told_target=True,
-)
+METHOD = Method("global direction", _describe, TUNING, told_target=True)

@@ -2,21 +2,17 @@
 
 from collections.abc import Mapping
 
-from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional as F
 
+from widin.core.graph import Node, later
 from widin.core.stage import Context, Stage, Tensors
 from widin.fitting.lab import Lab
-from widin.methods.base import Method, Step
+from widin.methods.base import Method
 from widin.model.head import Head
-from widin.training.adapter import Adapter, AdapterSettings, Strata
+from widin.recipe.methods import GroupDroSettings
+from widin.training.adapter import Adapter, Strata, adapter_head
 from widin.training.loop import Batch, adamw, descend, train
-
-
-class GroupDroSettings(AdapterSettings):
-    eta: NonNegativeFloat = 0.01
-    """Each step multiplies a source's weight by the exponential of this times its loss."""
 
 
 def _train(
@@ -55,16 +51,14 @@ def _train(
 GROUP_DRO = Stage("group_dro", 1, _train)
 
 
-def _fit(lab: Lab, settings: GroupDroSettings) -> Head:
-    return Adapter(lab.train_on_embeddings(GROUP_DRO, domains=lab.domains, settings=settings)).head()
+def _describe(lab: Lab, settings: GroupDroSettings) -> Node[Head]:
+    return later(adapter_head, lab.on_embeddings(GROUP_DRO, domains=lab.domains, settings=settings))
 
 
 METHOD = Method(
     "GroupDRO with frozen embeddings",
-    fit=_fit,
-    steps=lambda recipe, _: [Step("group_dro", ("group_dro",))],
-    settings=GroupDroSettings,
-    tuning={"group_dro.eta": (0.01, 0.001, 0.1)},  # The default comes first, and so wins a tie.
+    _describe,
+    {"group_dro.eta": (0.01, 0.001, 0.1)},  # The default comes first, and so wins a tie.
     uses_text=False,
     several_sources=True,
 )

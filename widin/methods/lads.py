@@ -1,35 +1,22 @@
 """LADS (Dunlap et al. 2023): networks learn to move images to each named target, and a probe trains on both."""
 
 from collections.abc import Mapping
-from typing import Annotated
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
+from widin.core.graph import Node
 from widin.core.stage import Context, Stage, Tensors, prefixed
 from widin.fitting.lab import Lab
-from widin.fitting.sections import Sections
 from widin.methods import linear_probe
-from widin.methods.base import PROMPT_KEYS, Method, Step
-from widin.methods.global_direction import domain_shifts
+from widin.methods.base import Method
+from widin.methods.global_direction import domain_shifts, labels_with_shifts
 from widin.model.head import Head
 from widin.model.layers import mlp, new_mlp, unit
+from widin.recipe.methods import LadsSettings
 from widin.training import losses
 from widin.training.loop import Batch, descend, seeded, train, trainable
-from widin.training.schedule import LoopSettings, Steps
-
-
-class LadsSettings(LoopSettings):
-    lr: PositiveFloat = 1e-3
-    steps: Steps = 4800
-    """The authors' 200 epochs of CUB."""
-    batch_size: PositiveInt = 256
-    weight_decay: NonNegativeFloat = 0.05
-    alpha: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """The direction loss's share. The rest is class consistency."""
-    temperature: PositiveFloat = 1.0
 
 
 def _augment(
@@ -72,27 +59,19 @@ def _augment(
 AUGMENT = Stage("lads", 2, _augment)
 
 
-def _fit(lab: Lab, settings: LadsSettings) -> Head:
-    shifts = domain_shifts(lab)
-    features = lab.runner.run(
+def _describe(lab: Lab, settings: LadsSettings) -> Node[Head]:
+    features = lab.step(
         AUGMENT,
-        workers=settings.workers,
+        ["lads"],
+        "lads",
         features=lab.features,
         labels=lab.labels,
         anchors=lab.anchors(),
-        shifts=shifts,
+        shifts=domain_shifts(lab),
         settings=settings,
         seed=lab.recipe.seed,
     )
-    labels = lab.labels.repeat(1 + len(shifts))
-    return lab.head(linear_probe.probe(lab, features, labels, lab.recipe.section("linear_probe")))
+    return lab.head(linear_probe.probe(lab, features, labels_with_shifts(lab)))
 
 
-def _steps(recipe: Sections, settings: LadsSettings) -> list[Step]:
-    moving = Step("lads", ("lads", "prompts.domains", *PROMPT_KEYS), settings.workers, "lads")
-    return [moving, *linear_probe.METHOD.steps(recipe, None)]
-
-
-METHOD = Method(
-    "LADS", fit=_fit, steps=_steps, settings=LadsSettings, tuning=linear_probe.METHOD.tuning, told_target=True
-)
+METHOD = Method("LADS", _describe, linear_probe.METHOD.tuning, told_target=True)

@@ -2,40 +2,37 @@
 
 from torch import Tensor
 
+from widin.core.graph import Node, later
 from widin.core.stage import Tensors
 from widin.fitting.lab import Lab
-from widin.methods.base import Method, Step
+from widin.methods.base import Method
 from widin.model.head import Head
+from widin.model.kinds import SEVERAL_CLASSES
 from widin.model.layers import UNIT, Layer
-from widin.training.probe import PROBE, ProbeSettings
+from widin.training.probe import PROBE
 
 
-def probe(lab: Lab, features: Tensors, labels: Tensor, settings: ProbeSettings) -> Layer:
-    trained = lab.runner.run(
+def probe(lab: Lab, features: Node[Tensors], labels: Node[Tensor]) -> Node[Layer]:
+    trained = lab.step(
         PROBE,
+        ["linear_probe", "loss.logit_adjustment"],
         features=features,
         labels=labels,
         classes=len(lab.task.classes),
-        settings=settings,
+        settings=lab.recipe.section("linear_probe"),
         logit_adjustment=lab.recipe.loss.logit_adjustment,
     )
-    return Layer("linear", dict(trained))
+    return later(lambda tensors: Layer("linear", dict(tensors)), trained)
 
 
-def _fit(lab: Lab, settings: ProbeSettings) -> Head:
-    return Head.of(UNIT, probe(lab, lab.embeddings, lab.labels, settings))
-
-
-def _one_against_rest(lab: Lab, settings: ProbeSettings) -> Head:
-    return Head.of(UNIT, probe(lab, lab.embeddings, lab.present, settings))
+def _describe(lab: Lab, _: object) -> Node[Head]:
+    return later(Head.of, UNIT, probe(lab, lab.embeddings, lab.labels))
 
 
 METHOD = Method(
     "linear probe",
-    fit=_fit,
-    steps=lambda recipe, _: [Step("probe", ("linear_probe", "loss.logit_adjustment"))],
-    settings=ProbeSettings,
+    _describe,
     tuning={"linear_probe.weight_decay": (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)},
     uses_text=False,
-    fit_multi_label=_one_against_rest,
+    other_kinds={SEVERAL_CLASSES: _describe},
 )

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from widin.core.graph import Node, later
 from widin.core.stage import Context, Stage, Tensors
 from widin.fitting.lab import Lab
-from widin.methods.base import Method, Step
+from widin.methods.base import Method
 from widin.model.head import Head
 from widin.model.layers import Layer, unit
 
@@ -25,13 +26,15 @@ def _means(context: Context, embeddings: Tensors, labels: Tensor, classes: int) 
 NCM = Stage("ncm", 1, _means, brief=True)
 
 
-def _fit(lab: Lab, _: None) -> Head:
-    found = dict(
-        lab.runner.run(NCM, embeddings=lab.embeddings, labels=lab.labels, classes=len(lab.task.classes))
+def _head(found: Tensors) -> Head:
+    nearest = Layer("linear", {name: found[name] for name in ("weight", "bias")})
+    return Head.of(Layer("centred", {"centre": found["centre"]}), nearest)
+
+
+def _describe(lab: Lab, _: None) -> Node[Head]:
+    return later(
+        _head, lab.step(NCM, embeddings=lab.embeddings, labels=lab.labels, classes=len(lab.task.classes))
     )
-    return Head.of(Layer("centred", {"centre": found.pop("centre")}), Layer("linear", found))
 
 
-METHOD = Method(
-    "NCM with frozen embeddings", fit=_fit, steps=lambda recipe, _: [Step("ncm", ())], uses_text=False
-)
+METHOD = Method("NCM with frozen embeddings", _describe, uses_text=False)

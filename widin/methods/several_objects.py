@@ -1,6 +1,7 @@
 """WIDIn for images with several objects (B.3): one pseudo-word for each, in "the image of a V1 and a V2"."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -8,23 +9,22 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import SGD
 
-from widin.core.stage import Context, Stage, Tensors, prefixed, under
+from widin.core.graph import Node, later
+from widin.core.stage import Context, Stage, Tensors, prefixed
 from widin.encoders import EncoderRef, load_text
-from widin.encoders.prompts import around_words, slot
-from widin.fitting.lab import Lab, named_classes
+from widin.fitting.lab import PROMPT_KEYS, Lab, named_classes
 from widin.model.head import Head
 from widin.model.layers import UNIT, Layer, mlp, new_mlp, unit
+from widin.recipe.prompts import around_words, slot
+from widin.recipe.training import HeadLoss, HeadSettings, ProjectorSettings, WordLoss
 from widin.training import losses
-from widin.training.heads import (
-    HeadLoss,
-    HeadParts,
-    HeadSettings,
+from widin.training.disentangling import (
+    WidinModules,
     classifier_layer,
     disentangler_layer,
     weighted,
 )
 from widin.training.loop import Batch, descend, seeded, train, trainable
-from widin.training.projector import ProjectorSettings, WordLoss
 
 SAMPLE = 2048
 
@@ -105,7 +105,7 @@ def _train_head(
     x, worded, present, sets, captions, anchors = (
         one.to(context.device) for one in (features["x"], words["worded"], present, sets, captions, anchors)
     )
-    head = HeadParts.new(x, anchors, sets[:0], settings, loss, seed)
+    head = WidinModules.new(x, anchors, sets[:0], settings, loss, seed)
     classifier = classifier_layer(head.weights, settings)
     with torch.no_grad():
         # At the head's learning rate a bias hardly moves, so it starts where each class is as likely as it is common.
@@ -134,36 +134,38 @@ def _train_head(
 
 
 # Named as the single-label steps that they stand in for. Their inputs differ, and so do their keys.
-WORDS = Stage("word", 1, _train_words)
-HEAD = Stage("head", 1, _train_head)
+WORDS = Stage("word", 1, _train_words, costly=True)
+DISENTANGLE = Stage("head", 1, _train_head)
 
 
-def fit(lab: Lab, _: object) -> Head:
+def describe(lab: Lab, _: object) -> Node[Head]:
     recipe, templates = lab.recipe, lab.recipe.prompts.templates
-    shared = {"features": lab.features, "anchors": lab.anchors(), "seed": recipe.seed}
-    words = lab.runner.run(
+    shared: dict[str, Any] = {"features": lab.features, "anchors": lab.anchors(), "seed": recipe.seed}
+    words = lab.step(
         WORDS,
-        1,
+        ["projector", "loss.instance_alignment", "loss.class_alignment"],
         **shared,
-        present=named_classes(lab.present),
+        present=later(named_classes, lab.labels),
         text=lab.text,
         templates=templates,
-        settings=recipe.projector.until(recipe.projector.epochs_for(len(lab.labels))),
-        loss=recipe.loss.word,
+        settings=recipe.projector.until(recipe.projector.epochs_for(lab.rows)),
+        loss=recipe.loss.part(WordLoss),
     )
-    sets, captions = lab.captions(templates)
-    trained = lab.runner.run(
-        HEAD,
-        1,
+    sets, captions = lab.captions(templates, PROMPT_KEYS)
+    trained = lab.step(
+        DISENTANGLE,
+        ["head", "loss.feature_kind"],
         **shared,
-        present=lab.present,
+        present=lab.labels,
         words=words,
         sets=sets,
         captions=captions,
         settings=recipe.head,
-        loss=recipe.loss.head,
+        loss=recipe.loss.part(HeadLoss),
     )
-    weight = unit(under("classifier", trained)["weight"]) / recipe.head.temperature
-    return lab.head(
-        disentangler_layer(trained), UNIT, Layer("linear", {"weight": weight, "bias": trained["bias"]})
-    )
+
+    def classifier(output: Tensors) -> Layer:
+        weight = unit(output["classifier/weight"]) / recipe.head.temperature
+        return Layer("linear", {"weight": weight, "bias": output["bias"]})
+
+    return lab.head(later(disentangler_layer, trained), UNIT, later(classifier, trained))

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from widin.core.errors import InputError
+from widin.core.graph import Node, later
 from widin.core.stage import Context, Stage, Tensors
 from widin.data import class_key
 from widin.encoders import EncoderRef, load_classifier
 from widin.fitting.lab import Lab
-from widin.methods.base import Method, Step
+from widin.methods.base import Method
 from widin.model.head import Head
 from widin.model.layers import Layer
 
@@ -45,16 +46,21 @@ def _cut(context: Context, image: EncoderRef, classes: Sequence[str]) -> Tensors
 PUBLISHED = Stage("supervised", 1, _cut, brief=True)
 
 
-def _fit(lab: Lab, _: None) -> Head:
-    return Head.of(
-        Layer("linear", dict(lab.runner.run(PUBLISHED, image=lab.towers.image, classes=lab.task.classes)))
-    )
+def _describe(lab: Lab, _: None) -> Node[Head]:
+    image = later(lambda: lab.towers.image, reads=["encoders"])
+    published = lab.step(PUBLISHED, image=image, classes=lab.task.classes)
+    return later(lambda tensors: Head.of(Layer("linear", dict(tensors))), published)
 
 
-METHOD = Method(
-    "supervised",
-    fit=_fit,
-    steps=lambda recipe, _: [Step("supervised", ())],
-    uses_text=False,
-    training_images="none",
-)
+def _check(lab: Lab) -> None:
+    if lab.recipe.align.mode == "finetune":
+        raise InputError("The method supervised uses its classifier as published.", "align.mode")
+    if lab.towers.image.has_text or not lab.recipe.encoders.pretrained:
+        raise InputError(
+            f"{lab.recipe.encoders.image} has no trained classifier here, and supervised needs one. "
+            "Use a supervised checkpoint such as timm:resnet50.a1_in1k.",
+            "encoders.image",
+        )
+
+
+METHOD = Method("supervised", _describe, uses_text=False, training_images="none", check=_check)

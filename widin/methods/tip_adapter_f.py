@@ -2,34 +2,20 @@
 
 from collections.abc import Mapping
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import AdamW
 
+from widin.core.graph import Node, later
 from widin.core.stage import Context, Stage, Tensors
 from widin.fitting.lab import ZERO_SHOT_SCALE, Lab
-from widin.methods.base import ZERO_SHOT_KEYS, Method, Step
-from widin.methods.tip_adapter import ALPHAS, BETAS, TipSettings, cache_layer, cache_of, few_shots, with_cache
+from widin.methods.base import Method
+from widin.methods.tip_adapter import ALPHAS, BETAS, cache_layer, cache_of, few_shots, with_cache
 from widin.model.head import Head
+from widin.recipe.methods import KeySettings, TrainedTipSettings
 from widin.training.loop import Batch, descend, train, trainable
-from widin.training.schedule import LoopSettings, Steps
 
 EPSILON = 1e-4
-
-
-class KeySettings(LoopSettings):
-    lr: PositiveFloat = 1e-3
-    steps: Steps = 1260
-    """The authors' 20 epochs of 16-shot ImageNet."""
-    batch_size: PositiveInt = 256
-    train_alpha: NonNegativeFloat = 1.17
-    train_beta: NonNegativeFloat = 1.0
-    """The keys are trained at these two. `alpha` and `beta` are chosen afterwards."""
-
-
-class TrainedTipSettings(TipSettings, KeySettings):
-    pass
 
 
 def _train_keys(
@@ -59,28 +45,25 @@ def _train_keys(
 KEYS = Stage("cache", 2, _train_keys)
 
 
-def _fit(lab: Lab, settings: TrainedTipSettings) -> Head:
+def _describe(lab: Lab, settings: TrainedTipSettings) -> Node[Head]:
     keys, labels = cache_of(lab, settings)
-    trained = lab.runner.run(
+    trained = lab.step(
         KEYS,
-        workers=settings.workers,
+        [f"tip_adapter_f.{name}" for name in KeySettings.model_fields],
+        "tip_adapter_f",
         keys=keys,
         crops=few_shots(lab, settings.shots, range(settings.views, 2 * settings.views))[0],
         labels=labels,
         anchors=lab.zero_shot_anchors(),
-        settings=KeySettings(**settings.model_dump(include=set(KeySettings.model_fields))),
+        settings=settings.part(KeySettings),
         seed=lab.recipe.seed,
     )
-    return with_cache(lab, trained["keys"], labels, settings)
+    return with_cache(lab, later(lambda output: output["keys"], trained), labels, settings)
 
 
 METHOD = Method(
     "Tip-Adapter-F",
-    fit=_fit,
-    steps=lambda recipe, settings: [
-        Step("cache", ("tip_adapter_f", *ZERO_SHOT_KEYS), settings.workers, "tip_adapter_f")
-    ],
-    settings=TrainedTipSettings,
-    tuning={"tip_adapter_f.alpha": ALPHAS, "tip_adapter_f.beta": BETAS},
+    _describe,
+    {"tip_adapter_f.alpha": ALPHAS, "tip_adapter_f.beta": BETAS},
     training_images="some",
 )

@@ -4,34 +4,22 @@ import math
 from collections.abc import Mapping
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from widin.core.graph import Node, later
 from widin.core.stage import Context, Stage, Tensors
 from widin.fitting.lab import Lab
-from widin.methods.base import Method, Step
+from widin.methods.base import Method
 from widin.model.head import Head
 from widin.model.layers import unit
-from widin.training.adapter import Adapter, AdapterSettings, Strata
-from widin.training.decoupling import REBALANCE, DecoupledSettings
+from widin.recipe.methods import ContrastSettings, DecoupledSettings, TscSettings
+from widin.training.adapter import Adapter, Strata, adapter_head
+from widin.training.decoupling import REBALANCE
 from widin.training.loop import Batch, adamw, descend, seeded, train
 
 SPREADING_STEPS, SPREADING_RATE, ROWS_AT_ONCE = 20, 0.5, 1024
 CENTRE_MOMENTUM = 0.9
-
-
-class ContrastSettings(AdapterSettings):
-    positives: PositiveInt = 6
-    """How many images of its class each image is pulled towards, however large the class."""
-    temperature: PositiveFloat = 0.07
-    target_weight: NonNegativeFloat = 0.2
-    """Of the pull towards the class's target, which counts as one more positive."""
-
-
-class TscSettings(ContrastSettings):
-    balanced_epochs: PositiveInt | None = None
-    """Of the classifier that follows."""
 
 
 def spread_targets(classes: int, width: int, temperature: float, seed: int, device: torch.device) -> Tensor:
@@ -116,21 +104,14 @@ def _contrast(
 CONTRAST = Stage("tsc", 2, _contrast)
 
 
-def _fit(lab: Lab, settings: TscSettings) -> Head:
-    first = ContrastSettings(**settings.model_dump(exclude={"balanced_epochs"}))
+def _describe(lab: Lab, settings: TscSettings) -> Node[Head]:
     second = DecoupledSettings(
         epochs=settings.balanced_epochs, steps=settings.steps, batch_size=settings.batch_size
     )
-    trained = lab.train_on_embeddings(CONTRAST, settings=first)
-    balanced = lab.train_on_embeddings(REBALANCE, trained=trained, learn="weights", settings=second)
-    return Adapter(trained).head(balanced["classifier"])
+    trained = lab.on_embeddings(CONTRAST, settings=settings.part(ContrastSettings))
+    return later(
+        adapter_head, trained, lab.on_embeddings(REBALANCE, trained=trained, learn="weights", settings=second)
+    )
 
 
-METHOD = Method(
-    "TSC with frozen embeddings",
-    fit=_fit,
-    steps=lambda recipe, _: [Step("tsc", ("tsc",)), Step("rebalance", ("tsc",))],
-    settings=TscSettings,
-    tuning={"tsc.lr": (1e-4, 1e-3)},
-    uses_text=False,
-)
+METHOD = Method("TSC with frozen embeddings", _describe, {"tsc.lr": (1e-4, 1e-3)}, uses_text=False)

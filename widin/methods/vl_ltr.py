@@ -1,36 +1,23 @@
 """VL-LTR's language-guided head (Tian et al. 2022): an image attends over each class's sentences."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from widin.core.settings import AddedLater
+from widin.core.graph import Node, later
 from widin.core.stage import Context, Stage, Tensors, prefixed, under
 from widin.fitting.lab import Lab
-from widin.methods.base import ZERO_SHOT_KEYS, Method, Step
+from widin.methods.base import Method
 from widin.model.guided import guided_logits
 from widin.model.head import Head
 from widin.model.layers import Layer, new_mlp, unit
-from widin.training.adapter import AdapterSettings
+from widin.recipe.methods import VlLtrSettings
 from widin.training.loop import Batch, descend, seeded, train, trainable
 
 SENTENCES_AT_ONCE = 2048
-
-
-class VlLtrSettings(AdapterSettings):
-    sentences: PositiveInt = 8
-    """A class with more keeps those that best tell its images from the others'."""
-    temperature: PositiveFloat = 0.07
-    train_temperature: Annotated[bool, AddedLater(True)] = False
-    widening: Annotated[PositiveInt, AddedLater(1)] = 4
-    """The MLP's hidden width over its input's."""
-    image_share: Annotated[float, Field(gt=0, lt=1), AddedLater(0.5)] = 0.2
-    """Of the MLP's probabilities. The authors take 0.7 on iNaturalist."""
 
 
 def anchor_sentences(
@@ -83,10 +70,11 @@ def _train(
 GUIDED = Stage("vl_ltr", 1, _train)
 
 
-def _fit(lab: Lab, settings: VlLtrSettings) -> Head:
+def _describe(lab: Lab, settings: VlLtrSettings) -> Node[Head]:
     texts, counts = lab.sentences()
-    trained = lab.runner.run(
+    trained = lab.step(
         GUIDED,
+        ["vl_ltr"],
         features=lab.features,
         labels=lab.labels,
         texts=texts,
@@ -94,13 +82,10 @@ def _fit(lab: Lab, settings: VlLtrSettings) -> Head:
         settings=settings.model_copy(update={"image_share": 0.5}),  # It is applied after the training.
         seed=lab.recipe.seed,
     )
-    return lab.head(Layer("guided", under("head", trained), {"image_share": settings.image_share}))
+    options = {"image_share": settings.image_share}
+    return lab.head(later(lambda output: Layer("guided", under("head", output), options), trained))
 
 
 METHOD = Method(
-    "VL-LTR with frozen embeddings",
-    fit=_fit,
-    steps=lambda recipe, _: [Step("vl_ltr", ("vl_ltr", *ZERO_SHOT_KEYS))],
-    settings=VlLtrSettings,
-    tuning={"vl_ltr.lr": (1e-3, 1e-4), "vl_ltr.image_share": (0.2, 0.7)},
+    "VL-LTR with frozen embeddings", _describe, {"vl_ltr.lr": (1e-3, 1e-4), "vl_ltr.image_share": (0.2, 0.7)}
 )

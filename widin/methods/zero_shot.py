@@ -1,12 +1,20 @@
 """The nearest class prompt wins."""
 
-from widin.methods.base import ZERO_SHOT_KEYS, Method, Step
+from widin.core.graph import Node
+from widin.fitting.lab import Lab
+from widin.methods.base import Method
+from widin.model.head import Head
+from widin.model.kinds import SEVERAL_CLASSES
+
+
+def _describe(lab: Lab, _: None) -> Node[Head]:
+    return lab.zero_shot()
+
 
 METHOD = Method(
     "zero-shot",
+    _describe,
     aligned_label="aligned",
-    fit=lambda lab, _: lab.zero_shot(),
-    fit_multi_label=lambda lab, _: lab.zero_shot(),
-    steps=lambda recipe, _: [Step("anchors", ZERO_SHOT_KEYS)],
     training_images="none",
+    other_kinds={SEVERAL_CLASSES: _describe},
 )

@@ -3,14 +3,12 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from widin.core.devices import pick_device
 from widin.core.errors import InputError
@@ -19,60 +17,11 @@ from widin.core.stage import Context, MemoryRunner
 from widin.model.calibration import Cuts
 from widin.model.folder import open_model
 from widin.model.given import Given, Images, each_of
+from widin.model.kinds import Answers
 from widin.model.scoring import EvalSet, embedded, score
 from widin.model.towers import Precision
 
 IMAGES_AT_ONCE = 256
-PRESENT = 0.5
-"""The least probability of a class that a multi-label model gives."""
-
-
-class Prediction(NamedTuple):
-    label: str
-    score: float
-    """The label's probability."""
-
-
-@dataclass(frozen=True)
-class Answers:
-    """For some images, in their order."""
-
-    classes: list[str]
-    probabilities: Tensor
-    """[N, C]"""
-    distances: Tensor
-    """[N] from the known classes. They are zero for a model without calibration."""
-    multi_label: bool = False
-
-    def sure(self, cuts: Cuts) -> Tensor:
-        return cuts.passed(self.probabilities.amax(1), self.distances)
-
-    def columns(self, top: int = 1, cuts: Cuts | None = None) -> dict[str, list[Any]]:
-        """`label` and `score`; `label_2`, `score_2` and so on, up to `top`; with `cuts`, also `sure`.
-
-        From a multi-label model, `label` and `score` hold a list for each image, with the most probable first.
-        """
-        scores, labels = self.probabilities.sort(dim=1, descending=True, stable=True)
-        if self.multi_label:
-            if top > 1:
-                raise InputError("This model gives every class that is present, so it takes no top.")
-            counts = (scores >= PRESENT).sum(1).tolist()
-            return {
-                "label": [
-                    [self.classes[one] for one in row[:n]]
-                    for row, n in zip(labels.tolist(), counts, strict=True)
-                ],
-                "score": [row[:n] for row, n in zip(scores.tolist(), counts, strict=True)],
-            }
-        columns: dict[str, list[Any]] = {}
-        for rank in range(min(top, len(self.classes))):
-            suffix = f"_{rank + 1}" if rank else ""
-            columns[f"label{suffix}"] = [self.classes[label] for label in labels[:, rank].tolist()]
-            columns[f"score{suffix}"] = scores[:, rank].tolist()
-        return columns | ({"sure": self.sure(cuts).tolist()} if cuts else {})
-
-    def take(self, rows: list[int]) -> "Answers":
-        return Answers(self.classes, self.probabilities[rows], self.distances[rows], self.multi_label)
 
 
 class Classifier:
@@ -96,13 +45,11 @@ class Classifier:
 
     @property
     def multi_label(self) -> bool:
-        return self.opened.model.multi_label
+        return not self.opened.model.kind.exclusive
 
     def predict(self, images: Images) -> list[Any]:
         """Each image's most probable label, as a `Prediction`. A multi-label model gives a list of them for each."""
-        batches = (answers.columns() for answers in self.answer_all(images))
-        rows = [row for batch in batches for row in zip(*batch.values(), strict=True)]
-        return [list(map(Prediction, *row)) if self.multi_label else Prediction(*row) for row in rows]
+        return [prediction for answers in self.answer_all(images) for prediction in answers.predictions()]
 
     def predict_proba(self, images: Images) -> NDArray[np.float64]:
         """[images, classes] probabilities, in the order of `classes`."""
@@ -149,13 +96,9 @@ class Classifier:
             yield answers
 
     def answer(self, pictures: Pictures) -> Answers:
-        model, calibration = self.opened.model, self.opened.calibration
+        model, calibration = self.opened.model, self.opened.calibration or self.opened.description.presence
         whole = embedded(self._runner, model, [pictures])
         (scores,) = score(self._runner, model, [EvalSet(pictures)], top=len(self.classes), whole=whole)
-        logits = scores.by_class.double()
-        if presence := self.opened.description.presence:
-            return Answers(self.classes, presence.probabilities(logits), torch.zeros(len(logits)), True)
-        if calibration is None:
-            return Answers(self.classes, logits.softmax(1), torch.zeros(len(logits)))
-        probabilities = (logits / calibration.fitted.temperature).softmax(1)
-        return Answers(self.classes, probabilities, calibration.distances([sets[0]["x"] for sets in whole]))
+        return model.kind.answers(
+            self.classes, scores.by_class.double(), [sets[0]["x"] for sets in whole], calibration
+        )

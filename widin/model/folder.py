@@ -26,6 +26,7 @@ from widin.model.description import (
     read_description,
 )
 from widin.model.head import Head
+from widin.model.kinds import ONE_CLASS, SEVERAL_CLASSES
 from widin.model.scoring import Member, Model
 from widin.model.towers import Precision
 
@@ -82,19 +83,12 @@ def open_model(
     precision = precision or (description.precision if description.format == 1 else "fp32")
     if not native_bf16(device):  # Emulated bf16 is many times slower than fp32, and no closer to the truth.
         precision = "fp32"
-    first, *others = (
+    members = [
         _read_member(path, description, at, precision, trust_code)
         for at in range(1 + len(description.others))
-    )
-    model = Model(
-        first.tower,
-        first.head,
-        description.names,
-        description.cropping,
-        _detector(description),
-        others=others,
-        multi_label=description.presence is not None,
-    )
+    ]
+    kind = SEVERAL_CLASSES if description.presence else ONE_CLASS
+    model = Model(members, description.names, description.cropping, _detector(description), kind)
     if description.calibration is None:
         return Opened(description, model, None)
     if CALIBRATION not in description.files:

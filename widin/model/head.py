@@ -30,6 +30,9 @@ class Head:
             tuple((share * weight, layers) for share, head in terms for weight, layers in head.branches)
         )
 
+    def then(self, *layers: Layer) -> "Head":
+        return Head(tuple((weight, (*first, *layers)) for weight, first in self.branches))
+
     def __call__(self, embeddings: Tensor) -> Tensor:
         """[B, D] -> [B, classes]."""
         terms = [weight * through(layers, embeddings) for weight, layers in self.branches]

@@ -6,14 +6,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from widin.core.errors import Diverged
 from widin.core.pictures import Pictures
 from widin.core.stage import Context, Runner, Stage, Tensors, prefixed, under
 from widin.cropping import Cropped, CroppingConfig, CropPlan, DetectorRef, detect, plan_crops, refine
 from widin.cropping.questioned import Questioned
+from widin.data import ImageSet
 from widin.model.head import Head
+from widin.model.kinds import ONE_CLASS, SEVERAL_CLASSES, Kind, kind_of
+from widin.model.scores import Scores
 from widin.model.towers import ImageTower, embed
 
 RANKED = 10
@@ -32,20 +34,13 @@ class Member:
 
 @dataclass(frozen=True)
 class Model:
-    """The sum of its members' logits. `tower` and `head` are the first member's."""
+    """The sum of its members' logits."""
 
-    tower: ImageTower
-    head: Head
+    members: Sequence[Member]
     names: Sequence[str]
     cropping: CroppingConfig = field(default_factory=CroppingConfig)
     detector: DetectorRef | None = None
-    others: Sequence[Member] = ()
-    multi_label: bool = False
-    """Each logit speaks for its own class alone."""
-
-    @property
-    def members(self) -> list[Member]:
-        return [Member(self.tower, self.head), *self.others]
+    kind: Kind = ONE_CLASS
 
 
 @dataclass(frozen=True)
@@ -56,30 +51,15 @@ class EvalSet:
     labels: Tensor | None = None
     """[N], or [N, C] flags where an image may have several classes."""
 
-
-@dataclass(frozen=True)
-class Scores:
-    classes: Tensor
-    """[N, k] the best classes, best first."""
-    logits: Tensor
-    """[N, k]"""
-    confidence: Tensor
-    """[N] the softmax of the best class."""
-    loss: Tensor | None = None
-    """[N] cross-entropy, where there are labels."""
-    crops: CropPlan | None = None
-
     @property
-    def by_class(self) -> Tensor:
-        """[N, C] the logits in the classes' order. Every class must have been ranked."""
-        return self.logits.scatter(1, self.classes, self.logits)
+    def truth(self) -> Tensor:
+        assert self.labels is not None
+        return self.labels
 
-    def correct(self, labels: Tensor, top: int = 1) -> Tensor:
-        return (self.classes[:, :top] == labels[:, None]).any(1)
-
-
-def percent(correct: Tensor) -> float:
-    return 100 * correct.double().mean().item()
+    @classmethod
+    def of(cls, images: ImageSet) -> "EvalSet":
+        kind = ONE_CLASS if images.present is None else SEVERAL_CLASSES
+        return cls(images.without_annotations(), kind.truth(images))
 
 
 def score(
@@ -92,7 +72,7 @@ def score(
     """It ranks `top` classes, by default RANKED. `whole` saves embedding the pictures again."""
     pictures = [eval_set.pictures for eval_set in eval_sets]
     inputs: dict[str, Any] = {"labels": [eval_set.labels for eval_set in eval_sets]}
-    top = len(model.names) if model.multi_label else top
+    top = top if model.kind.exclusive else len(model.names)
     inputs |= {"top": top} if top else {}
     whole = whole or embedded(runner, model, pictures)
     if not model.cropping.active:
@@ -188,11 +168,7 @@ def _score(
         }
         if (truth := labels[at]) is not None:
             truth = truth[start : start + ROWS_AT_ONCE].to(context.device)
-            ranks["loss"] = (
-                F.cross_entropy(logits, truth, reduction="none")
-                if truth.ndim == 1
-                else F.binary_cross_entropy_with_logits(logits, truth.float(), reduction="none").mean(1)
-            )
+            ranks["loss"] = kind_of(truth).losses(logits, truth)
         return ranks
 
     output: dict[str, Tensor] = {}

@@ -6,14 +6,12 @@ from functools import cached_property, lru_cache
 from typing import Literal, Protocol
 
 import torch
-from torch import Tensor
 
 from widin.core.hashing import digest_of
 from widin.core.keys import describe
 from widin.core.pictures import Chained, Pictures
 from widin.core.stage import Context, Runner, Stage, Tensors, under
 from widin.encoders import EncoderRef, ImageEncoder, embed_pictures, load_image, load_text
-from widin.encoders.attending import AttendingEncoder
 from widin.model.layers import unit
 
 Precision = Literal["fp32", "bf16"]
@@ -36,17 +34,12 @@ class Tower:
     ref: EncoderRef
     precision: Precision
     tuned: Tensors | None = field(default=None, compare=False)
-    attention: tuple[Tensor, float] | None = field(default=None, compare=False)
-    """The class texts that its patches attend to, and how sharply."""
 
     @cached_property
     def fingerprint(self) -> str:
-        attention = [describe(self.attention)] if self.attention else []
-        return digest_of(self.ref.fingerprint, self.precision, describe(self.tuned), *attention)
+        return digest_of(self.ref.fingerprint, self.precision, describe(self.tuned))
 
     def load(self) -> ImageEncoder:
-        if self.attention:
-            return AttendingEncoder(_frozen(self.ref), *self.attention)
         return _frozen(self.ref) if self.tuned is None else _fine_tuned(self, self.fingerprint)
 
 

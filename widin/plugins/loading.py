@@ -1,7 +1,7 @@
 """From a spec's `file.py:NAME`, `package.module:NAME` or entry point to the object that it names."""
 
 import traceback
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 
 from widin.core.errors import InputError, suggest
 from widin.core.hashing import digest_of
 from widin.plugins.code import Code, installed_roots, is_taken, module_file
-
-ENTRY_POINTS = "widin.methods"
-LOADED: dict[str, "Plugin"] = {}
-"""The plug-ins of the spec in hand, by how it names them. Each process that fits its recipes fills this."""
+from widin.plugins.declarations import Method
+from widin.recipe.methods import ENTRY_POINTS
 
 
 class PluginError(InputError):
@@ -55,6 +54,28 @@ class Plugin:
             raise PluginError(f"{self.file} has no '{self.attribute}'. {suggest(self.attribute, public)}")
         return names[self.attribute]
 
+    @property
+    def method(self) -> Method:
+        if not isinstance(method := self.value(), Method):
+            kind = type(method).__name__
+            raise PluginError(
+                f"{self.attribute} in {self.file} is a {kind}, and must be a widin.plugins.Method."
+            )
+        return method
+
+    def settings(self, sections: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """Its own section of a spec's `plugins`, with its defaults for the rest. A loss term has none."""
+        if not isinstance(self.value(), Method):
+            return {}
+        try:
+            return self.method.settings(**sections.get(self.name, {})).model_dump(mode="json")
+        except ValidationError as error:
+            fault = error.errors()[0]
+            message = f"{fault['msg']}."
+            if fault["type"] == "extra_forbidden":
+                message = f"Unknown key. {suggest(fault['loc'][0], self.method.settings.model_fields)}"
+            raise InputError(message, ".".join(map(str, ("plugins", self.name, *fault["loc"][:1])))) from None
+
     @contextmanager
     def blamed(self, what: str = "failed") -> Iterator[None]:
         """Errors inside become one message, with the last line of the plug-in's own files that led to them."""
@@ -68,10 +89,6 @@ class Plugin:
             place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else self.file
             cause = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
             raise PluginError(f"The plug-in {self.reference} {what}. {place}: {cause}") from error
-
-
-def entry_point_names() -> Collection[str]:
-    return metadata.entry_points(group=ENTRY_POINTS).names
 
 
 def find_plugin(reference: str, folders: Sequence[Path]) -> Plugin:

@@ -1,25 +1,15 @@
 """Users' own terms in WIDIn's losses."""
 
 from collections.abc import Callable, Mapping
-from typing import Literal
 
-from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from widin.core.settings import Settings
 from widin.core.stage import Context
 from widin.plugins.declarations import Batch
 from widin.plugins.loading import Plugin, PluginError
 
 Terms = Mapping[str, tuple[Plugin, float]]
 """Each term's function and weight, by name."""
-
-
-class TermSettings(Settings):
-    function: str
-    """`file.py:NAME` or `package.module:NAME`."""
-    stage: Literal["projector", "head"] = "head"
-    weight: NonNegativeFloat = 1.0
 
 
 def term_losses(context: Context, terms: Terms) -> Callable[[Batch], dict[str, Tensor]]:

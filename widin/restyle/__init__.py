@@ -1,6 +1,6 @@
 """Restyled views of source images: stand-ins for the domains that a search may not see."""
 
-from widin.restyle.families import FAMILIES, HALVES
+from widin.restyle.families import FAMILIES
 from widin.restyle.views import Restyled
 
-__all__ = ["FAMILIES", "HALVES", "Restyled"]
+__all__ = ["FAMILIES", "Restyled"]

@@ -160,13 +160,18 @@ def _at_working_size(style: Style) -> Style:
     return restyle
 
 
-_HALVES = (
-    (edges, threshold, cartoon, strokes, colour_shift, noise),
-    (pencil, posterise, oil, solarise, blur, texture),
+_STYLES = (
+    edges,
+    threshold,
+    cartoon,
+    strokes,
+    colour_shift,
+    noise,
+    pencil,
+    posterise,
+    oil,
+    solarise,
+    blur,
+    texture,
 )
-
-FAMILIES: dict[str, Style] = {style.__name__: _at_working_size(style) for half in _HALVES for style in half}
-
-# Disjoint, so that one can train and the other choose. Each has line drawing, flat colour,
-# painting, a change of colour and a loss of quality.
-HALVES = tuple(tuple(style.__name__ for style in half) for half in _HALVES)
+FAMILIES: dict[str, Style] = {style.__name__: _at_working_size(style) for style in _STYLES}

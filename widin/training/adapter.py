@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import torch
-from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -11,15 +10,9 @@ from widin.core.stage import Tensors, prefixed, under
 from widin.model.head import Head, through
 from widin.model.layers import UNIT, Layer, new_mlp
 from widin.training.loop import Batch, seeded, trainable
-from widin.training.schedule import Schedule, Steps
 
 SCALE = 10.0
 """Of the logits. Features have unit length, where a trained tower's are about this long."""
-
-
-class AdapterSettings(Schedule):
-    lr: PositiveFloat = 1e-3
-    steps: Steps = 2000
 
 
 @dataclass(frozen=True)
@@ -46,18 +39,21 @@ class Adapter:
         return {name: one for name, one in self.tensors.items() if one.requires_grad}
 
     def features(self, x: Tensor) -> Tensor:
-        return through(self._layers(), x)
+        return through(self.layers(), x)
 
     def logits(self, features: Tensor, classifier: Tensor | None = None) -> Tensor:
         return F.linear(SCALE * features, self.tensors["classifier"] if classifier is None else classifier)
 
-    def head(self, classifier: Tensor | None = None) -> Head:
-        weight = self.tensors["classifier"] if classifier is None else classifier
-        return Head.of(UNIT, *self._layers(), Layer("linear", {"weight": SCALE * weight}))
-
-    def _layers(self) -> tuple[Layer, ...]:
+    def layers(self) -> tuple[Layer, ...]:
         centred = Layer("centred", {"centre": self.tensors["centre"]})
         return centred, Layer("residual", under("residual", self.tensors)), UNIT
+
+
+def adapter_head(trained: Tensors, last: Tensors | None = None) -> Head:
+    """`last` holds a `classifier` that replaces the trained one."""
+    return Head.of(
+        UNIT, *Adapter(trained).layers(), Layer("linear", {"weight": SCALE * (last or trained)["classifier"]})
+    )
 
 
 @dataclass(frozen=True)

@@ -1,48 +1,15 @@
 """Brings a separately trained image tower into the text tower's space, by CLIP's contrastive loss."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Literal
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from widin.core.settings import AddedLater
 from widin.core.stage import Context, Stage, Tensors, prefixed
-from widin.encoders.prompts import PAPER_PROMPT, Templates
 from widin.model.layers import Layer, new_linear, unit
+from widin.recipe.schedule import LoopSettings
 from widin.training.loop import Batch, seeded, sum_over_workers, train, trainable
 from widin.training.losses import clip_contrastive
-from widin.training.schedule import LoopSettings
-
-PAPER_STEPS = 1080
-"""Ninety epochs of all of CUB, in batches of 512."""
-DEFAULT_LR = {"none": 1e-3, "linear": 1e-3, "finetune": 1e-4}
-
-
-class AlignSettings(LoopSettings):
-    usual = 90, PAPER_STEPS
-
-    mode: Literal["none", "linear", "finetune"] = "none"
-    lr: PositiveFloat | None = None  # type: ignore[assignment]
-    """By default 1e-3 for `linear` and 1e-4 for `finetune`."""
-    batch_size: PositiveInt = 512
-    temperature: PositiveFloat = 0.07
-    prompts: Templates = [PAPER_PROMPT]
-    """Its own, so that searching prompt sets does not repeat the alignment."""
-    micro_batch: PositiveInt | None = None
-    """`finetune`: how many images a worker holds activations for at once."""
-    batch_norm: Literal["frozen", "train"] = "frozen"
-    """`finetune`: with `train`, the result depends on `workers` and `micro_batch`."""
-    augment: bool = True
-    """`finetune`: random resized crops and flips."""
-    precision: Annotated[Literal["auto", "fp32", "bf16"] | None, AddedLater(None)] = None
-    """`finetune`: of the training. By default that of `encoders`."""
-
-    def loop(self, images: int) -> LoopSettings:
-        steps = None if self.epochs else self.epochs_for(images) * self.batches(images)
-        shared = self.model_dump(include={"epochs", "batch_size", "weight_decay"})
-        return LoopSettings(lr=self.lr or DEFAULT_LR[self.mode], steps=steps, **shared)
 
 
 def new_projection(inputs: int, outputs: int, joint: bool, seed: int) -> dict[str, Tensor]:

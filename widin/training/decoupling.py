@@ -4,34 +4,16 @@ from collections.abc import Mapping
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import SGD, Optimizer
 
 from widin.core.stage import Context, Stage, Tensors
-from widin.training.adapter import Adapter, AdapterSettings, Strata
+from widin.recipe.methods import DecoupledSettings
+from widin.training.adapter import Adapter, Strata
 from widin.training.loop import Batch, descend, train, trainable
 
 MOMENTUM = 0.9
-
-
-class DecoupledSettings(AdapterSettings):
-    lr: PositiveFloat = 0.03
-    weight_decay: NonNegativeFloat = 5e-4
-
-
-class RebalancedSettings(DecoupledSettings):
-    balanced_epochs: PositiveInt | None = None
-    """Of the second step. By default it has `steps` of its own."""
-
-    @property
-    def first(self) -> DecoupledSettings:
-        return DecoupledSettings(**self.model_dump(include=set(DecoupledSettings.model_fields)))
-
-    @property
-    def second(self) -> DecoupledSettings:
-        return self.first.model_copy(update={"epochs": self.balanced_epochs})
 
 
 def _sgd(weights: Tensors, settings: DecoupledSettings) -> list[Optimizer]:

@@ -13,8 +13,9 @@ from widin.encoders import load_image
 from widin.encoders.prefetch import upload
 from widin.model.layers import Layer, unit
 from widin.model.towers import Tower
+from widin.recipe.training import AlignSettings
 from widin.restyle.crops import random_crop
-from widin.training.alignment import AlignSettings, gathered_gradient, new_projection
+from widin.training.alignment import gathered_gradient, new_projection
 from widin.training.loop import Batch, adamw, autocast, train, trainable
 from widin.training.losses import clip_contrastive
 
@@ -100,4 +101,4 @@ def _finetune(
     )
 
 
-FINETUNE = Stage("finetune", 1, _finetune, heavy=True)
+FINETUNE = Stage("finetune", 1, _finetune, heavy=True, costly=True)

@@ -15,7 +15,7 @@ from torch.optim import AdamW, Optimizer
 from widin.core.errors import Diverged
 from widin.core.stage import EPOCHS, VALIDATION, Context, Tensors, curve_epochs, prefixed, under
 from widin.encoders.prefetch import prefetched
-from widin.training.schedule import Schedule
+from widin.recipe.schedule import Schedule
 
 MOST_POINTS = 100
 """How often a stage validates, reports and offers a checkpoint, at most."""

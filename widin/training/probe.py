@@ -1,25 +1,15 @@
 """The stage that fits a logistic regression by L-BFGS."""
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
-from widin.core.settings import Settings
 from widin.core.stage import Context, Stage, Tensors
+from widin.model.kinds import kind_of
+from widin.recipe.methods import ProbeSettings
 from widin.training.losses import class_margins
 
 ROWS_AT_ONCE = 4096
-
-
-class ProbeSettings(Settings):
-    weight_decay: PositiveFloat = 1e-3
-    """Half this, times the mean over classes of the weights' squared length, is added to the mean cross-entropy.
-
-    With a sum over classes, a value that suits ten of them would flatten a thousand.
-    """
-    iterations: PositiveInt = 200
-    """Of L-BFGS, at most."""
 
 
 def _fit_probe(
@@ -32,7 +22,7 @@ def _fit_probe(
 ) -> Tensors:
     """With `labels` of [N, classes], each class is fitted against the rest."""
     x, labels = features["x"].to(context.device), labels.to(context.device)
-    margins = class_margins(labels, classes, logit_adjustment) if labels.ndim == 1 else 0
+    margins = class_margins(labels, classes, logit_adjustment) if logit_adjustment else 0
     weight = x.new_zeros(classes, x.shape[1], requires_grad=True)
     bias = x.new_zeros(classes, requires_grad=True)
     optimizer = torch.optim.LBFGS(
@@ -40,9 +30,7 @@ def _fit_probe(
     )
 
     def summed_loss(logits: Tensor, truth: Tensor) -> Tensor:
-        if truth.ndim == 1:
-            return F.cross_entropy(logits, truth, reduction="sum")
-        return F.binary_cross_entropy_with_logits(logits, truth.float(), reduction="sum")
+        return kind_of(truth).losses(logits, truth).sum() * truth[0].numel()
 
     def closure() -> Tensor:
         optimizer.zero_grad()

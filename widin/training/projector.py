@@ -1,28 +1,22 @@
 """WIDIn's first step: the projector F_P learns to turn an image into a word, through the frozen text tower."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Literal, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import SGD, Optimizer
 
 from widin import plugins
-from widin.core.settings import Settings
 from widin.core.stage import Context, Stage, Tensors, prefixed
 from widin.encoders import EncoderRef, load_text
 from widin.model.layers import mlp, new_mlp, unit
-from widin.model.towers import Precision
-from widin.plugins.loading import LOADED
-from widin.plugins.terms import Terms, TermSettings, term_losses
+from widin.plugins.terms import Terms, term_losses
+from widin.recipe.training import HeadLoss, HeadSettings, ProjectorSettings, WordLoss
 from widin.training import losses
-from widin.training.heads import (
-    HeadLoss,
-    HeadParts,
-    HeadSettings,
+from widin.training.disentangling import (
     Part,
+    WidinModules,
     pick_prompts,
     weighted,
     with_own_terms,
@@ -37,55 +31,7 @@ from widin.training.loop import (
     train,
     trainable,
 )
-from widin.training.schedule import LoopSettings
 from widin.training.validation import HeldOut, validator
-
-
-class ProjectorSettings(LoopSettings):
-    lr: PositiveFloat = 2e-3
-    weight_decay: NonNegativeFloat = 0.0
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
-    hidden: PositiveInt | None = None
-    """By default the embedding's width."""
-    instance_temperature: PositiveFloat = 0.07
-    class_temperature: PositiveFloat = 0.07
-    precision: Precision = "fp32"
-    compile: bool = False
-    """Runs the text tower through torch.compile, with CUDA graphs on a GPU."""
-
-    def until(self, epoch: int) -> Self:
-        """Its learning rate stays constant, so that a shorter run is the start of a longer one."""
-        return self.model_copy(update={"epochs": epoch, "steps": None})
-
-
-class WordLoss(Settings):
-    instance_alignment: NonNegativeFloat = 1.0
-    class_alignment: NonNegativeFloat = 1.0
-    instance_kind: Literal["contrastive", "supervised", "none"] = "contrastive"
-
-
-class LossSettings(HeadLoss, WordLoss):
-    """The spec's `loss`. Each stage is given its own half, so that the other half is not in its key."""
-
-    terms: dict[str, TermSettings] = {}
-    """Users' own, by name."""
-
-    def terms_of(self, stage: str) -> dict[str, Terms]:
-        """As inputs of that stage. Without a term there is none, so that the stage keeps its key."""
-        terms = {
-            name: (LOADED[term.function], term.weight)
-            for name, term in self.terms.items()
-            if term.stage == stage and term.weight
-        }
-        return {"own_terms": terms} if terms else {}
-
-    @property
-    def word(self) -> WordLoss:
-        return WordLoss(**self.model_dump(include=set(WordLoss.model_fields)))
-
-    @property
-    def head(self) -> HeadLoss:
-        return HeadLoss(**self.model_dump(include=set(HeadLoss.model_fields)))
 
 
 def _train_projector(
@@ -130,7 +76,7 @@ def _train_projector(
     ]
     if alongside:
         part, head_settings, head_loss = alongside
-        head = HeadParts.new(x, unit(anchors.mean(0)), labels, head_settings, head_loss, seed)
+        head = WidinModules.new(x, unit(anchors.mean(0)), labels, head_settings, head_loss, seed)
         weights |= head.of(part)
         optimizers.append(head.optimizer(part))
 
@@ -186,4 +132,4 @@ def _train_projector(
     return result | optimizer_state(optimizers) | {"worded": sum_over_workers(context, worded)}
 
 
-WORD = Stage("word", 1, _train_projector)
+WORD = Stage("word", 1, _train_projector, costly=True)

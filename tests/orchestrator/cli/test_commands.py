@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from orchestrator.cli.commands import cli
 from orchestrator.spec.bundled import bundled_spec
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.reading import read_spec
 from widin.core.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -38,6 +38,16 @@ def test_help_imports_nothing_heavy(tmp_path):
     assert not imported & {"torch", "ray", "mlflow", "optuna", "numpy", "pyarrow", "pydantic"}
 
 
+@pytest.mark.parametrize("command", ["check", "sweep"])
+def test_a_wrong_key_exits_2_before_torch_is_imported(tmp_path, command):
+    (tmp_path / "bad.yaml").write_text("extends: quickstart\nhead: {epocs: 3}\n")
+    done, imported, messages = in_a_process(tmp_path, command, "bad.yaml")
+    assert done.returncode == 2
+    assert re.fullmatch(r"Error: .*bad\.yaml, line 2: head\.epocs: .*Did you mean 'epochs'\?\n", messages)
+    assert "pydantic" in imported
+    assert not imported & {"torch", "ray", "mlflow"}
+
+
 @pytest.mark.slow
 def test_a_bad_spec_exits_2_before_ray_is_imported(tmp_path):
     (tmp_path / "bad.yaml").write_text("encoders: {image: 'hf:./absent'}\ndata:\n  root: absent\n")
@@ -54,7 +64,8 @@ def test_check_shows_the_data_and_the_plan(workshop, tmp_path):
     described = json.loads(invoke("check", tmp_path / "tiny.yaml", "--json", "--set", "head.workers=2"))
     assert described["classes"] == ["goldfish", "ostrich", "tench"]
     assert sum(described["counts"]["photo"].values()) == described["counts"]["sketch"]["test"] == 42
-    assert described["stages"][2] == {"stage": "head", "searched": True, "workers": 2}
+    assert [stage["stage"] for stage in described["stages"]] == ["embed", "anchors", "word", "head", "score"]
+    assert described["stages"][3] == {"stage": "head", "searched": True, "workers": 2}
     assert described["trials"] == 3
     assert "The spec is valid." in invoke("check", tmp_path / "tiny.yaml")
 

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from ray.exceptions import OutOfMemoryError, RayActorError
 
 from orchestrator.runtime import ray_internals
 from orchestrator.runtime.overrides import environment
+from orchestrator.runtime.threads import Waiter
 
 ROOT = Path(__file__).parents[3]
 PRIVATE = re.compile(r"ray(\.\w+)*\.(_[a-z_A-Z](?!\w*__$)\w*|execution|object_cache)\b")
@@ -87,10 +89,23 @@ def test_ray_starts_itself_unless_forbidden(monkeypatch):
     monkeypatch.setattr(ray, "is_initialized", lambda: False)
     monkeypatch.setattr(ray, "init", lambda: starts.append("start"))
     monkeypatch.setattr(auto_init_hook, "enable_auto_connect", True)
-    auto_init_hook.auto_init_ray()
-    ray_internals.forbid_implicit_start()
+    with ray_internals.no_implicit_start():
+        auto_init_hook.auto_init_ray()
+    assert starts == []
     auto_init_hook.auto_init_ray()
     assert starts == ["start"]
+
+
+def test_a_thread_that_outlives_the_session_cannot_start_ray(monkeypatch):
+    monkeypatch.setattr(auto_init_hook, "enable_auto_connect", True)
+    with ray_internals.no_implicit_start():
+        Waiter((may_end := threading.Event()).wait).start()
+    assert not auto_init_hook.enable_auto_connect
+    before = set(threading.enumerate())
+    may_end.set()
+    for thread in (thread for thread in before if "join_and_work" in thread.name):
+        thread.join()
+    assert auto_init_hook.enable_auto_connect
 
 
 def test_ray_takes_an_outside_address_unless_kept_on_loopback(monkeypatch):

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from orchestrator.search.pace import RANDOM_TRIALS, too_few_trials
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.reading import read_spec
 from tests.support.searches import HEAD_LR, fail, ledger_of, spec_of, succeed
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")

@@ -6,7 +6,7 @@ from orchestrator.search.trial import TrialKit
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import TrialRecord
-from widin.methods.recipe import Recipe
+from widin.methods.ensemble import Ensemble
 
 
 def test_a_cuda_error_ends_the_process_where_another_error_fails_the_trial(workshop, tmp_path, monkeypatch):
@@ -18,7 +18,7 @@ def test_a_cuda_error_ends_the_process_where_another_error_fails_the_trial(works
     def fit(*_):
         raise errors.pop(0)
 
-    monkeypatch.setattr(Recipe, "fit", fit)
+    monkeypatch.setattr(Ensemble, "fit", fit)
     assert kit.run(TrialRecord(number=0, started=0), print).error == "OutOfMemoryError: full"
     with pytest.raises(torch.AcceleratorError):
         kit.run(TrialRecord(number=1, started=0), print)

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.reading import read_spec
 from orchestrator.spec.schema import Spec
 from widin.core.settings import parts_of
-from widin.methods import METHODS
+from widin.recipe.methods import METHODS
 
 DOCS = Path(__file__).parents[3] / "docs"
 OWN_PAGES = {name: name for name in ("data", "encoders", "cropping", "search")} | {"resources": "cluster"}
@@ -73,4 +73,4 @@ def test_the_yaml_examples_are_valid(name, tmp_path):
         )
         spec, _ = read_spec(str(file))
         for row in spec.compare.rows.values():
-            spec.recipe.with_values(row)
+            spec.ensemble.with_values(row)

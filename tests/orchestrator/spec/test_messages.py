@@ -1,6 +1,7 @@
 import pytest
 
-from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.spec.plan import make_plan
+from orchestrator.spec.reading import read_spec
 from widin.core.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("own_cache")

@@ -1,5 +1,6 @@
 import pytest
 
+from orchestrator.spec.warnings import spec_warnings
 from orchestrator.storage.results import AuditedTrial
 from orchestrator.sweep.audit import summarise
 
@@ -32,16 +33,16 @@ def test_the_number_of_trials(searching, space, changes, trials):
 @pytest.mark.parametrize(
     ("key", "stages"),
     [
-        ("head.lr", ["head", "score"]),
-        ("projector.lr", ["word", "head", "score"]),
-        ("align.lr", ["align", "word", "head", "score"]),
-        ("blend.zero_shot", ["score"]),
+        ("head.lr", ["head"]),
+        ("projector.lr", ["word", "head"]),
+        ("align.lr", ["align", "project", "word", "head"]),
+        ("blend.zero_shot", []),
     ],
 )
 def test_a_trial_starts_at_the_first_stage_that_the_search_touches(searching, key, stages):
     plan = searching({key: RANGE}, {"align.mode": "linear"})
-    assert [step.stage for step in plan.searched_steps(plan.spec.recipe)] == stages
-    assert plan.warnings == []
+    assert [step.stage.name for step in plan.ensembles[0].steps if plan.is_searched(step)] == stages
+    assert spec_warnings(plan) == []
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_a_trial_starts_at_the_first_stage_that_the_search_touches(searching, ke
     ],
 )
 def test_a_searched_key_that_cannot_matter_is_a_warning(searching, idle):
-    (warning,) = searching({"head.lr": RANGE} | idle).warnings
+    (warning,) = spec_warnings(searching({"head.lr": RANGE} | idle))
     assert warning.startswith(f"{next(iter(idle))} is searched, but cannot change")
 
 
@@ -72,31 +73,33 @@ def test_a_searched_key_that_cannot_matter_is_a_warning(searching, idle):
 )
 def test_a_cropping_key_is_idle_where_its_variant_ignores_it(searching, workshop, cropping, key, idle):
     changes = {"cropping": cropping | {"detector": workshop.owlvit}}
-    assert bool(searching({f"cropping.{key}": RANGE}, changes).warnings) == idle
+    assert bool(spec_warnings(searching({f"cropping.{key}": RANGE}, changes))) == idle
 
 
 def test_a_loss_that_may_be_switched_off_is_not_idle(searching):
-    assert searching({"loss.feature": {"choice": [0, 2]}}).warnings == []
+    assert spec_warnings(searching({"loss.feature": {"choice": [0, 2]}})) == []
 
 
 def test_averaged_heads_are_among_the_recipes_that_must_fit_the_cluster(searching):
     plan = searching({}, {"blend.average_with": [{"head.workers": 64}]})
-    assert max(step.workers for recipe in plan.recipes for step in recipe.steps()) == 64
+    assert max(step.workers for ensemble in plan.ensembles for step in ensemble.steps) == 64
 
 
 def test_a_key_of_a_searched_method_is_not_idle(searching):
     space = {"method": {"choice": ["widin", "lads"]}, "lads.lr": RANGE | {"when": {"method": "lads"}}}
-    assert searching(space).warnings == []
+    assert spec_warnings(searching(space)) == []
 
 
 def test_prompts_for_an_unknown_domain_are_a_warning(searching):
-    (warning,) = searching({}, {"method": "lads", "prompts.domains": {"sketches": ["{class}"]}}).warnings
+    (warning,) = spec_warnings(
+        searching({}, {"method": "lads", "prompts.domains": {"sketches": ["{class}"]}})
+    )
     assert "Did you mean 'sketch'?" in warning
 
 
 def test_run_drops_the_search_and_takes_another_name(workshop, tmp_path):
     plan = workshop.plan(tmp_path, {"search": {"trials": 9, "space": {"head.lr": RANGE}}}, search=False)
-    assert (plan.spec.name, plan.trials, plan.warnings) == ("tiny-run", 1, [])
+    assert (plan.spec.name, plan.trials, spec_warnings(plan)) == ("tiny-run", 1, [])
 
 
 def test_default_baselines_are_those_that_the_encoders_allow(searching, workshop):
@@ -117,7 +120,7 @@ def test_only_the_oracle_shows_a_search_any_test_image(searching):
     tests = {one for domain in ("photo", "sketch") for one in honest.index.select(domain, "test").digests}
     assert not seen(honest) & tests
     assert seen(oracle) & tests
-    assert "Oracle" in oracle.warnings[0]
+    assert "Oracle" in spec_warnings(oracle)[0]
 
 
 def test_an_audit_gives_the_regret_and_the_rank_correlation():

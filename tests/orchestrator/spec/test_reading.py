@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.spec.document import MAX_BYTES, to_yaml
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.reading import read_spec
 from widin.core.errors import InputError
 
 CLEAN = """\

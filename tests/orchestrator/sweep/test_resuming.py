@@ -6,7 +6,8 @@ import pytest
 
 from orchestrator.spec import bundled
 from orchestrator.spec.document import spec_yaml
-from orchestrator.spec.plan import make_plan, read_spec
+from orchestrator.spec.plan import make_plan
+from orchestrator.spec.reading import read_spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.sweep.identity import continued, new_record

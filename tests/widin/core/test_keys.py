@@ -5,15 +5,17 @@ import pytest
 import torch
 from pydantic import create_model
 
-from widin.core.keys import UNHASHED, describe
-from widin.core.settings import AddedLater, Settings, later_fields
+from widin.core.keys import describe
+from widin.core.settings import UNHASHED, AddedLater, Settings, later_fields
 from widin.core.stage import Stage
 from widin.cropping import CroppingConfig
 from widin.encoders import EncoderRef, Towers
 from widin.fitting.lab import Task
-from widin.methods import METHODS
-from widin.methods.recipe import Recipe
+from widin.methods.ensemble import Ensemble
 from widin.model.scoring import EvalSet, score
+from widin.recipe.ensemble import EnsembleSettings
+from widin.recipe.methods import METHODS
+from widin.recipe.sections import Recipe
 
 # A change here makes every user's stored stage useless. Make it only with a new version of the stage.
 GOLDEN = [
@@ -104,13 +106,15 @@ class Keys(dict):
             f"0/{name}": rows for name in ("classes", "logits", "confidence")
         }
 
-    def run_each(self, stage, jobs):
+    def run_each(self, stage, jobs, workers=1):
         return [self.run(stage, **inputs) for inputs in jobs]
 
 
 def of_every_stage(keys):
     image, text = (EncoderRef(f"hf:{name}", name, (), "{}") for name in ("image", "text"))
-    plain = Recipe(encoders={"image": "hf:image"}).with_values(later_fields(Recipe) | AS_FIRST_RELEASED)
+    plain = EnsembleSettings(encoders={"image": "hf:image"}).with_values(
+        later_fields(Recipe) | AS_FIRST_RELEASED
+    )
     task = Task(
         Files(), "ab", "ab", ["photo"], ["sketch"], {plain.encoders: Towers(image, text, False)}, {}, "fp32"
     )
@@ -119,7 +123,7 @@ def of_every_stage(keys):
         {"align.mode": "finetune"},
         *({"method": one} for one in METHODS),
     ]:
-        model = plain.with_values(changes).fit(task, keys)
+        model = Ensemble(plain.with_values(changes), task).fit(keys)
         score(keys, model, [EvalSet(Files())])
     return keys
 

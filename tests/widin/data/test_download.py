@@ -15,8 +15,8 @@ import pytest
 from tests.support.datasets import make_dataset, picture, write_hub_parquet
 from widin.core.errors import InputError
 from widin.data import DataConfig, build_index
-from widin.data.catalogue import Dataset, Part
-from widin.data.download import CATALOGUE, DownloadError, download, without_checksum
+from widin.data.catalogue import CATALOGUE, Dataset, Part
+from widin.data.download import DownloadError, download, without_checksum
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from widin.core.errors import InputError
-from widin.encoders.prompts import PromptSettings, domain_templates, fill, read_descriptions, slot
+from widin.recipe.prompts import PromptSettings, domain_templates, fill, read_descriptions, slot
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ from PIL import Image
 import widin
 from widin.core.errors import InputError
 from widin.core.intervals import accuracy_interval, images_worth
-from widin.evaluation.calibrating import calibration_error, fit_temperature
-from widin.model.scoring import Scores
+from widin.evaluation.calibrating import calibration_error
+from widin.model.calibrating import fit_temperature
+from widin.model.scores import Scores
 
 
 def scores_of(logits):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from widin.evaluation.metrics import by_class_frequency, by_group, by_object_size, top_k
-from widin.model.scoring import Scores
+from widin.model.scores import Scores
 
 
 def marks(text):

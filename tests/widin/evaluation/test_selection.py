@@ -3,13 +3,16 @@ from statistics import fmean
 import pytest
 import torch
 
-from widin.evaluation.metrics import mean_class_accuracy
-from widin.evaluation.selection import RULES, VAL, Evaluation
+from widin.evaluation.selection import VAL, Selection
 from widin.evaluation.steadiness import agreement
-from widin.fitting.sections import RestyleSettings
-from widin.model.scoring import percent
+from widin.fitting.lab import Task
+from widin.model.kinds.base import Evaluation
+from widin.model.scores import mean_class_accuracy, percent
+from widin.recipe.rules import RULES
+from widin.recipe.sections import RestyleSettings
 
 PLAIN = torch.eye(3)
+SHIFTED = Selection(RULES["shifted_val"])
 
 
 def test_agreement_by_hand():
@@ -43,16 +46,17 @@ def test_a_destroyed_view_scores_the_same_whether_it_falls_to_a_common_class_or_
     labels = torch.tensor([0] * 9 + [2])
     for favourite in (0, 2):
         correct = labels == favourite
-        destroyed = Evaluation(percent(correct), mean_class_accuracy(correct, labels), loss=1)
-        assert RULES["shifted_val"].objective({VAL: Evaluation(90, 50, loss=1), "edges": destroyed}) == 70
+        destroyed = Evaluation(percent(correct), mean_class_accuracy(correct, labels), 1, {})
+        assert SHIFTED.objective({VAL: Evaluation(90, 50, 1, {}), "edges": destroyed}) == 70
 
 
 def test_shifted_val_is_accuracy_times_agreement_on_the_same_images(workshop):
-    rule, settings = RULES["shifted_val"], RestyleSettings(select_images=5)
-    eval_sets = rule.eval_sets(workshop.index, settings)
+    settings = RestyleSettings(select_images=5)
+    eval_sets = SHIFTED.eval_sets(workshop.index, settings)
     assert list(eval_sets) == [VAL, *settings.select_families]
     assert {len(eval_set.pictures) for eval_set in eval_sets.values()} == {5}
-    validation = rule.validate(workshop.stored, workshop.fit({"method": "class_means"}), eval_sets)
+    model = workshop.fit({"method": "class_means"})
+    validation = SHIFTED.judge(workshop.stored, lambda _: model, Task(), eval_sets)
     restyled = [validation.metrics[f"{name}/class_accuracy"] for name in settings.select_families]
     accuracy = fmean([validation.metrics["val/accuracy"], *restyled])
     steadiness = fmean(validation.metrics[f"{name}/agreement"] for name in settings.select_families)

@@ -3,6 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
+from widin.methods.ensemble import Ensemble
+
 ALIGNED = {"align.epochs": 60, "align.lr": 0.02, "method": "linear_probe"}
 
 
@@ -11,7 +13,7 @@ def test_the_text_has_a_share_only_where_it_tells_the_classes_apart(workshop, na
     def fit(**blend):
         recipe = workshop.recipe(workshop.separate_towers() | ALIGNED | {"blend": blend})
         task = replace(workshop.task(recipe), names=names)
-        return recipe.fit(task, workshop.stored)
+        return Ensemble(recipe, task).fit(workshop.stored)
 
     expected, checked = fit(zero_shot=0.75 * trust), fit(zero_shot=0.75, check_names=True)
     torch.testing.assert_close(workshop.logits(checked), workshop.logits(expected))

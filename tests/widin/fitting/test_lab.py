@@ -1,8 +1,9 @@
 import pytest
 
-from widin.evaluation.selection import RULES
+from widin.evaluation.selection import Selection
 from widin.fitting.lab import training_views
-from widin.fitting.sections import RestyleSettings
+from widin.recipe.rules import RULES
+from widin.recipe.sections import RestyleSettings
 
 
 def views_of(images, **settings):
@@ -25,7 +26,7 @@ def test_views_by_position_take_the_styles_in_turn(workshop):
 
 @pytest.mark.parametrize("most", [1, 3])
 def test_the_restyled_validation_sample_goes_by_content(workshop, most):
-    found = RULES["shifted_val"].eval_sets(workshop.index, RestyleSettings(select_images=most))
+    found = Selection(RULES["shifted_val"]).eval_sets(workshop.index, RestyleSettings(select_images=most))
     assert set(found["val"].pictures.digests) == set(
         sorted(workshop.index.select("photo", "val").digests)[:most]
     )

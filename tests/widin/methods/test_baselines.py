@@ -57,7 +57,7 @@ def test_ncm_takes_the_nearest_mean_of_centred_unit_embeddings(workshop):
     raw = lab.embeddings["x"] * lab.embeddings["length"]
     centred = F.normalize(raw - raw.mean(0))
     means = torch.stack([centred[lab.labels == label].mean(0) for label in range(3)])
-    logits = workshop.fit({"method": "ncm"}).head(raw)
+    logits = workshop.fit({"method": "ncm"}).members[0].head(raw)
     expected = (-torch.cdist(centred, means).square() / 2 / 0.07).log_softmax(1)
     torch.testing.assert_close(logits.log_softmax(1), expected, atol=1e-3, rtol=0)
 
@@ -108,7 +108,7 @@ def test_tip_adapter_adds_the_caches_vote_to_zero_shot(workshop, x):
 def test_tip_adapter_embeds_only_its_shots(workshop):
     changes = {"method": "tip_adapter", "tip_adapter.shots": 2, "tip_adapter.views": 4}
     assert len(workshop.recorded(changes).last("embed")[1]["pictures"]) == 6 * 4
-    assert workshop.fit(changes).head.tensors()["1/1/labels"].bincount().tolist() == [2, 2, 2]
+    assert workshop.fit(changes).members[0].head.tensors()["1/1/labels"].bincount().tolist() == [2, 2, 2]
 
 
 def test_tip_adapters_keys_are_means_of_crops_and_train_on_others(workshop):
@@ -123,10 +123,10 @@ def test_tip_adapters_keys_are_means_of_crops_and_train_on_others(workshop):
 
 def test_a_published_classifier_keeps_its_own_logits(workshop):
     model = workshop.fit({"method": "supervised", "encoders.image": workshop.resnet})
-    tower, pictures = model.tower.load(), workshop.eval_set.pictures
+    tower, pictures = model.members[0].tower.load(), workshop.eval_set.pictures
     with torch.no_grad():
         features = tower(torch.stack([tower.preprocess(pictures[row]) for row in range(len(pictures))]))
-    expected = F.linear(features, *load_classifier(model.tower.ref))[:, [1, 9, 0]]
+    expected = F.linear(features, *load_classifier(model.members[0].tower.ref))[:, [1, 9, 0]]
     torch.testing.assert_close(workshop.logits(model), expected)
 
 

@@ -12,14 +12,18 @@ def test_its_logits_are_the_papers_three_terms_and_no_patch_is_stored(workshop):
     model = workshop.fit(
         {"method": "calip", "calip": {"sharpness": 5, "text_weight": 0.7, "image_weight": 0.3}}
     )
-    texts, images, encoder = workshop.lab().anchors(), workshop.eval_set.pictures, load_image(model.tower.ref)
+    texts, images, encoder = (
+        workshop.lab().anchors(),
+        workshop.eval_set.pictures,
+        load_image(workshop.lab().tower.ref),
+    )
     with torch.no_grad():
         whole, patches = (unit(one[0]) for one in encoder.with_patches(encoder.preprocess(images[0])[None]))
     affinity = 5 * patches @ texts.T
     by_texts, by_patches = affinity.softmax(1) @ texts, affinity.T.softmax(1) @ patches
     expected = texts @ whole + 0.7 * by_patches @ whole + 0.3 * texts @ (by_texts.mean(0) + by_texts.amax(0))
     torch.testing.assert_close(workshop.logits(model)[0], 100 * expected, atol=1e-3, rtol=1e-4)
-    assert embed(workshop.stored, model.tower, [images])[0]["x"].shape == (
+    assert embed(workshop.stored, model.members[0].tower, [images])[0]["x"].shape == (
         len(images),
         len(whole) + 2 * len(texts),
     )

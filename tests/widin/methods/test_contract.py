@@ -7,12 +7,14 @@ import torch
 
 import widin
 from tests.support.workshop import CLASSES, NO_GPU, pipeline_in
-from widin.core.keys import UNHASHED
-from widin.core.settings import flatten, is_within
+from widin.core.settings import UNHASHED, flatten, is_within
 from widin.core.stage import Context, MemoryRunner
-from widin.methods import METHODS
+from widin.fitting.lab import Task
+from widin.methods import built_in
+from widin.methods.ensemble import Ensemble
 from widin.model.folder import save
 from widin.model.scoring import score
+from widin.recipe.methods import METHODS
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
 
@@ -34,6 +36,7 @@ OTHER_VALUES = {
     "head.init": "anchors",
     "loss.instance_kind": "none",
     "loss.feature_kind": "direction",
+    "restyle.train_families": ["noise"],
     "restyle.select_families": ["blur"],
     "restyle.assign": "position",
     "widin.schedule": "disentangler+classifier",
@@ -84,12 +87,12 @@ def test_it_repeats_whatever_the_runner_and_the_global_seed(method, workshop, tm
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(123)
         fresh = workshop.fit(settings_of(method, workshop), workshop.memory)
-    assert fresh.head.fingerprint == stored.head.fingerprint
+    assert fresh.members[0].head.fingerprint == stored.members[0].head.fingerprint
 
 
 def test_it_learns_from_the_training_images_as_it_says(method, workshop):
     changes = settings_of(method, workshop) | LEARNING
-    if METHODS[method].training_images == "none":
+    if built_in(method).training_images == "none":
         assert workshop.recorded(changes).keys("embed") == []
     else:
         assert workshop.accuracy(workshop.fit({"method": "zero_shot"})) < 60
@@ -111,7 +114,7 @@ def test_keys_outside_its_steps_change_nothing(method, workshop, tmp_path):
     (phrases := tmp_path / "phrases.json").write_text(json.dumps({name: ["red"] for name in CLASSES}))
     changes = settings_of(method, workshop) | {"head.init": "random", "prompts.use": "two"}
     recipe = workshop.recipe(changes)
-    declared = ["seed", *(key for step in recipe.steps() for key in step.keys)]
+    declared = ["seed", *workshop.ensemble(changes).model.depends_on]
     others = {
         key: phrases if key == "prompts.descriptions" else other_value(key, value)
         for key, value in flatten(recipe.model_dump()).items()
@@ -120,14 +123,14 @@ def test_keys_outside_its_steps_change_nothing(method, workshop, tmp_path):
     }
     changed = recipe.with_values(others)
     assert len(others) > 30
-    model = changed.fit(workshop.task(changed), workshop.stored)
-    assert model.head.fingerprint == workshop.fit(changes).head.fingerprint
+    model = Ensemble(changed, workshop.task(changed)).fit(workshop.stored)
+    assert model.members[0].head.fingerprint == workshop.fit(changes).members[0].head.fingerprint
 
 
 def test_its_tuning_grid_holds_valid_values_of_keys_that_it_reads(method, workshop):
     recipe = workshop.recipe({"method": method})
-    declared = [key for step in recipe.steps() for key in step.keys]
-    for key, values in METHODS[method].tuning.items():
+    declared = Ensemble(recipe, Task()).model.depends_on
+    for key, values in built_in(method).tuning.items():
         assert is_within(key, declared)
         assert len({recipe.with_values({key: value}).model_dump_json() for value in values}) == len(values)
 

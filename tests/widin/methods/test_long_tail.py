@@ -8,10 +8,12 @@ import pytest
 import torch
 
 from tests.support.workshop import CPU
+from widin.core.graph import Computation, Step
 from widin.core.stage import Context, MemoryRunner
-from widin.methods import METHODS, tsc, vl_ltr
+from widin.methods import built_in, tsc, vl_ltr
 from widin.model.guided import guided_logits
 from widin.model.layers import new_mlp, unit
+from widin.recipe.methods import METHODS, ContrastSettings, VlLtrSettings
 from widin.training.adapter import Adapter, Strata
 from widin.training.loop import Batch, seeded
 
@@ -27,9 +29,9 @@ DATA = {"embeddings": {"x": drawn(LABELS, 0)}, "labels": LABELS, "classes": 4, "
 
 
 def head_of(method, **settings):
-    runner = MemoryRunner(Context(CPU))
-    lab = SimpleNamespace(train_on_embeddings=lambda stage, **inputs: runner.run(stage, **DATA, **inputs))
-    return METHODS[method].fit(lab, METHODS[method].settings(epochs=8, **settings))
+    lab = SimpleNamespace(on_embeddings=lambda stage, **inputs: Step(DATA | inputs, (), stage))
+    head = built_in(method).describe(lab, METHODS[method](epochs=8, **settings))
+    return Computation(MemoryRunner(Context(CPU)))(head)
 
 
 @pytest.mark.parametrize("method", ["crt", "lws", "tau_norm", "tsc"])
@@ -73,7 +75,7 @@ def test_tsc_matches_classes_at_the_least_total_distance_and_pulls_them_there(wo
     assert tuple(tsc.matched(centres, targets).tolist()) == best
 
     def closeness(weight):
-        settings = tsc.ContrastSettings(epochs=8, lr=0.01, target_weight=weight)
+        settings = ContrastSettings(epochs=8, lr=0.01, target_weight=weight)
         trained = workshop.memory.run(tsc.CONTRAST, settings=settings, **DATA)
         features = Adapter(trained).features(DATA["embeddings"]["x"])
         return (features * trained["targets"][trained["assigned"][LABELS]]).sum(1).mean()
@@ -82,7 +84,7 @@ def test_tsc_matches_classes_at_the_least_total_distance_and_pulls_them_there(wo
 
 
 def test_tsc_goes_on_from_a_checkpoint_exactly(workshop):
-    kept, settings = [], tsc.ContrastSettings(epochs=4)
+    kept, settings = [], ContrastSettings(epochs=4)
     saving = SimpleNamespace(
         load=lambda: None,
         offer=lambda state: kept.append({k: v.detach().clone() for k, v in state().items()}),
@@ -108,6 +110,6 @@ def test_the_guided_head_is_the_cosine_with_each_classs_attended_sentences():
 
 
 def test_vl_ltr_keeps_the_sentences_that_fit_a_classs_images():
-    x, settings = torch.eye(2), vl_ltr.VlLtrSettings(sentences=1)
+    x, settings = torch.eye(2), VlLtrSettings(sentences=1)
     kept = vl_ltr.anchor_sentences(x, torch.arange(2), x[[1, 0, 1]], [2, 1], settings)
     assert torch.equal(torch.cat(kept), x)

@@ -13,11 +13,11 @@ from tests.support.workshop import QUICK
 from widin.core.errors import InputError
 from widin.data import DataConfig, build_index
 from widin.encoders import load_text
-from widin.encoders.prompts import around_words, caption
-from widin.evaluation.metrics import average_precisions
-from widin.evaluation.presence import fit_presence
 from widin.fitting.lab import named_classes
 from widin.methods.several_objects import matched_words
+from widin.model.calibrating import fit_presence
+from widin.model.kinds.several_classes import average_precisions
+from widin.recipe.prompts import around_words, caption
 from widin.training.loop import seeded
 
 SETS = [("cat", "sea gull"), ("cat", "owl"), ("owl", "sea gull"), ("cat", "owl", "sea gull")]
@@ -142,6 +142,7 @@ def test_it_learns_which_classes_are_present(changes, workshop, tmp_path, own_ca
     )
     learning = {"head.epochs": 30, "head.batch_size": 8, "projector.epochs": 4, "projector.lr": 0.05}
     plan = workshop.plan(tmp_path, QUICK | learning | {"data": workshop.collages} | changes)
-    model = plan.spec.recipe.fit(plan.task, workshop.stored)
-    assert plan.rule.validate(workshop.stored, model, plan.eval_sets).objective > 90  # Chance is 50.
-    assert "mean average precision" in plan.rule.note
+    model = plan.ensembles[0].fit(workshop.stored)
+    validation = plan.selection.judge(workshop.stored, lambda _: model, plan.task, plan.eval_sets)
+    assert validation.objective > 90  # Chance is 50.
+    assert "mean average precision" in plan.selection.explain()

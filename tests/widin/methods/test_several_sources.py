@@ -3,12 +3,16 @@ from dataclasses import replace
 import pytest
 import torch
 
+from orchestrator.spec.warnings import spec_warnings
 from widin.core.errors import InputError
 from widin.data import DataConfig, build_index
-from widin.evaluation.selection import RULES
-from widin.methods.coral import CORAL, CoralSettings, distance
-from widin.methods.group_dro import GROUP_DRO, GroupDroSettings
+from widin.evaluation.selection import Selection
+from widin.methods.coral import CORAL, distance
+from widin.methods.ensemble import Ensemble
+from widin.methods.group_dro import GROUP_DRO
 from widin.model.layers import unit
+from widin.recipe.methods import CoralSettings, GroupDroSettings
+from widin.recipe.rules import RULES
 from widin.training.adapter import Adapter
 
 
@@ -46,20 +50,20 @@ def test_what_needs_other_sources_is_refused(workshop, tmp_path, own_cache, chan
 def test_with_one_source_the_baselines_that_need_several_are_left_out(workshop, tmp_path, own_cache):
     plan = workshop.plan(tmp_path, {"compare.baselines": ["coral", "class_means", "group_dro"]})
     assert list(plan.rows) == ["class_means"]
-    assert plan.warnings == ["With only one source, these are left out: coral, group_dro."]
+    assert spec_warnings(plan) == ["With only one source, these are left out: coral, group_dro."]
 
 
 def test_a_held_out_source_is_scored_by_a_model_that_never_saw_it(workshop):
     index, rule, recipe = (
         workshop.both_as_sources,
-        RULES["held_out_source"],
+        Selection(RULES["held_out_source"]),
         workshop.recipe({"method": "coral"}),
     )
     sets, seen = rule.eval_sets(index, recipe.restyle), []
 
     def fit(task):
         seen.append(set(task.train.digests))
-        return recipe.fit(task, workshop.stored)
+        return Ensemble(recipe, task).fit(workshop.stored)
 
     found = rule.judge(workshop.stored, fit, workshop.task(recipe), sets)
     for source, trained_on in zip(index.sources, seen, strict=False):

@@ -8,6 +8,7 @@ from tests.support.workshop import CLASSES, NO_GPU
 from widin.core.settings import is_within
 from widin.core.stage import Context, MemoryRunner, under
 from widin.evaluation.probing import probe_figures
+from widin.methods.ensemble import Ensemble
 from widin.model.layers import mlp
 from widin.model.scoring import EvalSet, score
 from widin.model.towers import embed
@@ -45,7 +46,7 @@ def test_each_ablation_gives_a_result_of_its_own(workshop):
 def test_scores_come_from_the_disentangler_and_never_from_x_e(workshop):
     stage, inputs = workshop.recorded().last("head")
     trained, model, eval_set = workshop.stored.run(stage, **inputs), workshop.fit(), workshop.eval_set
-    x = embed(workshop.stored, model.tower, [eval_set.pictures])[0]["x"]
+    x = embed(workshop.stored, model.members[0].tower, [eval_set.pictures])[0]["x"]
     tensors, train = under("disentangler", trained), inputs["features"]["x"]
     centre, spread = tensors.pop("centre"), tensors.pop("spread")
     assert ((train - centre) / spread).mean(0).abs().max() < 1e-3
@@ -62,7 +63,7 @@ def test_classifying_from_words_compares_t_x_with_the_anchors(workshop):
     stage, inputs = workshop.recorded(changes).last("word")
     expected = workshop.stored.run(stage, **inputs)["worded"][0] @ inputs["anchors"][0].T / 0.07
     torch.testing.assert_close(
-        workshop.fit(changes).head(inputs["features"]["x"]), expected, atol=1e-4, rtol=0
+        workshop.fit(changes).members[0].head(inputs["features"]["x"]), expected, atol=1e-4, rtol=0
     )
 
 
@@ -75,9 +76,9 @@ def test_classifying_from_words_compares_t_x_with_the_anchors(workshop):
     ],
 )
 def test_only_the_declared_stages_run(workshop, changes, stages):
-    ran = [stage.name for stage, _ in workshop.recorded(changes).calls if stage.name != "anchors"]
-    assert ran == ["embed", *stages]
-    assert [step.stage for step in workshop.recipe(changes).steps()] == ["embed", *stages, "score"]
+    ran = [stage.name for stage, _ in workshop.recorded(changes).calls]
+    assert [name for name in ran if name != "anchors"] == ["embed", *stages]
+    assert [step.stage.name for step in workshop.ensemble(changes).steps] == ran
 
 
 @pytest.mark.parametrize("key", ["loss.feature", "loss.classification"])
@@ -89,13 +90,13 @@ def test_a_head_losss_weight_is_declared_just_where_it_matters(workshop, schedul
     # The other weight is large too, so that each gradient is far above AdamW's epsilon.
     changes |= {"loss.feature": 1e4, "loss.classification": 100} if "disentangler+" in schedule else {}
     one, other = (workshop.logits(workshop.fit(changes | {key: weight})) for weight in (100, 1000))
-    declared = is_within(key, [key for step in workshop.recipe(changes).steps() for key in step.keys])
+    declared = is_within(key, workshop.ensemble(changes).model.depends_on)
     assert declared != torch.allclose(one, other, atol=0.01)
 
 
 def test_probes_find_objects_and_domains_in_each_kind_of_embedding(workshop):
     lab, index = workshop.lab(), workshop.index
-    heads = lab.recipe.representations(lab.task, workshop.stored)
+    heads = workshop.ensemble().representations(workshop.stored)
     tests = {domain: index.select(domain, "test") for domain in ("photo", "sketch")}
     tests = {
         domain: (embed(workshop.stored, lab.tower, [one])[0], torch.tensor(one.labels))
@@ -130,7 +131,9 @@ def test_logit_adjustment_favours_the_rare_class(workshop, method):
         task = workshop.task(recipe)
         labels = task.train.labels.tolist()
         kept = [labels.index(0), *(row for row, label in enumerate(labels) if label)]
-        logits = workshop.logits(recipe.fit(replace(task, train=task.train.take(kept)), workshop.stored))
+        logits = workshop.logits(
+            Ensemble(recipe, replace(task, train=task.train.take(kept))).fit(workshop.stored)
+        )
         return (logits[:, 0] - logits[:, 1:].mean(1)).mean()
 
     assert lead_of_the_rare_class(1) > lead_of_the_rare_class(0) + 0.2

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -10,16 +12,12 @@ from widin.model.scoring import score
 
 def mixed(workshop, changes=None):
     members = [{"weight": 3}, {"weight": 1, "changes": {"encoders.image": workshop.vit}}]
-    recipe = workshop.recipe({"method": "linear_probe", "members": members, **(changes or {})})
-    for one in recipe.mixed:
-        task = workshop.task(one)
-    recipe.check(task)
-    return recipe.fit(task, workshop.stored)
+    return workshop.fit({"method": "linear_probe", "members": members, **(changes or {})})
 
 
 def test_a_mix_is_the_weighted_sum_of_its_members_on_one_scale(workshop):
     model = mixed(workshop)
-    first, second = map(workshop.logits, model.members)
+    first, second = (workshop.logits(replace(model, members=[member])) for member in model.members)
     (scores,) = score(workshop.stored, model, [workshop.eval_set])
     torch.testing.assert_close(scores.logits, (first + second).sort(descending=True).values)
     assert (first.std(1).mean() / second.std(1).mean()).item() == pytest.approx(3, rel=0.3)

@@ -10,7 +10,6 @@ from widin.core.errors import Diverged
 from widin.core.stage import prefixed
 from widin.data import DataConfig, ImageSet, build_index
 from widin.encoders import load_image
-from widin.evaluation.selection import eval_set_of
 from widin.model import scoring, towers
 from widin.model.head import Head
 from widin.model.scoring import EvalSet, score
@@ -34,7 +33,7 @@ def test_true_labels_and_boxes_never_guide_a_crop(workshop, tmp_path):
     model = cropping_model(workshop)
     # Annotated pictures and no store, so that nothing but the scoring itself keeps them apart.
     true, false = (
-        score(workshop.memory, model, [replace(eval_set_of(images), pictures=images)])[0]
+        score(workshop.memory, model, [replace(EvalSet.of(images), pictures=images)])[0]
         for images in (ImageSet(table, index.root) for table in (index.table, shuffled))
     )
     assert len(true.crops.boxes.unique(dim=0)) > 1
@@ -91,6 +90,7 @@ def test_a_fine_tuned_tower_is_built_once_for_all_its_shards(workshop, tmp_path,
 
 def test_scores_that_are_not_finite_are_refused(workshop):
     model = workshop.fit({"method": "zero_shot"})
-    broken = replace(model, head=Head.sum([(torch.nan, model.head)]))
+    (member,) = model.members
+    broken = replace(model, members=[replace(member, head=Head.sum([(torch.nan, member.head)]))])
     with pytest.raises(Diverged):
         score(workshop.memory, broken, [EvalSet(workshop.eval_set.pictures)])

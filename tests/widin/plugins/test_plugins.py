@@ -11,13 +11,13 @@ from torch import nn
 
 import widin
 from orchestrator.spec.document import spec_yaml
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.reading import read_spec
+from orchestrator.spec.warnings import spec_warnings
 from tests.support.workshop import CLASSES, QUICK, Recording
 from widin.core.errors import InputError
 from widin.model.folder import save
 from widin.plugins import Method, Normalize, Residual, check_contract
 from widin.plugins.code import forget_imported
-from widin.plugins.loading import LOADED
 
 EXAMPLE = Path(__file__).parents[3] / "examples/shrunk_lda.py"
 SCALED = """from torch import nn
@@ -40,7 +40,6 @@ METHOD = Method("scaled", fit, Own, tuning={{"gain": (1.0, 3.0)}})
 def no_plugin_stays(own_cache):
     yield
     forget_imported()
-    LOADED.clear()
 
 
 def write(folder, files):
@@ -51,7 +50,7 @@ def write(folder, files):
 
 def fitted(workshop, folder, changes):
     plan, runner = workshop.plan(folder, QUICK | changes), Recording(workshop.stored)
-    return plan.spec.recipe.fit(plan.task, runner), runner
+    return plan.ensembles[0].fit(runner), runner
 
 
 @pytest.mark.parametrize("way", ["file", "file with a helper above it", "module", "package", "entry point"])
@@ -83,7 +82,8 @@ def test_an_edit_to_any_of_its_files_gives_another_result(workshop, tmp_path, mo
         monkeypatch.syspath_prepend(tmp_path / "site-packages")
 
     def weight(changes=None):
-        return fitted(workshop, tmp_path, {"method": name} | (changes or {}))[0].head.tensors()["0/1/weight"]
+        model, _ = fitted(workshop, tmp_path, {"method": name} | (changes or {}))
+        return model.members[0].head.tensors()["0/1/weight"]
 
     first = weight()
     torch.testing.assert_close(weight({"plugins.scaled.gain": 4}), 2 * first)
@@ -102,14 +102,16 @@ def test_it_runs_where_its_files_are_not_and_its_model_needs_none_of_them(worksh
     assert len(widin.load(tmp_path / "model").predict(workshop.eval_set.pictures.files())) == 12
     assert "scaled" not in sys.modules
     stage, inputs = pickle.loads(job)
-    assert torch.equal(workshop.memory.run(stage, **inputs)["0/weight"], model.head.tensors()["0/1/weight"])
+    assert torch.equal(
+        workshop.memory.run(stage, **inputs)["0/weight"], model.members[0].head.tensors()["0/1/weight"]
+    )
 
 
 def test_the_stored_spec_finds_it_from_anywhere(workshop, tmp_path):
     write(tmp_path, {"scaled.py": SCALED.format(helper="math")})
     spec, _ = workshop.spec(tmp_path, {"compare.baselines": ["scaled.py:METHOD"]})
     write(tmp_path, {"runs/spec.yaml": spec_yaml(spec)})
-    assert read_spec(str(tmp_path / "runs/spec.yaml"))[0].recipe.plugins == {"scaled": {"gain": 2.0}}
+    assert read_spec(str(tmp_path / "runs/spec.yaml"))[0].ensemble.plugins == {"scaled": {"gain": 2.0}}
 
 
 @pytest.mark.parametrize(
@@ -166,11 +168,13 @@ def test_a_searched_weight_is_not_called_idle_and_an_unread_term_is(workshop, tm
         "search.space": {"loss.terms.low.weight": {"grid": [0, 2]}},
     }
     plan = workshop.plan(tmp_path, changes)
-    assert (plan.warnings, plan.notes[-1]) == (
+    assert (spec_warnings(plan), plan.notes[-1]) == (
         [],
         f"This spec runs Python code from {tmp_path / 'terms.py'}.",
     )
-    assert "loss.terms.low is unused" in workshop.plan(tmp_path, changes | {"method": "mlp"}).warnings[-1]
+    assert (
+        "loss.terms.low is unused" in spec_warnings(workshop.plan(tmp_path, changes | {"method": "mlp"}))[-1]
+    )
 
 
 def trained(data, _):

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image, ImageDraw
 
 from widin.data import within_aspect
-from widin.restyle import FAMILIES, HALVES
+from widin.recipe.sections import CHOOSING_STYLES, TRAINING_STYLES
+from widin.restyle import FAMILIES
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 
@@ -23,8 +24,8 @@ def restyled(family, image, seed=0):
 
 
 def test_the_halves_share_no_family_and_leave_none_out():
-    assert sorted(HALVES[0] + HALVES[1]) == sorted(FAMILIES)
-    assert len(HALVES[0]) == len(HALVES[1]) == 6
+    assert sorted(TRAINING_STYLES + CHOOSING_STYLES) == sorted(FAMILIES)
+    assert len(TRAINING_STYLES) == len(CHOOSING_STYLES) == 6
 
 
 @each_family

@@ -57,10 +57,13 @@ def test_each_step_runs_while_the_next_batch_is_decoded_across_epochs_too(worksh
 
 def test_fine_tuning_changes_the_tower_that_embeds_and_learns(workshop):
     model = workshop.fit(workshop.separate_towers() | TUNING | {"align.epochs": 5, "align.lr": 3e-3})
-    loss = model.tower.tuned["curve/loss"]
+    loss = model.members[0].tower.tuned["curve/loss"]
     assert loss[-1] < loss[0]
     assert workshop.accuracy(model) >= 90
-    before, after = load_image(model.tower.ref).state_dict(), model.tower.load().state_dict()
+    before, after = (
+        load_image(model.members[0].tower.ref).state_dict(),
+        model.members[0].tower.load().state_dict(),
+    )
     assert sum(not torch.equal(before[name], after[name]) for name in before) > len(before) / 2
 
 

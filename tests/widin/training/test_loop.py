@@ -6,9 +6,8 @@ from orchestrator.storage.place import Place
 from tests.support.workshop import CPU
 from widin.core.errors import Diverged
 from widin.core.stage import Context
-from widin.fitting.lab import Rungs
+from widin.recipe.schedule import LoopSettings
 from widin.training.loop import adamw, descend, train, trainable
-from widin.training.schedule import LoopSettings
 
 THREE_EPOCHS = {f"{loop}.epochs": 3 for loop in ("align", "projector", "head")} | {"projector.batch_size": 16}
 
@@ -50,11 +49,12 @@ def test_a_resumed_stage_equals_an_undisturbed_one(workshop, tmp_path, name, cha
 
 @pytest.mark.parametrize("schedule", ["separate", "projector+disentangler"])
 def test_a_projector_continued_across_rungs_equals_one_that_never_paused(workshop, schedule):
-    changes, judged = {"projector.epochs": 4, "projector.batch_size": 16, "widin.schedule": schedule}, {}
-    paused = workshop.fit(changes, rungs=Rungs(judged.__setitem__))
-    assert list(judged) == [1, 3]
-    assert paused.head.fingerprint == workshop.fit(changes).head.fingerprint
-    assert judged[3].fingerprint == workshop.fit(changes | {"projector.epochs": 3}).head.fingerprint
+    changes = {"projector.epochs": 4, "projector.batch_size": 16, "widin.schedule": schedule}
+    paused = workshop.ensemble(changes, pauses=True)
+    assert list(paused.rungs()) == [1, 3]
+    for epochs, model in (4, paused.model), (3, paused.rungs()[3]):
+        straight = workshop.fit(changes | {"projector.epochs": epochs})
+        assert workshop.compute(model).members[0].head.fingerprint == straight.members[0].head.fingerprint
 
 
 def descend_on(loss_of, seed=0):

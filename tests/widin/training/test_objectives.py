@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from widin.core.stage import under
-from widin.training.heads import disentangler_layer, pick_prompts
+from widin.training.disentangling import disentangler_layer, pick_prompts
 
 STILL = {f"{loop}.lr": 1e-12 for loop in ("align", "projector", "head")} | {
     "head.epochs": 1,

@@ -4,14 +4,14 @@ import pytest
 import torch
 
 from orchestrator.compare.cautions import convergence_warnings
-from orchestrator.spec.plan import read_spec
+from orchestrator.spec.reading import read_spec
 from orchestrator.stages.store import Journal
 from orchestrator.storage.place import Place
 from tests.support.workshop import CPU
 from widin.core.stage import Context, curve_epochs
-from widin.methods.recipe import Recipe
+from widin.recipe.schedule import Schedule
+from widin.recipe.sections import Recipe
 from widin.training.loop import MOST_POINTS, descend, train, trainable
-from widin.training.schedule import Schedule
 
 ALL_OF_CUB = 5994
 SECTIONS = {name: one for name, one in Recipe(encoders={"image": "hf:a/b"}) if isinstance(one, Schedule)}

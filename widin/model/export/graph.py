@@ -74,7 +74,7 @@ def export_onnx(classifier: Classifier, folder: Path) -> float:
 
 
 def _check_exportable(opened: Opened) -> None:
-    if opened.model.multi_label:
+    if not opened.model.kind.exclusive:
         raise InputError(
             "This model cannot be exported: it gives several classes an image, and the export gives one. "
             "Serve it through MLflow."

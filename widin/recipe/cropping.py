@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from widin.core.settings import AddedLater, ModelName, Settings
-from widin.encoders.prompts import Template, fill
+from widin.recipe.prompts import Template, fill
 
 Share = Annotated[float, Field(ge=0, le=1)]
 PositiveShare = Annotated[float, Field(gt=0, le=1)]

@@ -4,11 +4,12 @@ import pytest
 import torch
 
 from widin.core.errors import InputError
+from widin.methods.ensemble import Ensemble
 
 
 def spread(workshop, model):
     embeddings = workshop.lab().embeddings
-    return model.head(embeddings["x"] * embeddings["length"]).std(1).mean()
+    return model.members[0].head(embeddings["x"] * embeddings["length"]).std(1).mean()
 
 
 def assert_mixture(workshop, changes, *shares):
@@ -33,6 +34,23 @@ def test_blending_gives_zero_shot_its_share(workshop, method, share):
 def test_averaging_gives_each_head_an_equal_share(workshop):
     others = [{"head.lr": 1e-3}, {"method": "linear_probe"}]
     assert_mixture(workshop, {"blend.average_with": others}, *((1 / 3, one) for one in ({}, *others)))
+
+
+def test_blends_inside_an_average_are_one_flat_list(workshop):
+    probe = {"method": "linear_probe"}
+    changes = {"blend": {"zero_shot": 0.4, "average_with": [probe]}}
+    assert_mixture(workshop, changes, (0.3, {}), (0.3, probe), (0.4, {"method": "zero_shot"}))
+
+
+@pytest.mark.parametrize(
+    ("mode", "other"), [("none", {"encoders.image_size": 16}), ("finetune", {"seed": 1})]
+)
+def test_an_average_over_two_towers_is_a_mix(workshop, mode, other):
+    own = {"method": "linear_probe", "align.mode": mode}
+    averaged = workshop.fit(own | {"blend.average_with": [other]})
+    mixed = workshop.fit(own | {"members": [{"weight": 1}, {"weight": 1, "changes": other}]})
+    assert len(averaged.members) == 2
+    assert torch.equal(workshop.logits(averaged), workshop.logits(mixed))
 
 
 def test_restyled_views_join_the_training_set_with_their_labels(workshop):
@@ -60,38 +78,37 @@ def test_restyled_views_join_the_training_set_with_their_labels(workshop):
         ({"encoders.image": "vit", "encoders.text": "bert"}, "align.mode", "align: {mode: linear}"),
         ({"method": "supervised", "align.mode": "finetune"}, "align.mode", "as published"),
         ({"method": "supervised"}, "encoders.image", "no trained classifier"),
-        ({"blend.average_with": [{"encoders.image_size": 16}]}, "blend.average_with", "one image tower"),
-        (
-            {"align.mode": "finetune", "blend.average_with": [{"seed": 1}]},
-            "blend.average_with",
-            "one image tower",
-        ),
+        ({"blend.average_with": [{"cropping.guide": "center"}]}, "members", "share their cropping"),
     ],
 )
 def test_a_recipe_that_cannot_work_is_refused(workshop, changes, key, fix):
     towers = {
         name: getattr(workshop, value) for name, value in changes.items() if name.startswith("encoders")
     }
-    recipe = workshop.recipe(changes | towers)
     with pytest.raises(InputError, match=fix) as caught:
-        recipe.check(workshop.task(recipe))
+        workshop.ensemble(changes | towers).check()
     assert caught.value.key == key
 
 
 @pytest.mark.parametrize(
     "changes",
-    [{"method": "widin"}, {"align.mode": "linear"}, {"blend.zero_shot": 0.5}, {"blend.average_with": [{}]}],
+    [
+        {"method": "widin"},
+        {"align.mode": "linear"},
+        {"method": "calip", "blend.zero_shot": 0.5},
+        {"blend.average_with": [{}]},
+    ],
 )
 def test_without_training_images_only_plain_zero_shot_works(workshop, changes):
     recipe = workshop.recipe({"method": "zero_shot"})
     task = workshop.task(recipe)
     task = replace(task, train=task.train.take([]))
-    recipe.check(task)
+    Ensemble(recipe, task).check()
     with pytest.raises(InputError, match="no training images"):
-        recipe.with_values(changes).check(task)
+        Ensemble(recipe.with_values(changes), task).check()
 
 
 def test_a_method_that_names_the_target_needs_one(workshop):
     recipe = workshop.recipe({"method": "lads"})
     with pytest.raises(InputError, match="needs a target"):
-        recipe.check(replace(workshop.task(recipe), targets=[]))
+        Ensemble(recipe, replace(workshop.task(recipe), targets=[])).check()

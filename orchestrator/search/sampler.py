@@ -26,7 +26,7 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 
-class Study:
+class Sampler:
     """A proposal depends only on the seed, the trial's number and the records, so a restart changes nothing."""
 
     def __init__(self, spec: Spec, records: Iterable[TrialRecord]) -> None:

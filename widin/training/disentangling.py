@@ -3,64 +3,30 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import AdamW, Optimizer
 
 from widin import plugins
-from widin.core.settings import AddedLater, Settings
+from widin.core.settings import Settings
 from widin.core.stage import Context, Stage, Tensors, prefixed, under
 from widin.model.layers import Layer, mlp, new_linear, new_mlp, unit
 from widin.plugins.terms import Terms, term_losses
+from widin.recipe.training import HeadLoss, HeadSettings
 from widin.training import losses
 from widin.training.loop import Batch, descend, seeded, train, trainable
-from widin.training.schedule import PAPER_STEPS, LoopSettings, Steps
 from widin.training.validation import HeldOut, validator
 
 Part = Literal["disentangler", "classifier"]
 
-MOST_SHRINKING = 0.01
-"""The share of a weight that one step's decay may take."""
 SAMPLE = 8192
 
 
-class HeadSettings(LoopSettings):
-    lr: PositiveFloat = 1e-4
-    steps: Steps = PAPER_STEPS
-    hidden: PositiveInt | None = None
-    """The disentangler's hidden width. By default the embedding's."""
-    temperature: PositiveFloat = 0.07
-    init: Literal["anchors", "random"] = "anchors"
-    scale: NonNegativeFloat = 1.0
-    """k in x_e = x + k (t_c - t_x). The paper has 1."""
-    adapter: bool = False
-    """A square linear layer before the classifier, as in the long-tail experiments."""
-    standardise: Annotated[bool, AddedLater(False)] = True
-    """The disentangler's input is centred and has unit variance. CLIP's embeddings lie so close together that
-    without this it learns ten times as slowly."""
-    disentangler_decay: Annotated[NonNegativeFloat | None, AddedLater(None)] = 20.0
-    """Its own weight decay, for a thousand images. Without one it learns its targets by heart."""
-
-    def decay_for(self, images: int) -> float:
-        """More images need less of it, and a high learning rate must not wipe the weights out."""
-        if self.disentangler_decay is None:
-            return self.weight_decay
-        return min(self.disentangler_decay * min(1, math.sqrt(1000 / images)), MOST_SHRINKING / self.lr)
-
-
-class HeadLoss(Settings):
-    feature: NonNegativeFloat = 2.0
-    classification: NonNegativeFloat = 1.0
-    feature_kind: Literal["mse", "direction"] = "mse"
-    logit_adjustment: NonNegativeFloat = 0.0
-
-
 @dataclass(frozen=True)
-class HeadParts:
+class WidinModules:
     """Both modules' tensors, with their losses for each row."""
 
     weights: Tensors
@@ -72,7 +38,7 @@ class HeadParts:
     @classmethod
     def new(
         cls, x: Tensor, anchors: Tensor, labels: Tensor, settings: HeadSettings, loss: HeadLoss, seed: int
-    ) -> "HeadParts":
+    ) -> "WidinModules":
         """x [N, D] and anchors [C, D]. The disentangler starts near zero, so an untrained head is the zero-shot one."""
         classes, width = anchors.shape
         disentangler = new_mlp(width, settings.hidden or width, width, seeded(seed))
@@ -168,7 +134,7 @@ def _train_head(
     """
     x, labels, anchors = (tensor.to(context.device) for tensor in (features["x"], labels, anchors))
     worded = x.expand(len(anchors), -1, -1) if words is None else words["worded"].to(context.device)
-    head = HeadParts.new(x, unit(anchors.mean(0)), labels, settings, loss, seed)
+    head = WidinModules.new(x, unit(anchors.mean(0)), labels, settings, loss, seed)
     # One of the two modules may have been trained with the projector.
     earlier = {name: words[name].to(context.device) for name in head.weights if words and name in words}
     weights = head.of(*parts)
@@ -227,7 +193,7 @@ def _train_classifier(
 ) -> Tensors:
     """The same modules under cross-entropy alone. anchors is [C, D]."""
     x, labels, anchors = (tensor.to(context.device) for tensor in (features["x"], labels, anchors))
-    head = HeadParts.new(x, anchors, labels, settings, HeadLoss(logit_adjustment=logit_adjustment), seed)
+    head = WidinModules.new(x, anchors, labels, settings, HeadLoss(logit_adjustment=logit_adjustment), seed)
 
     def adjusted(images: Tensor) -> Tensor:
         return images + head.residual(images) if "disentangler" in parts else images
@@ -263,5 +229,5 @@ def with_own_terms(
     return total, {**terms, **{f"term_{name}": mean for name, mean in means.items()}}
 
 
-HEAD = Stage("head", 1, _train_head)
+DISENTANGLE = Stage("head", 1, _train_head)
 CLASSIFIER = Stage("classifier", 1, _train_classifier)

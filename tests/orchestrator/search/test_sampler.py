@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 
 from orchestrator.search.pace import RANDOM_TRIALS, Pace
-from orchestrator.search.study import TRIALS_BEFORE_PRUNING, Study
+from orchestrator.search.sampler import TRIALS_BEFORE_PRUNING, Sampler
 from orchestrator.storage.records import TrialRecord
 from tests.support.searches import HEAD_LR, fail, ledger_of, points, run, spec_of, succeed
 
@@ -148,7 +148,7 @@ def test_tpe_keeps_away_from_running_trials():
     running = [TrialRecord(number=12 + n, params={"head.lr": 0.01 + n / 1e5}, started=0) for n in range(20)]
 
     def distance(records):
-        study = Study(spec, records)
+        study = Sampler(spec, records)
         return fmean(abs(math.log10(study.propose(n, pace)["head.lr"]) + 2) for n in range(40, 50))
 
     assert distance(finished + running) > 1.5 * distance(finished)
@@ -175,14 +175,14 @@ def at_rung(number, value, state="running"):
 
 def test_pruning_is_by_the_median_and_spares_trial_0():
     finished = [at_rung(number, 10 * number, "complete") for number in range(1, TRIALS_BEFORE_PRUNING + 1)]
-    study = Study(spec_of(HEAD_LR), finished)
+    study = Sampler(spec_of(HEAD_LR), finished)
     assert study.should_prune(at_rung(9, 24))
     assert not study.should_prune(at_rung(9, 26))
     assert not study.should_prune(at_rung(0, 0))
-    assert not Study(spec_of(HEAD_LR), finished[1:]).should_prune(at_rung(9, 0))
+    assert not Sampler(spec_of(HEAD_LR), finished[1:]).should_prune(at_rung(9, 0))
 
 
 def test_running_trials_set_the_median_too():
-    study = Study(spec_of(HEAD_LR), [at_rung(number, 10 * number) for number in range(1, 5)])
+    study = Sampler(spec_of(HEAD_LR), [at_rung(number, 10 * number) for number in range(1, 5)])
     assert study.should_prune(at_rung(9, 24))
     assert not study.should_prune(at_rung(9, 26))

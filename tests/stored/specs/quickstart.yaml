@@ -1,0 +1,27 @@
+# Train on typeset digits; test on handwritten digits and on digits over photographs.
+# It downloads three models (1 GB) and no data. It is a short form of the bundled spec `auto`.
+extends: auto
+
+data: {layout: digits}
+# The first SigLIP is half the download of the second, and copes better with small pictures.
+candidates:
+  siglip2: null
+  siglip: {image: "hf:google/siglip-base-patch16-224"}
+encoders: {image_size: 112}
+align: {workers: 2}
+restyle: {select_images: 30}
+
+method: widin
+projector: {epochs: 1}
+prompts:
+  sets:
+    digit: ["the digit {class}"]
+
+search:
+  trials: 12
+  space:
+    restyle.train_views: null
+    widin.residual: {choice: [image], when: {method: widin, candidate: [siglip]}}
+    loss.class_alignment: {uniform: [0.25, 2], when: {method: widin, candidate: [dinov2, null]}}
+
+compare: {seeds: 1}

@@ -1,0 +1,46 @@
+"""What a spec's encoders resolve to."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Self
+
+from widin.core.hashing import digest_of
+from widin.encoders.files import Files
+
+
+@dataclass(frozen=True)
+class EncoderRef:
+    """One tower, pinned so that any machine loads the same thing."""
+
+    name: str
+    fingerprint: str
+    """A digest of the files' contents and the recipe. Locations and library versions are no part of it."""
+    files: tuple[Files, ...]
+    recipe_json: str
+    has_text: bool = False
+    """Whether an image tower's model also holds a text tower."""
+    trust_code: bool = False
+
+    @classmethod
+    def of(
+        cls, name: str, *files: Files, has_text: bool = False, trust_code: bool = False, **recipe: Any
+    ) -> Self:
+        """`recipe` is whatever else, beside the files, decides the tower's output."""
+        fingerprint = digest_of(name.partition(":")[0], [part.digest() for part in files], recipe)
+        return cls(name, fingerprint, files, json.dumps(recipe), has_text, trust_code)
+
+    @property
+    def family(self) -> str:
+        return self.name.partition(":")[0]
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        return dict(json.loads(self.recipe_json))
+
+
+@dataclass(frozen=True)
+class Towers:
+    image: EncoderRef
+    text: EncoderRef | None
+    joint: bool
+    """Whether the two were trained together, and so share a space without alignment."""

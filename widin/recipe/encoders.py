@@ -1,0 +1,51 @@
+"""A recipe's encoders, and those that a search chooses among."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from widin.core.settings import ModelName, Settings, SpecPath
+
+
+class EncodersConfig(Settings):
+    image: ModelName
+    """`open_clip:ViT-L-14/openai`, `hf:ID_OR_FOLDER` or `timm:NAME`."""
+    text: ModelName | None = None
+    """Leave it out to use the image model's own text tower."""
+    image_size: int | None = Field(None, ge=8, le=2048)
+    """Side of the image tower's input, in pixels. By default, the model's own."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of image embedding. `auto` is bf16 where the hardware has it."""
+    wording: Literal["exact", "stock"] = "exact"
+    """`stock` sends every padded position through the library's forward: the same result, slower."""
+    image_weights: SpecPath | None = None
+    """A local checkpoint for a `timm:` or `open_clip:` architecture."""
+    pretrained: bool = True
+    """False gives an untrained image tower, the same one every time."""
+    text_pooling: Literal["cls", "mean"] | None = None
+    """For BERT-like towers. By default, as a sentence-transformers model was trained, or else `cls`."""
+    allow_pickle: bool = False
+    """Read `.bin`, `.pt` and `.pth` weights, with PyTorch's weights-only unpickler."""
+    trust_code: bool = False
+    """Run Python code that comes with an `hf:` model."""
+
+
+class Candidate(Settings):
+    """An image tower with the text tower and the alignment that suit it."""
+
+    image: ModelName
+    text: ModelName | None = None
+    """Leave it out to use the image model's own text tower."""
+    align: Literal["none", "linear", "finetune"] = "none"
+    image_size: int | None = Field(None, ge=8, le=2048)
+    """By default `encoders.image_size`."""
+    image_weights: SpecPath | None = None
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """By dotted key."""
+        return {KEYS[name]: value for name, value in self.model_dump(mode="json").items()}
+
+
+KEYS = {name: "align.mode" if name == "align" else f"encoders.{name}" for name in Candidate.model_fields}
+"""The key of a spec that each of a candidate's fields sets."""
