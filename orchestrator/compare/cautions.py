@@ -59,16 +59,20 @@ def class_name_warnings(session: Session, winner: Ensemble) -> list[str]:
     ]
 
 
-def convergence_warnings(curves: Curves) -> list[str]:
+def convergence_remarks(curves: Curves, ensemble: Ensemble) -> tuple[list[str], list[str]]:
+    """Notes, and warnings. A costly stage gets no advice: a longer projector was measured not to help."""
     losses = (name for name in curves if not name.partition("/")[2].startswith("val_"))
-    falling = dict.fromkeys(
-        name.partition("/")[0] for name in losses if _still_falls([value for _, value in curves[name]])
-    )
-    return [
-        f"The loss of the stage '{stage}' was still falling when its training ended, so the model may be "
-        "undertrained. Give it more `steps` or `epochs`, or a higher `lr`."
-        for stage in falling
-    ]
+    falling = {
+        (
+            stage := name.partition("/")[0]
+        ): f"The loss of the stage '{stage}' was still falling when its training ended"
+        for name in losses
+        if _still_falls([value for _, value in curves[name]])
+    }
+    costly = {step.stage.name for step in ensemble.steps if step.stage.costly}
+    advice = "so the model may be undertrained. Give it more `steps` or `epochs`, or a higher `lr`."
+    notes = [f"{fact}." for stage, fact in falling.items() if stage in costly]
+    return notes, [f"{fact}, {advice}" for stage, fact in falling.items() if stage not in costly]
 
 
 def _still_falls(losses: Sequence[float]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from orchestrator.compare.cautions import class_name_warnings, convergence_warnings, near_copy_warnings
+from orchestrator.compare.cautions import class_name_warnings, convergence_remarks, near_copy_warnings
 from orchestrator.compare.predictions import predictions_of
 from orchestrator.compare.rows import Repeat, Row, held_out_sets
 from orchestrator.runtime.session import Session
@@ -50,6 +50,7 @@ class Summary:
 
     def results(self, trials: list[TrialRecord], notes: Sequence[str], warnings: Sequence[str]) -> Results:
         spec, index, published = self._spec, self._index, self._spec.published
+        falling, undertrained = convergence_remarks(self._rows[BEST].repeats[0].curves, self._winner)
         return Results(
             name=spec.name,
             selection=spec.search.select,
@@ -62,11 +63,17 @@ class Summary:
             classes=index.classes,
             counts=index.counts(),
             skipped_images=index.skipped,
-            notes=[*self._session.plan.notes, *notes, *self._unequal_footings(), *self._training_notes()],
+            notes=[
+                *self._session.plan.notes,
+                *notes,
+                *self._unequal_footings(),
+                *self._training_notes(),
+                *falling,
+            ],
             warnings=[
                 *warnings,
                 *near_copy_warnings(self._session, self._rows),
-                *convergence_warnings(self._rows[BEST].repeats[0].curves),
+                *undertrained,
                 *class_name_warnings(self._session, self._winner),
             ],
             exact_copies={domain: count for domain, count in index.copies_of_training().items() if count},

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from orchestrator.compare.cautions import convergence_warnings
+from orchestrator.compare.cautions import convergence_remarks
 from orchestrator.spec.reading import read_spec
 from orchestrator.stages.store import Journal
 from orchestrator.storage.place import Place
@@ -92,9 +92,13 @@ def test_a_long_training_has_few_points_and_resumes_from_any(tmp_path):
         (lambda epoch: 1 / epoch**2, False),
     ],
 )
-def test_a_loss_that_still_falls_at_the_end_is_pointed_out(loss_at, warned):
-    curves = {
-        "head/feature": [(epoch, loss_at(epoch)) for epoch in range(1, 61)],
-        "head/val_loss": [(1, 9), (2, 5), (3, 1)],
-    }
-    assert ["'head' was still falling" in text for text in convergence_warnings(curves)] == [True] * warned
+def test_a_loss_that_still_falls_is_a_warning_for_a_head_and_a_note_for_a_projector(
+    workshop, loss_at, warned
+):
+    line = [(epoch, loss_at(epoch)) for epoch in range(1, 61)]
+    curves = {"word/loss": line, "head/feature": line, "head/val_loss": [(1, 9), (2, 5), (3, 1)]}
+    notes, warnings = convergence_remarks(curves, workshop.ensemble())
+    assert notes == ["The loss of the stage 'word' was still falling when its training ended."] * warned
+    assert ["'head' was still falling" in text and "more `steps`" in text for text in warnings] == [
+        True
+    ] * warned
