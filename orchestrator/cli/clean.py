@@ -18,7 +18,7 @@ def clean(storage: str, delete: bool) -> None:
         console.print(f"Freed {decimal(free(place))}.")
     uses = stage_uses(place)
     rows = []
-    for kind, grouped in groupby(uses, key=lambda use: use.key.partition("-")[0]):
+    for kind, grouped in groupby(uses, key=lambda use: use.id.partition("-")[0]):
         some = list(grouped)
         sizes = sum(use.size for use in some), sum(use.freeable for use in some)
         rows.append([kind, f"{len(some):,}", *map(decimal, sizes)])

@@ -40,12 +40,12 @@ def _embedding_plot(session: Session, winner: Repeat) -> exhibits.EmbeddingPlot 
     shown = labels[-1].unique()[:PLOTTED_CLASSES]
     rows = [torch.cat([(some == label).nonzero()[:PLOTTED_IMAGES, 0] for label in shown]) for some in labels]
     sample = {
-        name: torch.cat([one[name][chosen] for one, chosen in zip(embedded, rows, strict=True)])
+        name: torch.cat([features[name][chosen] for features, chosen in zip(embedded, rows, strict=True)])
         for name in embedded[0]
     }
     vectors = runner.run_each(REPRESENT, [{"head": head, "embeddings": sample} for head in heads.values()])
     return exhibits.embedding_plot(
-        {kind: one["x"].numpy() for kind, one in zip(heads, vectors, strict=True)},
+        {kind: output["x"].numpy() for kind, output in zip(heads, vectors, strict=True)},
         torch.cat([some[chosen] for some, chosen in zip(labels, rows, strict=True)]).numpy(),
         [domain for domain, chosen in zip(tests, rows, strict=True) for _ in chosen],
         Computation(runner)(winner.ensemble.labs[0].anchors()).numpy(),
@@ -57,17 +57,17 @@ def _views(session: Session) -> list[exhibits.ViewStrip]:
     plan, train = session.plan, session.task.train
     roles = {
         family: "training"
-        for one in plan.recipes
-        if one.restyle.train_views
-        for family in one.restyle.train_families
+        for recipe in plan.recipes
+        if recipe.restyle.train_views
+        for family in recipe.restyle.train_families
     }
     if plan.selection.steady:
         roles |= dict.fromkeys(plan.spec.restyle.select_families, "selection")
     sample = train.take(range(min(STRIP_IMAGES, len(train))))
     views = {family: Restyled(sample, [family] * len(sample), seed=0) for family in roles}
     return [
-        exhibits.view_strip(name, roles[name], [one[at] for at in range(len(one))])
-        for name, one in views.items()
+        exhibits.view_strip(name, roles[name], [view[at] for at in range(len(view))])
+        for name, view in views.items()
     ]
 
 

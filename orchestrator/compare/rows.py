@@ -99,7 +99,9 @@ def _settled(
         reads_prompts = "prompts.use" in Ensemble(settings, session.task).model.depends_on
         if reads_prompts and "prompts.use" in spec.search.space:
             used = (
-                one.params.get("prompts.use", spec.prompts.use) for one in trials if one.state != "failed"
+                trial.params.get("prompts.use", spec.prompts.use)
+                for trial in trials
+                if trial.state != "failed"
             )
             grid["prompts.use"] = list(dict.fromkeys(used))
     if not grid or not session.plan.eval_sets:

@@ -17,7 +17,7 @@ class Speed(NamedTuple):
 def speed_of(session: Session, lab: Lab) -> Speed:
     index, runner = session.plan.index, session.pipeline()
     sets = (index.of_sources(split) for split in ("train", "val", "test"))
-    images = next(one for one in sets if len(one)).without_annotations()
+    images = next(images for images in sets if len(images)).without_annotations()
     sample, hardware = images.take(range(min(SAMPLE, len(images)))), str(session.placement.capacity)
     tower = lab.frozen_tower()
     found = off_main_thread(lambda: runner.run(SPEED, tower=tower, pictures=sample, hardware=hardware))

@@ -85,7 +85,9 @@ class Summary:
             members=self._members(ranked(trials)[0].number),
             chosen=self._chosen(),
             best_trial=ranked(trials)[0].number,
-            trials=[TrialSummary(**one.model_dump(include=set(TrialSummary.model_fields))) for one in trials],
+            trials=[
+                TrialSummary(**trial.model_dump(include=set(TrialSummary.model_fields))) for trial in trials
+            ],
             saved_model=self._accuracies(self._rows[BEST].repeats[0].scores),
             methods={name: self._method(name, row) for name, row in self._rows.items()},
             published=published.rows if published else {},
@@ -121,7 +123,8 @@ class Summary:
 
     def _chosen(self) -> dict[str, Any]:
         own, winners = (
-            flatten(one.model_dump(mode="json")) for one in (self._spec.ensemble, self._winner.settings)
+            flatten(settings.model_dump(mode="json"))
+            for settings in (self._spec.ensemble, self._winner.settings)
         )
         return {key: value for key, value in winners.items() if value != own.get(key)}
 
@@ -153,13 +156,17 @@ class Summary:
     ) -> dict[str, float]:
         """A figure for each domain, pooled as `source` and as `target`."""
         roles = {"source": self._index.sources, "target": self._index.targets}
-        found = {role: [figures[one] for one in some if one in figures] for role, some in roles.items()}
+        found = {
+            role: [figures[domain] for domain in some if domain in figures] for role, some in roles.items()
+        }
         return {role: pool(some) for role, some in found.items() if some}
 
     def _accuracies(self, scores: Mapping[str, Scores]) -> SavedModel:
-        accuracy = {domain: self._kind.headline(one, self._labels[domain]) for domain, one in scores.items()}
+        accuracy = {
+            domain: self._kind.headline(scored, self._labels[domain]) for domain, scored in scores.items()
+        }
         overall = self._by_role(accuracy)
-        targets = {domain: one for domain, one in accuracy.items() if domain in self._index.targets}
+        targets = {domain: figure for domain, figure in accuracy.items() if domain in self._index.targets}
         return SavedModel(source=overall.get("source"), target=overall.get("target"), domains=targets)
 
     def _balanced(self, repeat: Repeat) -> dict[str, float]:
@@ -188,7 +195,9 @@ class Summary:
     def _method(self, name: str, row: Row) -> MethodResult:
         ensemble = row.repeats[0].ensemble
         each = [self._accuracies(repeat.scores) for repeat in row.repeats]
-        overall = _spreads([one.model_dump(include={"source", "target"}, exclude_none=True) for one in each])
+        overall = _spreads(
+            [saved.model_dump(include={"source", "target"}, exclude_none=True) for saved in each]
+        )
         source, target = overall.get("source"), overall.get("target")
         details = [self._details(repeat) for repeat in row.repeats]
         plans = [scores.crops for scores in row.repeats[0].scores.values() if scores.crops]
@@ -205,9 +214,9 @@ class Summary:
             source_std=source.std if source else None,
             target=target.mean if target else None,
             target_std=target.std if target else None,
-            domains=_spreads([one.domains for one in each]),
+            domains=_spreads([saved.domains for saved in each]),
             balanced=_spreads([*map(self._balanced, row.repeats)]) if self._extremes else {},
-            details={title: _spreads([one[title] for one in details]) for title in details[0]},
+            details={title: _spreads([by_title[title] for by_title in details]) for title in details[0]},
             by_object_size=self._by_object_size(row),
             uncropped_images=sum(int((~plan.found).sum()) for plan in plans)
             if row.repeats[0].model.detector
@@ -241,16 +250,18 @@ class Summary:
         sources = [domain for domain in index.sources if domain in scores]
         if len(sources) > 1:
             title = f"{self._kind.measure.capitalize()} (%) on each source"
-            tables[title] = {one: self._kind.headline(scores[one], self._labels[one]) for one in sources}
+            tables[title] = {
+                source: self._kind.headline(scores[source], self._labels[source]) for source in sources
+            }
         if not self._kind.exclusive:
             return tables | self._by_class(scores) if scores else {}
-        correct = {domain: one.correct(self._labels[domain]) for domain, one in scores.items()}
+        correct = {domain: scored.correct(self._labels[domain]) for domain, scored in scores.items()}
         for domain in scores if "top_k" in wanted else ():
             figures = metrics.top_k(scores[domain], self._labels[domain])
             named = (
                 figures
                 if domain == index.source
-                else {f"{domain} {name}": one for name, one in figures.items()}
+                else {f"{domain} {name}": figure for name, figure in figures.items()}
             )
             tables.setdefault("Top-k accuracy (%), and mean similarity of the right answers", {}).update(
                 named
@@ -274,11 +285,11 @@ class Summary:
     def _by_class(self, scores: Mapping[str, Scores]) -> dict[str, dict[str, float]]:
         index = self._index
         domains = index.targets or list(scores)
-        each = [average_precisions(scores[one].by_class, self._labels[one]) for one in domains]
+        each = [average_precisions(scores[domain].by_class, self._labels[domain]) for domain in domains]
         figures = zip(index.classes, torch.stack(each).nanmean(0).tolist(), strict=True)
         title = f"Average precision (%) by class, on the {'targets' if index.targets else 'source'}"
         shown = len(index.classes) <= MOST_COLUMNS
-        return {title: {name: one for name, one in figures if not math.isnan(one)}} if shown else {}
+        return {title: {name: figure for name, figure in figures if not math.isnan(figure)}} if shown else {}
 
     def _probes(self, repeat: Repeat) -> dict[str, float]:
         runner, lab = self._session.pipeline(), repeat.ensemble.labs[0]
@@ -287,7 +298,8 @@ class Summary:
         compute = Computation(runner)
         embedded = embed(runner, compute(lab.tower), *([images] for images in self._tests.values()))
         tests = {
-            domain: (one, self._labels[domain]) for domain, one in zip(self._tests, embedded, strict=True)
+            domain: (features, self._labels[domain])
+            for domain, features in zip(self._tests, embedded, strict=True)
         }
         return probe_figures(
             runner,
@@ -300,19 +312,24 @@ class Summary:
 
     def _by_object_size(self, row: Row) -> list[tuple[float, int, float]]:
         sizes = {
-            domain: one.object_sizes for domain, one in self._tests.items() if domain in self._index.sources
+            domain: images.object_sizes
+            for domain, images in self._tests.items()
+            if domain in self._index.sources
         }
-        sized = {domain: torch.tensor(one) for domain, one in sizes.items() if one is not None}
+        sized = {
+            domain: torch.tensor(in_domain) for domain, in_domain in sizes.items() if in_domain is not None
+        }
         if not sized:
             return []
         correct = [
-            torch.cat([one.scores[name].correct(self._labels[name]) for name in sized]) for one in row.repeats
+            torch.cat([repeat.scores[name].correct(self._labels[name]) for name in sized])
+            for repeat in row.repeats
         ]
         return metrics.by_object_size(torch.stack(correct).double().mean(0), torch.cat(list(sized.values())))
 
 
 def _spreads(repeats: Sequence[Mapping[str, float]]) -> dict[str, Spread]:
-    columns = {name: [one[name] for one in repeats if name in one] for name in repeats[0]}
+    columns = {name: [repeat[name] for repeat in repeats if name in repeat] for name in repeats[0]}
     return {
         name: Spread(mean=fmean(values), std=stdev(values) if len(values) > 1 else 0.0)
         for name, values in columns.items()

@@ -86,7 +86,9 @@ def _mixed(session: Session, singles: Sequence[Winner]) -> Winner:
     ensembles = [Ensemble(single.settings(spec), session.task) for single in singles]
     # One after the other, and before all else, so that nothing disturbs the timing.
     speeds = [speed_of(session, ensemble.labs[0]) for ensemble in ensembles]
-    judged = side_by_side(lambda one: session.judge(one.settings, session.pipeline(len(singles))), ensembles)
+    judged = side_by_side(
+        lambda ensemble: session.judge(ensemble.settings, session.pipeline(len(singles))), ensembles
+    )
     weights = weigh(
         runner,
         [(ensemble.labs[0], ensemble.fit(runner).members[0]) for ensemble in ensembles],

@@ -51,7 +51,7 @@ class Activity:
     def poll(self) -> None:
         partly = 0.0
         for job in self.pending[:JOBS_POLLED]:
-            if (progress := job.store.progress(job.key)) is None:
+            if (progress := job.store.progress(job.id)) is None:
                 continue
             if progress.done == progress.total:
                 self.pending.remove(job)
@@ -152,8 +152,8 @@ class Display:
         with self._drawing:
             if self._live.is_started:
                 self._live.refresh()
-            for one in lasting:
-                self.console.print(one, soft_wrap=soft_wrap)
+            for activity in lasting:
+                self.console.print(activity, soft_wrap=soft_wrap)
 
     def _poll(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
@@ -169,10 +169,12 @@ class Display:
     def _render(self) -> RenderableType:
         bars = Table.grid(padding=(0, 2))
         shown = (
-            one for one in list(self._activities) if one.major or one.fraction or one.seconds > SLOW_SECONDS
+            activity
+            for activity in list(self._activities)
+            if activity.major or activity.fraction or activity.seconds > SLOW_SECONDS
         )
-        for one in islice(shown, BARS_SHOWN):
-            bar = ProgressBar(total=1, completed=one.fraction, width=20, pulse=not one.fraction)
-            bars.add_row(Text(one.label), bar, duration(one.seconds), Text(one.detail, "dim"))
+        for activity in islice(shown, BARS_SHOWN):
+            bar = ProgressBar(total=1, completed=activity.fraction, width=20, pulse=not activity.fraction)
+            bars.add_row(Text(activity.label), bar, duration(activity.seconds), Text(activity.detail, "dim"))
         trials = list(self._trials.values())
         return Group(bars, trials_table(trials, self._total, most=12)) if trials else bars

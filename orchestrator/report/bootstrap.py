@@ -33,7 +33,7 @@ def difference_interval(
         seed_counts.add((ours.shape[1], theirs.shape[1]))
         both = np.hstack([ours, theirs])
         strata = [both[labels == label] for label in np.unique(labels)] if by_class else [both]
-        accuracies.append(np.mean([_resample_images(one, random) for one in strata], axis=0))
+        accuracies.append(np.mean([_resample_images(stratum, random) for stratum in strata], axis=0))
     if len(seed_counts) != 1:
         return None
     ((first_seeds, second_seeds),) = seed_counts
@@ -57,10 +57,10 @@ def _precision_interval(
         each = (rows.filter(pc.field("seed") == seed) for seed in sorted(rows["seed"].unique().to_pylist()))
         return [
             [
-                torch.tensor(pc.list_flatten(one[name]).to_numpy()).view(len(one), -1)
+                torch.tensor(pc.list_flatten(rows[name]).to_numpy()).view(len(rows), -1)
                 for name in ("logits", "present")
             ]
-            for one in each
+            for rows in each
         ]
 
     differences = []

@@ -69,7 +69,7 @@ class Session:
         )
 
     def stages(self) -> list[str]:
-        return sorted({key for pipeline in self._pipelines for key in list(pipeline.used)})
+        return sorted({stage_id for pipeline in self._pipelines for stage_id in list(pipeline.used)})
 
 
 @contextmanager

@@ -87,7 +87,9 @@ def threads_recalled() -> Iterator[None]:
     finally:
         _leaving.set()
         deadline = time.monotonic() + RECALL_SECONDS
-        while time.monotonic() < deadline and any(isinstance(one, Waiter) for one in threading.enumerate()):
+        while time.monotonic() < deadline and any(
+            isinstance(thread, Waiter) for thread in threading.enumerate()
+        ):
             time.sleep(0.02)
 
 

@@ -54,10 +54,10 @@ def train_on_workers(jobs: Sequence[Job], workers: int, share: Share) -> None:
     Train's retries are not used: they would also repeat errors that must come again.
     """
     job = jobs[0]
-    scratch = job.store.folder(job.key) / f"train-{uuid.uuid4().hex[:12]}"
+    scratch = job.store.folder(job.id) / f"train-{uuid.uuid4().hex[:12]}"
     try:
         for attempt in range(1, ATTEMPTS + 1):
-            unfinished = [one for one in jobs if one.store.get(one.key) is None]
+            unfinished = [job for job in jobs if job.store.get(job.id) is None]
             try:
                 _fit(unfinished, workers, share, scratch / f"{job.stage.name}-{attempt}")
                 return
@@ -67,10 +67,10 @@ def train_on_workers(jobs: Sequence[Job], workers: int, share: Share) -> None:
                     raise lasting[0] from failure
                 if attempt == ATTEMPTS:
                     raise causes[0] from failure
-                log.warning("A worker of %s failed: %s", job.key, causes[0])
+                log.warning("A worker of %s failed: %s", job.id, causes[0])
             except (RayActorError, OutOfMemoryError) as death:
                 if attempt == ATTEMPTS:
                     raise
-                log.warning("The controller of %s died: %s", job.key, death)
+                log.warning("The controller of %s died: %s", job.id, death)
     finally:
         scratch.remove()

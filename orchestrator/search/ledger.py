@@ -29,7 +29,7 @@ class Ledger:
         self.records = {record.number: record for record in records}
         # Where nothing has worked yet, the cause may have been mended since: those trials run again.
         if not self._any_succeeded():
-            self.records = {one.number: _fresh(one) for one in records}
+            self.records = {record.number: _fresh(record) for record in records}
         self._sampler = Sampler(spec, self.records.values())
         unfinished = {number for number, record in self.records.items() if not record.finished}
         self._waiting = deque(sorted(unfinished | (set(range(trials)) - set(self.records))))

@@ -49,7 +49,7 @@ class Projectors:
 
     @property
     def training_to_share(self) -> int:
-        return sum(one.room > 1 for one in self._training.values())
+        return sum(projector.room > 1 for projector in self._training.values())
 
     @property
     def started(self) -> int:
@@ -64,17 +64,21 @@ class Projectors:
 
         Only projectors that agree with the grid's `cell` count. Gives nothing where none has room.
         """
-        ranked = sorted(self._finished(), key=lambda one: one.standing or ())
-        alike = [one for one in ranked if one.values | cell == cell | one.values]
-        due = [(rank * one.trials, rank) for rank, one in enumerate(alike, 1) if one.trials < one.room]
+        ranked = sorted(self._finished(), key=lambda projector: projector.standing or ())
+        alike = [projector for projector in ranked if projector.values | cell == cell | projector.values]
+        due = [
+            (rank * projector.trials, rank)
+            for rank, projector in enumerate(alike, 1)
+            if projector.trials < projector.room
+        ]
         return alike[min(due)[1] - 1].values if due else {}
 
     @property
     def _further_heads(self) -> int:
-        return sum(one.trials - 1 for one in self._by_values.values())
+        return sum(projector.trials - 1 for projector in self._by_values.values())
 
     def _finished(self) -> list[_Projector]:
-        return [one for one in self._by_values.values() if one.standing]
+        return [projector for projector in self._by_values.values() if projector.standing]
 
     def _find(self, params: Params) -> _Projector:
         space = self._spec.space

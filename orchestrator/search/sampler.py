@@ -31,7 +31,9 @@ class Sampler:
 
     def __init__(self, spec: Spec, records: Iterable[TrialRecord]) -> None:
         self._spec, self._space = spec, spec.space
-        self._distributions = {key: distribution_of(one) for key, one in self._space.dimensions.items()}
+        self._distributions = {
+            key: distribution_of(dimension) for key, dimension in self._space.dimensions.items()
+        }
         self._study = optuna.create_study(direction="maximize")
         self._records: dict[int, TrialRecord] = {}
         self._projectors = Projectors(spec)
@@ -75,16 +77,22 @@ class Sampler:
         """A point that no trial has had, or None where there is none left."""
         if number == 0:
             return self._space.own_point()
-        untried = (one for one in self._candidates(number, pace) if frozenset(one.items()) not in self._tried)
+        untried = (
+            proposal
+            for proposal in self._candidates(number, pace)
+            if frozenset(proposal.items()) not in self._tried
+        )
         return next(untried, None)
 
     def should_prune(self, record: TrialRecord) -> bool:
         """Running trials count as well as complete ones, or on a cluster there would be none to compare with."""
         epoch = max(record.rungs)
         others = [
-            one.rungs[epoch]
-            for one in self._records.values()
-            if one.state in ("complete", "running") and epoch in one.rungs and one.number != record.number
+            other.rungs[epoch]
+            for other in self._records.values()
+            if other.state in ("complete", "running")
+            and epoch in other.rungs
+            and other.number != record.number
         ]
         enough = record.number != 0 and len(others) >= TRIALS_BEFORE_PRUNING
         return enough and max(record.rungs.values()) < median(others)
@@ -92,7 +100,7 @@ class Sampler:
     @property
     def _samples_some_key(self) -> bool:
         return self._spec.search.sampler != "grid" and not all(
-            one.grid for one in self._space.dimensions.values()
+            dimension.grid for dimension in self._space.dimensions.values()
         )
 
     def _shared_projector(self, pace: Pace, cell: Params) -> Params:
@@ -100,7 +108,7 @@ class Sampler:
         return self._projectors.most_deserving(cell) if owed > 0 else {}
 
     def _candidates(self, number: int, pace: Pace) -> Iterator[Params]:
-        grids = {key: one.grid for key, one in self._space.dimensions.items() if one.grid}
+        grids = {key: dimension.grid for key, dimension in self._space.dimensions.items() if dimension.grid}
         if self._samples_some_key:
             # A cell to which no range applies is soon used up, and then passes its turn to the next.
             turns = 1 if self._space.finite else math.prod(map(len, grids.values()))
@@ -132,14 +140,14 @@ class Sampler:
         trial = self._study.ask()
 
         def draw(key: str) -> Scalar:
-            one = self._space.dimensions[key]
+            dimension = self._space.dimensions[key]
             if key in fixed:
                 return fixed[key]
-            if bounds := one.uniform or one.loguniform:
-                return trial.suggest_float(key, *bounds, log=one.loguniform is not None)
-            if one.randint:
-                return trial.suggest_int(key, one.randint[0], one.randint[1] - 1)
-            return trial.suggest_categorical(key, one.values or ())
+            if bounds := dimension.uniform or dimension.loguniform:
+                return trial.suggest_float(key, *bounds, log=dimension.loguniform is not None)
+            if dimension.randint:
+                return trial.suggest_int(key, dimension.randint[0], dimension.randint[1] - 1)
+            return trial.suggest_categorical(key, dimension.values or ())
 
         params = self._space.point(draw)
         # Samplers ignore failed trials. The real one enters the study from its record.

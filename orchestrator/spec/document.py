@@ -111,7 +111,9 @@ class Document:
         changes: Tree = _anchored(tree, "", home)
         _merge(self.tree, {"name": name} | deepcopy(changes))
         self.folders.append(home)
-        self.origins = {key: one for key, one in self.origins.items() if not is_within(key, flatten(tree))}
+        self.origins = {
+            key: where for key, where in self.origins.items() if not is_within(key, flatten(tree))
+        }
         return changes
 
     def _make_way_for(self, changes: Mapping[str, Any]) -> None:
@@ -138,7 +140,9 @@ class Document:
         *parents, last = _segments(key)
         section_at(self.tree, parents)[last] = value
         self.given[key] = deepcopy(value)
-        self.origins = {one: where for one, where in self.origins.items() if not one.startswith(f"{key}.")}
+        self.origins = {
+            other: where for other, where in self.origins.items() if not other.startswith(f"{key}.")
+        }
         self.origins[key] = "--set"
         for depth in range(len(parents)):
             self.origins.setdefault(".".join(parents[: depth + 1]), "--set")
@@ -291,7 +295,7 @@ _MARKED = {key: mark for key, parts in _settings(Spec) for mark in (IsPath, IsMo
 _MAPPINGS = {
     key
     for key, parts in _settings(Spec)
-    if any(get_origin(one) is dict for one in parts) and NoneType not in parts
+    if any(get_origin(part) is dict for part in parts) and NoneType not in parts
 }
 _TEXT_KEYS = [
     key

@@ -81,7 +81,7 @@ class Plan:
     @cached_property
     def trials(self) -> int:
         search, space = self.spec.search, self.spec.space
-        is_grid = search.sampler == "grid" or all(one.grid for one in space.dimensions.values())
+        is_grid = search.sampler == "grid" or all(dimension.grid for dimension in space.dimensions.values())
         wanted = search.trials or (MOST_CELLS if is_grid else DEFAULT_TRIALS)
         if not space.finite:
             return wanted

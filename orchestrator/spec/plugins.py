@@ -36,7 +36,7 @@ def load_plugins(document: Document) -> dict[str, "Plugin"]:
                 _check_method(plugin, methods.setdefault(plugin.name, plugin))
             elif not callable(plugin.value()):
                 raise PluginError(f"{plugin.attribute} in {plugin.file} must be a function.")
-    if used := [str(folder) for folder in folders if any(one.needs(folder) for one in loaded.values())]:
+    if used := [str(folder) for folder in folders if any(plugin.needs(folder) for plugin in loaded.values())]:
         document.tree["plugin_path"] = list(dict.fromkeys([*given, *used]))
     return loaded
 

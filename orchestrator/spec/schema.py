@@ -79,7 +79,7 @@ class Spec(EnsembleSettings):
     def _fit_for_a_folder(cls, name: str) -> str:
         name = unicodedata.normalize("NFC", name)
         # Many scripts write vowels as marks, which \w leaves out.
-        letters = "".join("a" if unicodedata.category(one).startswith("M") else one for one in name)
+        letters = "".join("a" if unicodedata.category(letter).startswith("M") else letter for letter in name)
         if not re.fullmatch(r"\w[\w.+() -]{0,99}(?<! )", letters):
             raise ValueError("a name becomes a folder: use up to 100 letters, digits, spaces and . _ - + ( )")
         return name

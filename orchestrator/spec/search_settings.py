@@ -36,5 +36,7 @@ class SearchSettings(Settings):
     @classmethod
     def _null_takes_a_key_out(cls, space: Any) -> Any:
         return (
-            {key: one for key, one in space.items() if one is not None} if isinstance(space, dict) else space
+            {key: dimension for key, dimension in space.items() if dimension is not None}
+            if isinstance(space, dict)
+            else space
         )

@@ -35,7 +35,7 @@ def variants_of(spec: Spec) -> Iterator[EnsembleSettings]:
         for other, allowed in dimension.when.items():
             possible = space.dimensions[other].values if other in space.dimensions else None
             if possible and (
-                never := [one for one in allowed if one not in possible and one != space.own[other]]
+                never := [value for value in allowed if value not in possible and value != space.own[other]]
             ):
                 raise InputError(
                     f"{other} is never {never[0]!r}. {suggest(never[0], map(str, possible))}", where

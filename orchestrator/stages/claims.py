@@ -24,16 +24,16 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def claimed(store: StageStore, key: str, workers: int) -> Iterator[bool]:
+def claimed(store: StageStore, stage_id: str, workers: int) -> Iterator[bool]:
     """Gives true when the stage is this process's to compute, or false when it is stored.
 
     Claims count only against those for as many workers. Otherwise a waiter could hold the very CPU that
     the holder's workers are waiting for.
     """
-    contest = _Contest(store, key, f"claim-{workers}-")
-    while store.remembered(key) is None:
+    contest = _Contest(store, stage_id, f"claim-{workers}-")
+    while store.remembered(stage_id) is None:
         claim = Claim.mine()
-        with _held(claim, store.folder(key) / f"{contest.prefix}{claim.id}.json") as mine:
+        with _held(claim, store.folder(stage_id) / f"{contest.prefix}{claim.id}.json") as mine:
             if not contest.has_rival(mine) and not contest.over:
                 yield True
                 return
@@ -65,16 +65,18 @@ def _held(claim: Claim, place: Place) -> Iterator[Place]:
 class _Contest:
     """What one process has seen of the others' claims on a stage."""
 
-    def __init__(self, store: StageStore, key: str, prefix: str) -> None:
-        self._store, self._key, self.prefix = store, key, prefix
+    def __init__(self, store: StageStore, stage_id: str, prefix: str) -> None:
+        self._store, self._stage_id, self.prefix = store, stage_id, prefix
         self._first_seen: dict[tuple[Place, float], float] = {}
         self.over = False
         """The stage was stored at the last look."""
 
     def has_rival(self, mine: Place | None = None) -> bool:
-        files = self._store.folder(self._key).children()
-        self.over = any(one.name == MANIFEST for one in files) and self._store.get(self._key) is not None
-        claims = [one for one in files if one.name.startswith(self.prefix) and one != mine]
+        files = self._store.folder(self._stage_id).children()
+        self.over = (
+            any(file.name == MANIFEST for file in files) and self._store.get(self._stage_id) is not None
+        )
+        claims = [file for file in files if file.name.startswith(self.prefix) and file != mine]
         return not self.over and sum(map(self._is_live, claims)) > 0
 
     def wait(self) -> None:
@@ -90,7 +92,7 @@ class _Contest:
         """A claim that has just gone still counts, since its holder may have stored the stage meanwhile."""
         claim = Claim.read(place)
         if claim and not self._first_seen:
-            log.warning("%s is being computed by %s", self._key, claim)
+            log.warning("%s is being computed by %s", self._stage_id, claim)
         # Silence is timed by this process's clock, since the holder's may differ.
         since = self._first_seen.setdefault((place, claim.renewed if claim else 0), time.monotonic())
         if time.monotonic() - since < EXPIRY_SECONDS and (claim is None or claim.is_running() is not False):

@@ -11,13 +11,13 @@ from orchestrator.storage.place import Place, in_parallel
 from orchestrator.storage.records import SweepFolder
 from widin.core.errors import InputError
 
-KEY = re.compile(r"\w+-[0-9a-f]{24}")
+STAGE_ID = re.compile(r"\w+-[0-9a-f]{24}")
 """Whatever else lies among the stages is not ours to remove."""
 
 
 @dataclass(frozen=True)
 class StageUse:
-    key: str
+    id: str
     size: int
     sweeps: list[str]
     """Those that need it."""
@@ -34,23 +34,23 @@ class StageUse:
 def stage_uses(storage: Place) -> list[StageUse]:
     files: dict[str, dict[str, int]] = defaultdict(dict)
     for path, info in (storage / "stages").files().items():
-        key, _, name = path.partition("/")
-        if name and KEY.fullmatch(key):
-            files[key][name] = info.size
+        stage_id, _, name = path.partition("/")
+        if name and STAGE_ID.fullmatch(stage_id):
+            files[stage_id][name] = info.size
     listed: dict[str, dict[Place, int]] = defaultdict(dict)
     for path, info in (storage / listings.LISTINGS).files().items():
         if match := listings.NAME.fullmatch(info.base_name):
-            listed[match["key"]][storage / listings.LISTINGS / path] = info.size
+            listed[match["id"]][storage / listings.LISTINGS / path] = info.size
     needs = {sweep.place.name: _needed_by(sweep) for sweep in SweepFolder.all_in(storage)}
 
-    def use_of(key: str) -> StageUse:
-        sizes, its_listings = files.get(key, {}), listed.get(key, {})
-        manifest = Manifest.read(StageStore(storage).folder(key) / MANIFEST)
+    def use_of(stage_id: str) -> StageUse:
+        sizes, its_listings = files.get(stage_id, {}), listed.get(stage_id, {})
+        manifest = Manifest.read(StageStore(storage).folder(stage_id) / MANIFEST)
         kept = (MANIFEST, f"{manifest.attempt}/") if manifest else ("",)
         abandoned = {name: size for name, size in sizes.items() if not name.startswith(kept)}
-        sweeps = [name for name, needed in needs.items() if needed is None or key in needed]
+        sweeps = [name for name, needed in needs.items() if needed is None or stage_id in needed]
         return StageUse(
-            key, sum([*sizes.values(), *its_listings.values()]), sweeps, abandoned, [*its_listings]
+            stage_id, sum([*sizes.values(), *its_listings.values()]), sweeps, abandoned, [*its_listings]
         )
 
     return in_parallel(use_of, sorted({*files, *listed}))
@@ -64,7 +64,7 @@ def _needed_by(sweep: SweepFolder) -> set[str] | None:
     files = [file for file in (sweep / "trials").children() if not file.name.startswith(".")]  # less drafts
     if record is None or record.state != "complete" or len(trials) < len(files):
         return None
-    return {*record.stages, *(key for trial in trials for key in trial.stages)}
+    return {*record.stages, *(stage_id for trial in trials for stage_id in trial.stages)}
 
 
 def free(storage: Place) -> int:
@@ -79,7 +79,7 @@ def free(storage: Place) -> int:
                 raise InputError(
                     f"The sweep '{sweep.place.name}' is running ({driver}). Clean when it has ended."
                 )
-        folder = StageStore(storage).folder(use.key)
+        folder = StageStore(storage).folder(use.id)
         whole = [folder / MANIFEST, folder, *use.listings]
         for place in [folder / name for name in use.abandoned] if use.sweeps else whole:
             place.remove()

@@ -1,7 +1,7 @@
-"""Which stored output holds which picture: `listings/<stage>-<hash>/<set's key>.<checksum>.parquet`.
+"""Which stored output holds which picture: `listings/<stage>-<hash>/<set's id>.<checksum>.parquet`.
 
 A listing is written before the outputs that it names. It is true of them whether or not they come to exist,
-because a key fixes an output's pictures. So it never changes, and losing one only costs work.
+because an id fixes an output's pictures. So it never changes, and losing one only costs work.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place, in_parallel
 
 LISTINGS = "listings"
-NAME = re.compile(r"(?P<key>[^.]+)\.(?P<checksum>[0-9a-f]{16})\.parquet")
+NAME = re.compile(r"(?P<id>[^.]+)\.(?P<checksum>[0-9a-f]{16})\.parquet")
 DIGEST_BYTES = 16
 SCHEMA = pa.schema(
     {"picture": pa.binary(DIGEST_BYTES), "key": pa.dictionary(pa.int32(), pa.string()), "row": pa.int32()},
@@ -30,7 +30,7 @@ SCHEMA = pa.schema(
 log = logging.getLogger(__name__)
 
 Row = tuple[str, int]
-"""An output's key, and a row of that output."""
+"""An output's id, and a row of that output."""
 
 
 @lru_cache(maxsize=4)
@@ -50,11 +50,11 @@ class Listings:
         return self.store.storage / LISTINGS / self.name
 
     def sets(self) -> set[str]:
-        """The keys of the sets that have a listing."""
+        """The ids of the sets that have a listing."""
         return {name.partition(".")[0] for name in self._names()}
 
-    def add(self, key: str, outputs: Mapping[str, Sequence[str]]) -> None:
-        """For the set `key`: the digests of the pictures in each of some outputs, by their keys."""
+    def add(self, stage_id: str, outputs: Mapping[str, Sequence[str]]) -> None:
+        """For the set `stage_id`: the digests of the pictures in each of some outputs, by their ids."""
         sizes = [len(digests) for digests in outputs.values()]
         columns = [
             _packed(digest for digests in outputs.values() for digest in digests),
@@ -66,7 +66,7 @@ class Listings:
         file = pa.BufferOutputStream()
         pq.write_table(pa.table(columns, schema=SCHEMA), file, use_dictionary=["key"])
         content = file.getvalue().to_pybytes()
-        (self.folder / f"{key}.{_checksum(content)}.parquet").write(content)
+        (self.folder / f"{stage_id}.{_checksum(content)}.parquet").write(content)
 
     def find(self, digests: Sequence[str]) -> tuple[dict[str, Row], dict[str, StoredTensors]]:
         """A row for each of the pictures that is stored, and the outputs that hold those rows."""
@@ -75,7 +75,7 @@ class Listings:
         hits = listed.drop_null().unify_dictionaries().combine_chunks()
         if not len(hits):
             return {}, {}
-        keys = hits["key"].chunk(0).dictionary.to_pylist()
+        stage_ids = hits["key"].chunk(0).dictionary.to_pylist()
         owner = hits["key"].chunk(0).indices.to_numpy()
         wanted, row = hits["wanted"].to_numpy(), hits["row"].to_numpy()
         # Outputs that hold more of the pictures come first, so that few files are read.
@@ -83,12 +83,12 @@ class Listings:
         while True:
             chosen = order[np.unique(wanted[order], return_index=True)[1]]
             owners = np.unique(owner[chosen]).tolist()
-            outputs = self.store.get_each(keys[one] for one in owners)
-            if not (absent := [one for one in owners if keys[one] not in outputs]):
+            outputs = self.store.get_each(stage_ids[owner_at] for owner_at in owners)
+            if not (absent := [owner_at for owner_at in owners if stage_ids[owner_at] not in outputs]):
                 found = zip(
                     wanted[chosen].tolist(), owner[chosen].tolist(), row[chosen].tolist(), strict=True
                 )
-                return {digests[at]: (keys[one], number) for at, one, number in found}, outputs
+                return {digests[at]: (stage_ids[owner_at], number) for at, owner_at, number in found}, outputs
             order = order[~np.isin(owner[order], absent)]
 
     def _names(self) -> list[str]:
@@ -114,7 +114,9 @@ class Listings:
 
 
 def _packed(digests: Iterable[str]) -> pa.Array:
-    return pa.array([bytes.fromhex(one[: 2 * DIGEST_BYTES]) for one in digests], SCHEMA.field("picture").type)
+    return pa.array(
+        [bytes.fromhex(digest[: 2 * DIGEST_BYTES]) for digest in digests], SCHEMA.field("picture").type
+    )
 
 
 def _checksum(content: bytes) -> str:

@@ -1,8 +1,8 @@
 """Computes each picture once for each encoder, whatever set asks for it.
 
 A set's rows come from outputs that are stored already, and from shards of its new pictures. They are
-joined and stored under the set's own key. A picture's last bits can depend on the batch that it was in, so
-it is this stored join that keeps a set's digest, and with it the keys of all later stages, the same for good.
+joined and stored under the set's own id. A picture's last bits can depend on the batch that it was in, so
+it is this stored join that keeps a set's digest, and with it the ids of all later stages, the same for good.
 """
 
 import math
@@ -36,8 +36,8 @@ def slices(pictures: Pictures) -> Iterator[Pictures]:
 
 def _join(context: Context, parts: Sequence[Tensors], owners: Tensor, rows: Tensor) -> Tensors:
     """Row i is row `rows[i]` of `parts[owners[i]]`. Only the result is held whole."""
-    joined = {name: one.new_empty(len(rows), *one.shape[1:]) for name, one in parts[0].items()}
-    rows_at_once = max(1, BYTES_AT_ONCE // sum(one[0].nbytes for one in joined.values()))
+    joined = {name: tensor.new_empty(len(rows), *tensor.shape[1:]) for name, tensor in parts[0].items()}
+    rows_at_once = max(1, BYTES_AT_ONCE // sum(tensor[0].nbytes for tensor in joined.values()))
 
     def copy_from(owner: int) -> None:
         part = dict(parts[owner])
@@ -56,24 +56,28 @@ JOIN = Stage("join", 2, _join, brief=True)
 class Origins:
     """Where each row of a set comes from."""
 
-    keys: list[str]
+    stage_ids: list[str]
     owners: Tensor
-    """[N] positions in `keys`."""
+    """[N] positions in `stage_ids`."""
     rows: Tensor
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> Self:
         numbers: dict[str, int] = {}
-        owners = [numbers.setdefault(key, len(numbers)) for key, _ in rows]
+        owners = [numbers.setdefault(stage_id, len(numbers)) for stage_id, _ in rows]
         return cls(list(numbers), torch.tensor(owners), torch.tensor([row for _, row in rows]))
 
     def join_inputs(self, outputs: Mapping[str, Tensors]) -> dict[str, Any]:
-        return {"parts": [outputs[key] for key in self.keys], "owners": self.owners, "rows": self.rows}
+        return {
+            "parts": [outputs[stage_id] for stage_id in self.stage_ids],
+            "owners": self.owners,
+            "rows": self.rows,
+        }
 
 
 @dataclass
 class Division:
-    """The work that some sets need. Everything is by key."""
+    """The work that some sets need. Everything is by id."""
 
     stored: dict[str, StoredTensors]
     shards: dict[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -91,56 +95,66 @@ class PictureStage:
 
     @cached_property
     def listings(self) -> Listings:
-        return Listings(self.store, self.stage.key(self._on(None)))
+        return Listings(self.store, self.stage.id(self._on(None)))
 
     def ensure_listed(self, stored_sets: Mapping[str, Pictures]) -> None:
         """Lets other sets find these. An earlier release stored them without a listing."""
         if stored_sets:
             unlisted = stored_sets.keys() - self.listings.sets()
-            in_parallel(lambda key: self.listings.add(key, {key: stored_sets[key].digests}), unlisted)
+            in_parallel(
+                lambda stage_id: self.listings.add(stage_id, {stage_id: stored_sets[stage_id].digests}),
+                unlisted,
+            )
 
     def count_new(self, pictures: Pictures) -> int:
         """How many of the pictures are yet to be computed. It writes nothing."""
-        if self.store.get(self._key(pictures)) is not None:
+        if self.store.get(self._id(pictures)) is not None:
             return 0
-        known, _ = self._find({self._key(one): one.digests for one in slices(pictures)})
+        known, _ = self._find({self._id(part): part.digests for part in slices(pictures)})
         return len(set(pictures.digests) - known.keys())
 
     def divide(self, sets: Mapping[str, Pictures]) -> Division:
         """It also writes the sets' listings, so that every shard that finishes can be found after a kill."""
-        sliced = {key: [(self._key(one), one) for one in slices(pictures)] for key, pictures in sets.items()}
-        digests = {key: one.digests for some in sliced.values() for key, one in some}
+        sliced = {
+            stage_id: [(self._id(part), part) for part in slices(pictures)]
+            for stage_id, pictures in sets.items()
+        }
+        digests = {stage_id: part.digests for some in sliced.values() for stage_id, part in some}
         known, stored = self._find(digests)
         division, contents = Division(stored), {}
-        for set_key, some in sliced.items():
+        for set_id, some in sliced.items():
             rows: list[Row] = []
-            contents[set_key] = outputs = {set_key: [one for key, _ in some for one in digests[key]]}
-            for key, pictures in some:
-                if key in stored:
-                    outputs[key] = list(digests[key])
-                    rows += [(key, row) for row in range(len(pictures))]
+            contents[set_id] = outputs = {
+                set_id: [digest for stage_id, _ in some for digest in digests[stage_id]]
+            }
+            for stage_id, pictures in some:
+                if stage_id in stored:
+                    outputs[stage_id] = list(digests[stage_id])
+                    rows += [(stage_id, row) for row in range(len(pictures))]
                     continue
-                if new := {digest: at for at, digest in enumerate(digests[key]) if digest not in known}:
+                if new := {digest: at for at, digest in enumerate(digests[stage_id]) if digest not in known}:
                     shard = pictures.take(list(new.values()))
-                    shard_key = self._key(shard)
+                    shard_key = self._id(shard)
                     division.shards[shard_key], outputs[shard_key] = self._on(shard), list(new)
                     known |= {digest: (shard_key, row) for row, digest in enumerate(new)}
-                rows += [known[digest] for digest in digests[key]]
-            division.origins[set_key] = Origins.of(rows)
-        in_parallel(lambda key: self.listings.add(key, contents[key]), contents)
+                rows += [known[digest] for digest in digests[stage_id]]
+            division.origins[set_id] = Origins.of(rows)
+        in_parallel(lambda stage_id: self.listings.add(stage_id, contents[stage_id]), contents)
         return division
 
     def _find(self, digests: Mapping[str, Sequence[str]]) -> tuple[dict[str, Row], dict[str, StoredTensors]]:
-        """As `Listings.find`, for slices by their keys. One that is stored whole needs no listing."""
+        """As `Listings.find`, for slices by their ids. One that is stored whole needs no listing."""
         whole = self.store.get_each(digests)
-        known = {digest: (key, row) for key in whole for row, digest in enumerate(digests[key])}
+        known = {
+            digest: (stage_id, row) for stage_id in whole for row, digest in enumerate(digests[stage_id])
+        }
         listed, holders = self.listings.find(
-            [one for some in digests.values() for one in some if one not in known]
+            [part for some in digests.values() for part in some if part not in known]
         )
         return known | listed, whole | holders
 
     def _on(self, pictures: Pictures | None) -> dict[str, Any]:
         return {**self.inputs, "pictures": pictures}
 
-    def _key(self, pictures: Pictures) -> str:
-        return self.stage.key(self._on(pictures))
+    def _id(self, pictures: Pictures) -> str:
+        return self.stage.id(self._on(pictures))

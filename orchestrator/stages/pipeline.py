@@ -19,8 +19,8 @@ from orchestrator.stages.store import Journal, StageStore
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import Curves
 from widin.core.hashing import digest_of
-from widin.core.keys import describe
 from widin.core.stage import VALIDATION, Context, Stage, Tensors, curve_epochs, under
+from widin.core.stage_ids import describe
 
 Watcher = Callable[[Sequence["Job"], int], AbstractContextManager[object]]
 """Shows jobs while they run, given their number of workers."""
@@ -31,7 +31,7 @@ class Job:
     """One stage on one set of inputs. It travels to wherever it runs."""
 
     stage: Stage
-    key: str
+    id: str
     inputs: Mapping[str, Any]
     store: StageStore
     checkpoint_seconds: float
@@ -39,13 +39,13 @@ class Job:
     def execute(self, device: torch.device, rank: int = 0, world_size: int = 1) -> None:
         # Ranks might get different answers, so their pipeline claims for them. A brief stage costs less than a claim.
         unclaimed = world_size > 1 or self.stage.brief
-        with nullcontext(True) if unclaimed else claimed(self.store, self.key, workers=1) as needed:
+        with nullcontext(True) if unclaimed else claimed(self.store, self.id, workers=1) as needed:
             if needed:
                 self._compute(device, rank, world_size)
 
     def _compute(self, device: torch.device, rank: int, world_size: int) -> None:
         started = time.monotonic()
-        journal = Journal(self.store.folder(self.key), self.checkpoint_seconds)
+        journal = Journal(self.store.folder(self.id), self.checkpoint_seconds)
         context = (
             Context(device, 0, world_size, journal.report, journal)
             if rank == 0
@@ -56,7 +56,7 @@ class Job:
             points = {name: output.pop(f"{VALIDATION}/{name}").tolist() for name in under(VALIDATION, output)}
             curves = {name: line for name, line in points.items() if np.isfinite(line).all()}
             validation = Validated(images=_validated_on(self.inputs), curves=curves) if curves else None
-            self.store.put(self.key, output, time.monotonic() - started, validation)
+            self.store.put(self.id, output, time.monotonic() - started, validation)
             journal.clear()
 
 
@@ -85,16 +85,16 @@ _dividing: defaultdict[Place, threading.Lock] = defaultdict(threading.Lock)
 
 
 @contextmanager
-def _shared_out(storage: Place, keys: Iterable[str]) -> Iterator[list[str]]:
-    """Gives the keys that no other thread has in hand, and afterwards waits for the threads that had the rest."""
+def _shared_out(storage: Place, stage_ids: Iterable[str]) -> Iterator[list[str]]:
+    """Gives the ids that no other thread has in hand, and afterwards waits for the threads that had the rest."""
     done = threading.Event()
-    takers = {key: _in_hand.setdefault((storage, key), done) for key in keys}
-    mine = [key for key, taker in takers.items() if taker is done]
+    takers = {stage_id: _in_hand.setdefault((storage, stage_id), done) for stage_id in stage_ids}
+    mine = [stage_id for stage_id, taker in takers.items() if taker is done]
     try:
         yield mine
     finally:
-        for key in mine:
-            del _in_hand[storage, key]
+        for stage_id in mine:
+            del _in_hand[storage, stage_id]
         done.set()
     for taker in takers.values():
         taker.wait()
@@ -135,20 +135,24 @@ class Pipeline:
         }
 
     def _obtain(self, stage: Stage, inputs: Sequence[Mapping[str, Any]], workers: int) -> list[StoredTensors]:
-        jobs = [Job(stage, stage.key(one), one, self.store, self.checkpoint_seconds) for one in inputs]
-        by_key, outputs = {job.key: job for job in jobs}, dict(self.used)
-        while wanted := [key for key in by_key if key not in outputs]:
+        jobs = [Job(stage, stage.id(given), given, self.store, self.checkpoint_seconds) for given in inputs]
+        by_id, outputs = {job.id: job for job in jobs}, dict(self.used)
+        while wanted := [stage_id for stage_id in by_id if stage_id not in outputs]:
             with _shared_out(self.store.storage, wanted) as mine:
-                outputs |= {key: one for key in mine if (one := self.store.remembered(key)) is not None}
-                if unknown := [by_key[key] for key in mine if key not in outputs]:
+                outputs |= {
+                    stage_id: output
+                    for stage_id in mine
+                    if (output := self.store.remembered(stage_id)) is not None
+                }
+                if unknown := [by_id[stage_id] for stage_id in mine if stage_id not in outputs]:
                     outputs |= self._find_or_compute(unknown, workers)
-        self.used |= {key: outputs[key] for key in by_key}
-        return [outputs[job.key] for job in jobs]
+        self.used |= {stage_id: outputs[stage_id] for stage_id in by_id}
+        return [outputs[job.id] for job in jobs]
 
     def _find_or_compute(self, jobs: Sequence[Job], workers: int) -> dict[str, StoredTensors]:
-        found = self.store.get_each(job.key for job in jobs)
+        found = self.store.get_each(job.id for job in jobs)
         if not jobs[0].stage.per_picture:
-            return found | self._launch([job for job in jobs if job.key not in found], workers)
+            return found | self._launch([job for job in jobs if job.id not in found], workers)
         alike: defaultdict[Place, list[Job]] = defaultdict(list)
         for job in jobs:
             alike[PictureStage(self.store, job.stage, job.inputs).listings.folder].append(job)
@@ -158,29 +162,40 @@ class Pipeline:
 
     def _assemble(self, jobs: Sequence[Job], found: Mapping[str, StoredTensors]) -> dict[str, StoredTensors]:
         """For jobs that differ only in their pictures: computes the pictures that are new, and joins each set."""
-        first, sets = jobs[0], {job.key: job.inputs["pictures"] for job in jobs}
+        first, sets = jobs[0], {job.id: job.inputs["pictures"] for job in jobs}
         stage = PictureStage(self.store, first.stage, first.inputs)
-        stage.ensure_listed({key: pictures for key, pictures in sets.items() if key in found})
-        if not (missing := {key: pictures for key, pictures in sets.items() if key not in found}):
+        stage.ensure_listed({stage_id: pictures for stage_id, pictures in sets.items() if stage_id in found})
+        if not (
+            missing := {stage_id: pictures for stage_id, pictures in sets.items() if stage_id not in found}
+        ):
             return {}
         # Sets may overlap, so a thread must see what the one before it computed.
         with _dividing[stage.listings.folder]:
             division = stage.divide(missing)
-            shards = [replace(first, key=key, inputs=inputs) for key, inputs in division.shards.items()]
+            shards = [
+                replace(first, id=stage_id, inputs=inputs) for stage_id, inputs in division.shards.items()
+            ]
             parts = division.stored | self._launch(shards, 1)
         joins = [
-            replace(first, stage=JOIN, key=key, inputs=division.origins[key].join_inputs(parts))
-            for key in missing
-            if key not in parts
+            replace(first, stage=JOIN, id=stage_id, inputs=division.origins[stage_id].join_inputs(parts))
+            for stage_id in missing
+            if stage_id not in parts
         ]
-        return {key: parts[key] for key in missing if key in parts} | self._launch(joins, 1)
+        return {stage_id: parts[stage_id] for stage_id in missing if stage_id in parts} | self._launch(
+            joins, 1
+        )
 
     def _launch(self, jobs: Sequence[Job], workers: int) -> dict[str, StoredTensors]:
-        keys = sorted(job.key for job in jobs)  # so that two pipelines cannot each wait for the other's claim
+        # In order, so that two pipelines cannot each wait for the other's claim.
+        stage_ids = sorted(job.id for job in jobs)
         with ExitStack() as claims:
             if workers > 1:
-                needed = [key for key in keys if claims.enter_context(claimed(self.store, key, workers))]
-                jobs = [job for job in jobs if job.key in needed]
+                needed = [
+                    stage_id
+                    for stage_id in stage_ids
+                    if claims.enter_context(claimed(self.store, stage_id, workers))
+                ]
+                jobs = [job for job in jobs if job.id in needed]
             if jobs:
                 try:
                     with self.watch(jobs, workers):
@@ -188,7 +203,7 @@ class Pipeline:
                 except Exception as error:
                     error.add_note(f"{IN_STAGE} '{jobs[0].stage.name}'.")
                     raise
-        outputs = self.store.get_each(keys, verify=False)
-        if lost := [key for key in keys if key not in outputs]:
+        outputs = self.store.get_each(stage_ids, verify=False)
+        if lost := [stage_id for stage_id in stage_ids if stage_id not in outputs]:
             raise StorageError(f"{self.store.folder(lost[0])} was written but cannot be read back.")
         return outputs

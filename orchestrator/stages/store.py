@@ -46,61 +46,67 @@ class StageStore:
     visit: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
     """A process remembers what this store and its pickled copies found. A new store looks afresh."""
 
-    def folder(self, key: str) -> Place:
-        return self.storage / "stages" / key
+    def folder(self, stage_id: str) -> Place:
+        return self.storage / "stages" / stage_id
 
-    def remembered(self, key: str) -> StoredTensors | None:
+    def remembered(self, stage_id: str) -> StoredTensors | None:
         """Makes no request."""
-        return _found_by(self.visit).get(key)
+        return _found_by(self.visit).get(stage_id)
 
-    def get(self, key: str, *, verify: bool = True) -> StoredTensors | None:
+    def get(self, stage_id: str, *, verify: bool = True) -> StoredTensors | None:
         """None where the stage was never finished, or has been damaged since.
 
         Without `verify` the output is not fetched, and damage is an error when it is first used.
         """
-        if (output := self.remembered(key)) is not None:
+        if (output := self.remembered(stage_id)) is not None:
             return output
-        if (manifest := Manifest.read(self.folder(key) / MANIFEST)) is None:
+        if (manifest := Manifest.read(self.folder(stage_id) / MANIFEST)) is None:
             return None
-        output = self._output(key, manifest)
+        output = self._output(stage_id, manifest)
         if verify and not output.is_intact():
             log.warning("%s is damaged, and will be computed again", output.file)
             return None
-        return _found_by(self.visit).setdefault(key, output)
+        return _found_by(self.visit).setdefault(stage_id, output)
 
-    def get_each(self, keys: Iterable[str], *, verify: bool = True) -> dict[str, StoredTensors]:
+    def get_each(self, stage_ids: Iterable[str], *, verify: bool = True) -> dict[str, StoredTensors]:
         """Those that are stored."""
-        keys = list(dict.fromkeys(keys))
-        outputs = in_parallel(lambda key: self.get(key, verify=verify), keys)
-        return {key: output for key, output in zip(keys, outputs, strict=True) if output is not None}
+        stage_ids = list(dict.fromkeys(stage_ids))
+        outputs = in_parallel(lambda stage_id: self.get(stage_id, verify=verify), stage_ids)
+        return {
+            stage_id: output
+            for stage_id, output in zip(stage_ids, outputs, strict=True)
+            if output is not None
+        }
 
-    def put(self, key: str, tensors: Tensors, seconds: float, validation: Validated | None = None) -> None:
+    def put(
+        self, stage_id: str, tensors: Tensors, seconds: float, validation: Validated | None = None
+    ) -> None:
         """Of attempts that finish together the first stays, so that everyone goes on from one output."""
-        pieces, folder = serialised(tensors), self.folder(key)
+        pieces, folder = serialised(tensors), self.folder(stage_id)
         digest, size = sha256_of(pieces).hex(), sum(map(len, pieces))
         manifest = Manifest(
             attempt=uuid.uuid4().hex[:12], digest=digest, size=size, seconds=seconds, validation=validation
         )
-        output = self._output(key, manifest)
+        output = self._output(stage_id, manifest)
         output.write(pieces)
         try:
             manifest.write(folder / MANIFEST, replace=False)
         except FileExistsError:
-            if self.get(key) is not None:
+            if self.get(stage_id) is not None:
                 (folder / manifest.attempt).remove()
                 return
             manifest.write(folder / MANIFEST)
-        _found_by(self.visit)[key] = output
+        _found_by(self.visit)[stage_id] = output
 
-    def progress(self, key: str) -> Progress | None:
-        files = {place.name for place in self.folder(key).children()}
+    def progress(self, stage_id: str) -> Progress | None:
+        files = {place.name for place in self.folder(stage_id).children()}
         if MANIFEST in files:
             return Progress(done=1, total=1, loss=None)
-        return Progress.read(self.folder(key) / PROGRESS) if PROGRESS in files else None
+        return Progress.read(self.folder(stage_id) / PROGRESS) if PROGRESS in files else None
 
-    def _output(self, key: str, manifest: Manifest) -> StoredTensors:
+    def _output(self, stage_id: str, manifest: Manifest) -> StoredTensors:
         return StoredTensors(
-            self.folder(key) / manifest.attempt / OUTPUT, manifest.digest, manifest.validation
+            self.folder(stage_id) / manifest.attempt / OUTPUT, manifest.digest, manifest.validation
         )
 
 

@@ -41,12 +41,12 @@ def conduct(request: Request, protocol: str | None) -> StudyFolder:
         if not (study.place / "study.yaml").exists():
             (study.place / "study.yaml").write(spec_yaml(spec))
         outcomes = _run_folds(request, spec, folds, study, display)
-        errors = [one for one in outcomes.values() if isinstance(one, Exception)]
+        errors = [outcome for outcome in outcomes.values() if isinstance(outcome, Exception)]
         if len(errors) == len(folds):
-            if all(isinstance(one, InputError) for one in errors):
+            if all(isinstance(error, InputError) for error in errors):
                 raise errors[0]
             raise SweepFailed(
-                "No fold succeeded:\n" + "\n".join(dict.fromkeys(f"  {reason(one)}" for one in errors))
+                "No fold succeeded:\n" + "\n".join(dict.fromkeys(f"  {reason(error)}" for error in errors))
             )
         lease.check()
         (study.place / "study.yaml").write(spec_yaml(spec))

@@ -32,7 +32,7 @@ def run_audit(plan: Plan, sweep: SweepFolder, address: str | None, display: Disp
     plan = Scope.of(sweep).narrow(plan)
     with leased(sweep / "lease.json"):
         # An extension that was stopped has trials that the saved model was not chosen from.
-        candidates = {one.number for one in results.trials if one.state == "complete"}
+        candidates = {trial.number for trial in results.trials if trial.state == "complete"}
         trials = [trial for trial in ranked(sweep.trials()) if trial.number in candidates]
         with session_for(
             plan, sweep.storage, address, log_file(sweep.place), display, record.precision
@@ -41,7 +41,9 @@ def run_audit(plan: Plan, sweep: SweepFolder, address: str | None, display: Disp
             def audited(trial: TrialRecord) -> AuditedTrial:
                 pipeline = session.pipeline(callers=len(trials))
                 model = Ensemble(plan.spec.ensemble.with_values(trial.params), session.task).fit(pipeline)
-                target = fmean(one.accuracy for one in evaluate(pipeline, model, eval_sets).values())
+                target = fmean(
+                    evaluation.accuracy for evaluation in evaluate(pipeline, model, eval_sets).values()
+                )
                 return AuditedTrial(number=trial.number, objective=trial.objective or 0, target=target)
 
             starts = range(0, len(trials), TRIALS_AT_ONCE)

@@ -101,7 +101,9 @@ def _changed_contents(stored: SweepRecord, new: SweepRecord) -> list[str]:
     lines = [f"the images or labels of {name}: {change}" for name, change in domains.items()]
     # The fingerprint of the classes' wording also moves with the classes themselves.
     worded = any(
-        is_within(key, [WORDING]) and value for one in (stored, new) for key, value in one.settings.items()
+        is_within(key, [WORDING]) and value
+        for record in (stored, new)
+        for key, value in record.settings.items()
     )
     if (domains or not worded) and WORDING in others:
         del others[WORDING]
@@ -125,7 +127,7 @@ def _shown(value: Any) -> str:
 
 def _fingerprints(plan: Plan) -> dict[str, str]:
     own = _contents(plan.spec.ensemble, plan.task)
-    searched = {one for recipe in plan.variants for one in _contents(recipe, plan.task).values()} - {
+    searched = {content for recipe in plan.variants for content in _contents(recipe, plan.task).values()} - {
         *own.values()
     }
     found = own | {WORDING: digest_of(list(plan.task.names))}

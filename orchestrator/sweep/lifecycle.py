@@ -160,7 +160,7 @@ def _search(
     if not ranked(trials):
         causes = dict.fromkeys(trial.error for trial in trials if trial.error)
         raise SweepFailed(
-            f"No trial succeeded, of {len(trials)} tried:\n" + "\n".join(f"  {one}" for one in causes)
+            f"No trial succeeded, of {len(trials)} tried:\n" + "\n".join(f"  {cause}" for cause in causes)
         )
     finished = sum(trial.finished for trial in trials)
     cause = "no untried settings were left" if ledger.exhausted else "its time budget was spent"

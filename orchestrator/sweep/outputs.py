@@ -65,7 +65,7 @@ def conclude(
     scored = about | {"saved_model": results.saved_model.model_dump()}
     _save_model(session, winner.model, calibration, scored, sweep / "model")
     if final:
-        results.final_model_images = sum(sum(results.counts[one].values()) for one in results.sources)
+        results.final_model_images = sum(sum(results.counts[source].values()) for source in results.sources)
         # It has no images left to be calibrated on, and a tower that was fine-tuned again has other class means.
         borrowed = calibration if _towers(final) == _towers(winner.model) else None
         _save_model(session, final, borrowed, about | {"scored": False}, sweep / FINAL_MODEL)

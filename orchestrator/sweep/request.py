@@ -87,7 +87,9 @@ def planned(spec: Spec, document: Document, display: Display) -> "Plan":
         plan = make_plan(spec, document, advance)
     index = plan.index
     counts = index.counts()
-    splits = {one: ", ".join(f"{n:,} {split}" for split, n in counts[one].items()) for one in index.sources}
+    splits = {
+        source: ", ".join(f"{n:,} {split}" for split, n in counts[source].items()) for source in index.sources
+    }
     sources = ", ".join(f"{name} ({sizes})" for name, sizes in splits.items())
     targets = ", ".join(f"{name} ({counts[name]['test']:,})" for name in index.targets) or "none"
     display.say(spec.name, "bold")
@@ -104,13 +106,15 @@ def planned(spec: Spec, document: Document, display: Display) -> "Plan":
 def _assignments(overrides: Mapping[str, Any] | Sequence[str]) -> list[str]:
     if isinstance(overrides, Mapping):
         return [f"{key}={as_yaml(value)}" for key, value in overrides.items()]
-    if not isinstance(overrides, list | tuple) or not all(isinstance(one, str) for one in overrides):
+    if not isinstance(overrides, list | tuple) or not all(
+        isinstance(override, str) for override in overrides
+    ):
         raise InputError('Give overrides as {"head.lr": 3e-4} or as ["head.lr=3e-4"].')
     return list(overrides)
 
 
 def _search_keys(assignments: Sequence[str]) -> list[str]:
-    keys = dict.fromkeys(one.partition("=")[0].strip() for one in assignments)
+    keys = dict.fromkeys(assignment.partition("=")[0].strip() for assignment in assignments)
     return [
         "--trials" if key == "search.trials" else key
         for key in keys

@@ -51,7 +51,7 @@ def resumed(spec: Spec, document: Document, sweep: SweepFolder) -> Resumed:
     # Another bundled spec, or changes that do not fit the stored settings, make this another sweep.
     with suppress(ValueError):
         stored = as_stored(spec, sweep, record, edited)
-        was, now = (by_key(one.model_dump(mode="json")) for one in (stored, spec))
+        was, now = (by_key(settings.model_dump(mode="json")) for settings in (stored, spec))
         kept = [key for key in {**was, **now} if was.get(key) != now.get(key)]
         if spec.search.balance:  # The plan makes these changes again.
             kept = [key for key in kept if key not in imbalance.KEYS]

@@ -65,5 +65,5 @@ def sampled(index: Index, share: float) -> Index:
 def source_lead(index: Index) -> float:
     """How many times the targets' share the source keeps."""
     images = {domain: sum(splits.values()) for domain, splits in index.counts().items()}
-    targets, sources = (sum(images[one] for one in some) for some in (index.targets, index.sources))
+    targets, sources = (sum(images[domain] for domain in some) for some in (index.targets, index.sources))
     return max(1, SOURCE_FOR_A_TARGET * targets / sources)

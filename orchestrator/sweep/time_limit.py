@@ -106,7 +106,7 @@ def _images_a_second(session: Session, lab: Lab) -> float:
 
 def _needed(session: Session, plan: Plan, lab: Lab) -> Pictures:
     sample = replace(lab, task=replace(lab.task, train=plan.index.of_sources("train")))
-    validation = [one.pictures for one in (*plan.eval_sets.values(), *plan.calibration_sets)]
+    validation = [eval_set.pictures for eval_set in (*plan.eval_sets.values(), *plan.calibration_sets)]
     return Chained(
         [
             Computation(session.pipeline())(sample.training_pictures),

@@ -133,7 +133,7 @@ def rewrite_params(storage: Place, uri: str, run_id: str, params: Mapping[str, s
 def _local_folder(storage: Place) -> Path:
     """SQLite needs a disk that it can write."""
     folder = storage.local
-    if folder and all(os.access(one, os.W_OK) for one in (folder, folder / "mlflow.db") if one.exists()):
+    if folder and all(os.access(path, os.W_OK) for path in (folder, folder / "mlflow.db") if path.exists()):
         return folder
     return user_cache_path("widin-orch").resolve() / "mlflow" / digest_of(str(storage))[:16]
 

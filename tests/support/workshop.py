@@ -81,8 +81,8 @@ class Recording:
     def run_each(self, stage, jobs, workers=1):
         return [self.run(stage, workers, **inputs) for inputs in jobs]
 
-    def keys(self, *names):
-        return [stage.key(inputs) for stage, inputs in self.calls if not names or stage.name in names]
+    def ids(self, *names):
+        return [stage.id(inputs) for stage, inputs in self.calls if not names or stage.name in names]
 
     def last(self, name):
         return next(call for call in reversed(self.calls) if call[0].name == name)

@@ -13,7 +13,7 @@ from widin.core.errors import suggest
 
 Section = TypeVar("Section", bound="Settings")
 
-# Settings that cannot change a result, and so stay out of keys.
+# Settings that cannot change a result, and so stay out of stage ids.
 UNHASHED = frozenset({"workers", "micro_batch"})
 
 
@@ -81,7 +81,7 @@ class IsModel:
 class AddedLater:
     """Marks a field that an earlier release lacked: `smoothing: Annotated[float, AddedLater(0.0)] = 0.0`.
 
-    At its `compatible` value, which gives that release's results, the field stays out of stage keys.
+    At its `compatible` value, which gives that release's results, the field stays out of stage ids.
     A sweep of that release goes on with this value, whatever the default is.
     """
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from widin.core.hashing import digest_of
-from widin.core.keys import describe
+from widin.core.stage_ids import describe
 
 Tensors = Mapping[str, Tensor]
 VALIDATION = "validation"
 """The name of an input that a stage only measures itself on, and the prefix of the curves [epochs, 2] that
-come of it. They change no result, so neither is part of a key or of an output's digest."""
+come of it. They change no result, so neither is part of a stage's id or of an output's digest."""
 
 EPOCHS = "curve_epochs"
 """The epoch of each point of an output's curves, where they have fewer points than epochs."""
@@ -63,9 +63,9 @@ class Stage:
     per_picture: bool = False
     """Row i of each output depends on no picture but `pictures[i]`, so a runner may reuse rows of other sets."""
 
-    def key(self, inputs: Mapping[str, Any]) -> str:
-        keyed = {name: value for name, value in inputs.items() if name != VALIDATION}
-        return f"{self.name}-{digest_of(self.version, describe(keyed))[:24]}"
+    def id(self, inputs: Mapping[str, Any]) -> str:
+        hashed = {name: value for name, value in inputs.items() if name != VALIDATION}
+        return f"{self.name}-{digest_of(self.version, describe(hashed))[:24]}"
 
 
 class Runner(Protocol):

@@ -21,7 +21,7 @@ class AttendingEncoder(ImageEncoder):
         self.eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        whole, patches = (F.normalize(one.float(), dim=-1) for one in self.base.with_patches(pixels))
+        whole, patches = (F.normalize(part.float(), dim=-1) for part in self.base.with_patches(pixels))
         with torch.autocast(pixels.device.type, enabled=False):
             return torch.cat([whole, *attention_scores(whole, patches, self.texts, self.sharpness)], dim=1)
 

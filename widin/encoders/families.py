@@ -23,7 +23,7 @@ class Family:
     resolve_image: Callable[[str, EncodersConfig], EncoderRef]
     load_image: Callable[[EncoderRef], ImageEncoder]
     rebuild_image: Callable[[dict[str, Any], Path, bool], ImageEncoder]
-    """The architecture of a saved tower, from its recipe, its folder and whether its code may run."""
+    """A saved tower without its weights, from its architecture, its folder and whether its code may run."""
     resolve_text: Callable[[str, EncodersConfig], EncoderRef] | None = None
     load_text: Callable[[EncoderRef, torch.device], TextTower] | None = None
     load_classifier: Callable[[EncoderRef], tuple[Tensor, Tensor] | None] | None = None
@@ -126,7 +126,7 @@ def _load_text(ref: EncoderRef, device: torch.device) -> TextEncoder:
         torch.inference_mode(False),
         torch.no_grad(),
     ):
-        return TextEncoder(load(ref, device), stock=ref.recipe["wording"] == "stock")
+        return TextEncoder(load(ref, device), stock=ref.architecture["wording"] == "stock")
 
 
 def _split(name: str) -> tuple[Family, str]:

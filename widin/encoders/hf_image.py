@@ -36,7 +36,7 @@ class HFImageEncoder(ImageEncoder):
         self._processor, self._code = processor, code
         interpolates = resized and "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if interpolates else {}
-        self.recipe = {
+        self.architecture = {
             "resized": resized,
             "projection": None if projection is None else projection.out_features,
             "own_code": bool(code),
@@ -63,7 +63,7 @@ class HFImageEncoder(ImageEncoder):
         return torch.as_tensor(self._processor(images=picture)["pixel_values"][0])
 
     def read_at_first_token(self) -> list[nn.Module]:
-        if self.recipe["own_code"] or self.model.config.model_type not in _POOLED_AT_CLS:
+        if self.architecture["own_code"] or self.model.config.model_type not in _POOLED_AT_CLS:
             return []
         last = {name.rpartition(".")[2]: module for name, module in self.model.named_modules()}
         return [last[name] for name in ("o_proj", "out_proj", "mlp") if name in last]
@@ -78,10 +78,10 @@ class HFImageEncoder(ImageEncoder):
 def load(ref: EncoderRef) -> ImageEncoder:
     from transformers import AutoConfig, AutoModel
 
-    folder, size = model_folder(ref), ref.recipe["image_size"]
+    folder, size = model_folder(ref), ref.architecture["image_size"]
     with reading(ref.name):
         processor = _processor(folder, ref.trust_code)
-        if ref.recipe["pretrained"]:
+        if ref.architecture["pretrained"]:
             model = load_pretrained(AutoModel, ref)
         else:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=ref.trust_code)
@@ -96,18 +96,20 @@ def load(ref: EncoderRef) -> ImageEncoder:
     return HFImageEncoder(model, projection, processor, bool(size), code)
 
 
-def rebuild(recipe: dict[str, Any], folder: Path, trust_code: bool) -> ImageEncoder:
+def rebuild(architecture: dict[str, Any], folder: Path, trust_code: bool) -> ImageEncoder:
     from transformers import AutoConfig, AutoModel
 
-    if recipe["own_code"] and not trust_code:
+    if architecture["own_code"] and not trust_code:
         raise InputError(f"{folder} needs its own code. If you trust it, load it with trust_code=True.")
     with reading(str(folder)):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_code)
         model = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=trust_code)
         processor = _processor(folder, trust_code)
-    projection = nn.Linear(config.hidden_size, width, bias=False) if (width := recipe["projection"]) else None
-    code = {path.name: path.read_bytes() for path in folder.glob("*.py")} if recipe["own_code"] else {}
-    return HFImageEncoder(model, projection, processor, recipe["resized"], code)
+    projection = (
+        nn.Linear(config.hidden_size, width, bias=False) if (width := architecture["projection"]) else None
+    )
+    code = {path.name: path.read_bytes() for path in folder.glob("*.py")} if architecture["own_code"] else {}
+    return HFImageEncoder(model, projection, processor, architecture["resized"], code)
 
 
 def has_patches(ref: EncoderRef) -> bool:
@@ -119,7 +121,7 @@ def load_classifier(ref: EncoderRef) -> tuple[Tensor, Tensor] | None:
     supervised = any(name.endswith("ForImageClassification") for name in config.get("architectures") or ())
     # Other types, DINOv2 among them, classify from features that the tower does not give.
     reads_output = config["model_type"] in ("vit", "deit", "beit", "swin", "resnet", "regnet", "convnext")
-    if not (supervised and reads_output and ref.recipe["pretrained"]):
+    if not (supervised and reads_output and ref.architecture["pretrained"]):
         return None
     from transformers import AutoModelForImageClassification
 

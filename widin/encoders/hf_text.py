@@ -16,8 +16,8 @@ def load(ref: EncoderRef, device: torch.device) -> TextTower:
 
     model = load_pretrained(AutoModel, ref).requires_grad_(False)
     tokenizer, tokenize = _tokenizer(ref)
-    if ref.recipe["pooling"]:
-        return _bert_tower(model.to(device), tokenizer, tokenize, ref.recipe["pooling"])
+    if ref.architecture["pooling"]:
+        return _bert_tower(model.to(device), tokenizer, tokenize, ref.architecture["pooling"])
     if model.config.model_type == "siglip":
         return _siglip_tower(model.text_model.to(device), tokenize, tokenizer.pad_token_id)
     projection = model.text_projection.to(device)
@@ -123,7 +123,7 @@ def _bert_stack(model: Any, pooling: str, first_position: int) -> Stack:
 def _bert_layer(layer: Any, config: Any) -> Layer:
     attention = layer.attention
     return Layer(
-        heads=config.num_attention_heads,
+        attention_heads=config.num_attention_heads,
         qkv=_fused(attention.self.query, attention.self.key, attention.self.value),
         out=attention.output.dense,
         attention_norm=attention.output.LayerNorm,
@@ -138,7 +138,7 @@ def _bert_layer(layer: Any, config: Any) -> Layer:
 def _clip_layer(layer: Any, config: Any) -> Layer:
     attention = layer.self_attn
     return Layer(
-        heads=config.num_attention_heads,
+        attention_heads=config.num_attention_heads,
         qkv=_fused(attention.q_proj, attention.k_proj, attention.v_proj),
         out=attention.out_proj,
         attention_norm=layer.layer_norm1,

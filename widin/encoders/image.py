@@ -15,7 +15,7 @@ from widin.data import within_aspect
 
 class ImageEncoder(nn.Module):
     family: ClassVar[str]
-    recipe: dict[str, Any]
+    architecture: dict[str, Any]
     """JSON from which the family builds this architecture again."""
     dim: int
     input_size: int
@@ -50,7 +50,7 @@ class ImageEncoder(nn.Module):
             yield
 
     def write_files(self, folder: Path) -> None:
-        """Write whatever rebuilding needs beside the recipe and the weights."""
+        """Write whatever rebuilding needs beside the architecture and the weights."""
 
     def ready(self) -> Self:
         """Switch to fp32 and eval mode, and learn the sizes from one blank picture."""

@@ -20,24 +20,24 @@ from widin.encoders.transformer import Layer, Stack
 class OpenClipImageEncoder(ImageEncoder):
     family = "open_clip"
 
-    def __init__(self, recipe: dict[str, Any], state: dict[str, Tensor] | None = None) -> None:
+    def __init__(self, architecture: dict[str, Any], state: dict[str, Tensor] | None = None) -> None:
         from open_clip.model import _build_vision_tower, resize_pos_embed
         from open_clip.transform import PreprocessCfg, image_transform_v2
 
         super().__init__()
-        self.recipe = recipe
-        vision, side = {**recipe["vision"], "timm_model_pretrained": False}, recipe["image_size"]
+        self.architecture = architecture
+        vision, side = {**architecture["vision"], "timm_model_pretrained": False}, architecture["image_size"]
         from_timm = bool(vision.get("timm_model_name"))
         if side and not from_timm:
             vision["image_size"] = side
-        self.visual = _build_vision_tower(recipe["embed_dim"], vision, recipe["quick_gelu"])
+        self.visual = _build_vision_tower(architecture["embed_dim"], vision, architecture["quick_gelu"])
         if state is not None:
             if side and not from_timm:
                 resize_pos_embed(state, SimpleNamespace(visual=self.visual))
             load_strictly(self.visual, under("visual.", state), "this open_clip image tower")
         if side and from_timm:
             self.visual.set_input_size(side)
-        preprocessing = PreprocessCfg(size=side or self.visual.image_size, **recipe["preprocessing"])
+        preprocessing = PreprocessCfg(size=side or self.visual.image_size, **architecture["preprocessing"])
         self._transform = image_transform_v2(preprocessing, is_train=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -69,22 +69,22 @@ class OpenClipImageEncoder(ImageEncoder):
 
 
 def load_image(ref: EncoderRef) -> ImageEncoder:
-    return OpenClipImageEncoder(ref.recipe, read_weights(ref.files[0].path()) if ref.files else None)
+    return OpenClipImageEncoder(ref.architecture, read_weights(ref.files[0].path()) if ref.files else None)
 
 
 def has_patches(ref: EncoderRef) -> bool:
-    return not any(ref.recipe["vision"].get(key) for key in ("timm_model_name", "attentional_pool"))
+    return not any(ref.architecture["vision"].get(key) for key in ("timm_model_name", "attentional_pool"))
 
 
-def rebuild_image(recipe: dict[str, Any], _folder: Path, _trust_code: bool) -> ImageEncoder:
-    return OpenClipImageEncoder(recipe)
+def rebuild_image(architecture: dict[str, Any], _folder: Path, _trust_code: bool) -> ImageEncoder:
+    return OpenClipImageEncoder(architecture)
 
 
 def load_text(ref: EncoderRef, device: torch.device) -> TextTower:
     from open_clip.model import _build_text_tower
 
-    recipe = ref.recipe
-    text = _build_text_tower(recipe["embed_dim"], recipe["text"], recipe["quick_gelu"])
+    architecture = ref.architecture
+    text = _build_text_tower(architecture["embed_dim"], architecture["text"], architecture["quick_gelu"])
     state = read_weights(ref.files[0].path())
     # CustomTextCLIP keeps the tower under `text`; CLIP keeps it at the top, where OpenAI's also has sizes.
     others = ("visual.", "logit_", "input_resolution", "context_length", "vocab_size")
@@ -101,7 +101,7 @@ def _tokenizer(ref: EncoderRef) -> Any:
     from open_clip.model import CLIPTextCfg
     from open_clip.tokenizer import HFTokenizer, SimpleTokenizer
 
-    config = CLIPTextCfg(**ref.recipe["text"])
+    config = CLIPTextCfg(**ref.architecture["text"])
     options = {**(config.tokenizer_kwargs or {}), "context_length": config.context_length}
     if len(ref.files) > 1:
         return HFTokenizer(str(ref.files[1].folder()), **{**options, "trust_remote_code": False})
@@ -166,7 +166,7 @@ def _stack(text: Any) -> Stack | None:
 
 def _layer(block: Any) -> Layer:
     return Layer(
-        heads=block.attn.num_heads,
+        attention_heads=block.attn.num_heads,
         qkv=(block.attn.in_proj_weight, block.attn.in_proj_bias),
         out=block.attn.out_proj,
         attention_norm=block.ln_1,

@@ -14,27 +14,28 @@ class EncoderRef:
 
     name: str
     fingerprint: str
-    """A digest of the files' contents and the recipe. Locations and library versions are no part of it."""
+    """A digest of the files' contents and the architecture. Locations and library versions are no part of it."""
     files: tuple[Files, ...]
     recipe_json: str
+    """The architecture, under the name that saved heads have for it."""
     has_text: bool = False
     """Whether an image tower's model also holds a text tower."""
     trust_code: bool = False
 
     @classmethod
     def of(
-        cls, name: str, *files: Files, has_text: bool = False, trust_code: bool = False, **recipe: Any
+        cls, name: str, *files: Files, has_text: bool = False, trust_code: bool = False, **architecture: Any
     ) -> Self:
-        """`recipe` is whatever else, beside the files, decides the tower's output."""
-        fingerprint = digest_of(name.partition(":")[0], [part.digest() for part in files], recipe)
-        return cls(name, fingerprint, files, json.dumps(recipe), has_text, trust_code)
+        """`architecture` is whatever else, beside the files, decides the tower's output."""
+        fingerprint = digest_of(name.partition(":")[0], [part.digest() for part in files], architecture)
+        return cls(name, fingerprint, files, json.dumps(architecture), has_text, trust_code)
 
     @property
     def family(self) -> str:
         return self.name.partition(":")[0]
 
     @property
-    def recipe(self) -> dict[str, Any]:
+    def architecture(self) -> dict[str, Any]:
         return dict(json.loads(self.recipe_json))
 
 

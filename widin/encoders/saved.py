@@ -25,7 +25,7 @@ def save_image_tower(encoder: ImageEncoder, folder: Path) -> None:
     state = {key: value.detach().cpu().contiguous() for key, value in encoder.state_dict().items()}
     save_file(state, folder / WEIGHTS)
     encoder.write_files(folder)
-    description = {"format": FORMAT, "family": encoder.family, "recipe": encoder.recipe} | attention
+    description = {"format": FORMAT, "family": encoder.family, "recipe": encoder.architecture} | attention
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=2), encoding="utf-8")
 
 

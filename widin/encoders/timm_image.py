@@ -35,20 +35,20 @@ _MOCO_PREPROCESSING = {
 class TimmImageEncoder(ImageEncoder):
     family = "timm"
 
-    def __init__(self, recipe: dict[str, Any], state: dict[str, Tensor] | None = None) -> None:
+    def __init__(self, architecture: dict[str, Any], state: dict[str, Tensor] | None = None) -> None:
         from timm import create_model
         from timm.data.transforms_factory import create_transform
 
         super().__init__()
-        self.recipe = recipe
-        model: Any = create_model(recipe["architecture"], pretrained=False, **recipe["arguments"])
+        self.architecture = architecture
+        model: Any = create_model(architecture["architecture"], pretrained=False, **architecture["arguments"])
         model.reset_classifier(0)
         if state is not None:
-            head = tuple(f"{name}." for name in recipe["classifier"])
+            head = tuple(f"{name}." for name in architecture["classifier"])
             body = {key: value for key, value in state.items() if not key.startswith(head)}
-            load_strictly(model, body, f"timm's {recipe['architecture']}")
-        preprocessing = dict(recipe["preprocessing"])
-        if side := recipe["image_size"]:
+            load_strictly(model, body, f"timm's {architecture['architecture']}")
+        preprocessing = dict(architecture["preprocessing"])
+        if side := architecture["image_size"]:
             preprocessing["input_size"] = [3, side, side]
             if hasattr(model, "set_input_size"):
                 model.set_input_size(img_size=(side, side))
@@ -106,17 +106,17 @@ def resolve(name: str, config: EncodersConfig) -> EncoderRef:
 
 
 def load(ref: EncoderRef) -> ImageEncoder:
-    return TimmImageEncoder(ref.recipe, _state(ref) if ref.files else None)
+    return TimmImageEncoder(ref.architecture, _state(ref) if ref.files else None)
 
 
-def rebuild(recipe: dict[str, Any], _folder: Path, _trust_code: bool) -> ImageEncoder:
-    return TimmImageEncoder(recipe)
+def rebuild(architecture: dict[str, Any], _folder: Path, _trust_code: bool) -> ImageEncoder:
+    return TimmImageEncoder(architecture)
 
 
 def load_classifier(ref: EncoderRef) -> tuple[Tensor, Tensor] | None:
-    if not ref.files or len(ref.recipe["classifier"]) != 1:
+    if not ref.files or len(ref.architecture["classifier"]) != 1:
         return None
-    layer = under(f"{ref.recipe['classifier'][0]}.", _state(ref))
+    layer = under(f"{ref.architecture['classifier'][0]}.", _state(ref))
     if "weight" not in layer:
         return None
     return layer["weight"].flatten(1), layer.get("bias", torch.zeros(len(layer["weight"])))

@@ -16,7 +16,7 @@ Function = Callable[[Tensor], Tensor]
 class Layer:
     """Shapes: B batch, T positions, Q queries, C kept prefix positions, W width."""
 
-    heads: int
+    attention_heads: int
     qkv: tuple[Tensor, Tensor]
     """Weight [3W, W] and bias [3W]."""
     out: nn.Linear
@@ -40,7 +40,7 @@ class Layer:
 
         x and q [B, Q, W]; kv [B, T, 2W]; prefix [C, 2W], shared by the batch; mask [Q, C + T], additive.
         """
-        x = x + self.out.forward(attend(q, kv, self.heads, mask, prefix))
+        x = x + self.out.forward(attend(q, kv, self.attention_heads, mask, prefix))
         if self.norm_first:
             return x + self._mlp(self.mlp_norm(x))
         x = self.attention_norm(x)

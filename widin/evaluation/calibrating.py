@@ -66,12 +66,12 @@ def calibrate(
 def reliability(
     runner: Runner, model: Model, calibration: Calibration, sets: Mapping[str, EvalSet]
 ) -> dict[str, Reliability]:
-    whole = embedded(runner, model, [one.pictures for one in sets.values()])
+    whole = embedded(runner, model, [eval_set.pictures for eval_set in sets.values()])
     scores, found = score(runner, model, list(sets.values()), top=TOP, whole=whole), {}
     for at, (name, eval_set) in enumerate(sets.items()):
         confidence = confidence_of(scores[at], calibration.fitted.temperature)
         correct = scores[at].correct(eval_set.truth)
-        chunks = zip(*(one[at]["x"].split(ROWS_AT_ONCE) for one in whole), strict=True)
+        chunks = zip(*(member[at]["x"].split(ROWS_AT_ONCE) for member in whole), strict=True)
         sure = calibration.fitted.passed(confidence, torch.cat([*map(calibration.distances, chunks)]))
         found[name] = Reliability(
             calibration_error(confidence, correct),

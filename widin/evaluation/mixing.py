@@ -33,7 +33,7 @@ def weigh(
     selection: Selection,
 ) -> list[float]:
     """A weight for each member. They add up to 1, and at most `most` are above 0."""
-    pictures = [[one.pictures] for one in eval_sets.values()]
+    pictures = [[eval_set.pictures] for eval_set in eval_sets.values()]
     found = runner.run(
         WEIGH,
         heads=[
@@ -41,7 +41,7 @@ def weigh(
             for lab, member in members
         ],
         embeddings=[embed(runner, member.tower, *pictures) for _, member in members],
-        labels=[one.labels for one in eval_sets.values()],
+        labels=[eval_set.labels for eval_set in eval_sets.values()],
         costs=costs,
         most=most,
         balanced=selection.rule.balanced,
@@ -55,7 +55,7 @@ def signal_to_noise(looks: Tensor) -> Tensor:
 
     Weights in this proportion cancel the most noise. Unlike cross-entropy, it tells faultless members apart.
     """
-    steadiness = torch.stack([agreement(looks[0], one) for one in looks[1:]]).mean().clamp(0.001, 0.999)
+    steadiness = torch.stack([agreement(looks[0], look) for look in looks[1:]]).mean().clamp(0.001, 0.999)
     return steadiness / (1 - steadiness)
 
 
@@ -91,7 +91,7 @@ def _weigh(
         return torch.cat([rows[:: -(-len(rows) // MOST_ROWS)] for rows in sets])
 
     def logits_of(head: Head, sets: Sequence[Tensors]) -> Tensor:
-        x = sample([one["x"] for one in sets]) * sample([one["length"] for one in sets])
+        x = sample([found["x"] for found in sets]) * sample([found["length"] for found in sets])
         return head.to(context.device)(x.to(context.device)).detach().cpu()
 
     logits, truth = torch.stack([*map(logits_of, heads, embeddings)]), sample(labels)

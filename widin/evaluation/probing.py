@@ -48,11 +48,12 @@ def probe_figures(
     }.items():
         known = runner.run(REPRESENT, head=head, embeddings=train[0])["x"]
         unseen = {
-            name: runner.run(REPRESENT, head=head, embeddings=one)["x"] for name, (one, _) in tests.items()
+            name: runner.run(REPRESENT, head=head, embeddings=features)["x"]
+            for name, (features, _) in tests.items()
         }
         objects = _probe(runner, known, train[1], classes)
         accuracy = {name: percent(objects(x).argmax(1) == tests[name][1]) for name, x in unseen.items()}
-        if on_sources := [accuracy.pop(one) for one in sources if one in accuracy]:
+        if on_sources := [accuracy.pop(domain) for domain in sources if domain in accuracy]:
             figures[f"object, {kind}, source"] = fmean(on_sources)
         if accuracy:
             figures[f"object, {kind}, target"] = fmean(accuracy.values())
@@ -68,7 +69,7 @@ def _domain_accuracy(
     def shuffled(x: Tensor) -> Tensor:
         return x[torch.randperm(len(x), generator=seeded(seed))]
 
-    halves = [(shuffled(known), torch.cat([unseen.get(one, known[:0]) for one in sources]))]
+    halves = [(shuffled(known), torch.cat([unseen.get(domain, known[:0]) for domain in sources]))]
     halves += [(*shuffled(x).tensor_split(2),) for name, x in unseen.items() if name not in sources]  # type: ignore[misc]
     size = min(len(first) for first, _ in halves)
     labels = torch.arange(len(halves)).repeat_interleave(size)

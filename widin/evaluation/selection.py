@@ -116,7 +116,9 @@ class Selection:
 
 def _agreements(runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) -> dict[str, float]:
     def inputs(member: Member) -> dict[str, Any]:
-        plain, *restyled = embed(runner, member.tower, *([one.pictures] for one in eval_sets.values()))
+        plain, *restyled = embed(
+            runner, member.tower, *([eval_set.pictures] for eval_set in eval_sets.values())
+        )
         return {"head": member.head, "plain": plain, "restyled": restyled}
 
     found = runner.run(STEADINESS, **member_inputs([*map(inputs, model.members)]))["agreement"]

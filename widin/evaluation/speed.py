@@ -13,7 +13,7 @@ CPU_SAMPLE, SAMPLE = 8, 128
 
 
 def _speed(context: Context, tower: ImageTower, pictures: Pictures, hardware: str) -> Tensors:
-    """`hardware` is there to enter the key."""
+    """`hardware` is there to enter the stage id."""
     encoder = tower.load()
     sample = pictures.take(range(min(len(pictures), CPU_SAMPLE if context.device.type == "cpu" else SAMPLE)))
     seconds = []
@@ -21,7 +21,7 @@ def _speed(context: Context, tower: ImageTower, pictures: Pictures, hardware: st
         began = time.perf_counter()
         embed_pictures(encoder, part, context.device, tower.precision)
         seconds.append(time.perf_counter() - began)
-    size = sum(one.nbytes for one in encoder.state_dict().values())
+    size = sum(tensor.nbytes for tensor in encoder.state_dict().values())
     return {"images_a_second": torch.tensor(len(sample) / seconds[-1]), "bytes": torch.tensor(size)}
 
 

@@ -284,7 +284,9 @@ def training_views(train: ImageSet, settings: RestyleSettings) -> list[Pictures]
         return []
     families = settings.train_families
     firsts = (
-        range(len(train)) if settings.assign == "position" else [int(one[:8], 16) for one in train.digests]
+        range(len(train))
+        if settings.assign == "position"
+        else [int(digest[:8], 16) for digest in train.digests]
     )
     return [
         Restyled(train, [families[(first + view) % len(families)] for first in firsts], seed=view)

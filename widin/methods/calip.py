@@ -8,7 +8,7 @@ from torch import Tensor
 from widin.core.errors import InputError
 from widin.core.graph import Node, later
 from widin.core.hashing import digest_of
-from widin.core.keys import describe
+from widin.core.stage_ids import describe
 from widin.encoders import ImageEncoder, has_patches
 from widin.encoders.attending import AttendingEncoder
 from widin.fitting.lab import ZERO_SHOT_SCALE, Lab, zero_shot_layer

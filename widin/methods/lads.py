@@ -29,7 +29,9 @@ def _augment(
     seed: int,
 ) -> Tensors:
     """Gives `x` [(1 + T) N, D]: the features, then their images under each target's network."""
-    x, labels, anchors, shifts = (one.to(context.device) for one in (features["x"], labels, anchors, shifts))
+    x, labels, anchors, shifts = (
+        tensor.to(context.device) for tensor in (features["x"], labels, anchors, shifts)
+    )
     width, generator = x.shape[1], seeded(seed)
     networks = [trainable(new_mlp(width, width // 2, width, generator), context.device) for _ in shifts]
 
@@ -49,7 +51,9 @@ def _augment(
         return descend(loss, direction=direction, consistency=consistency)
 
     weights = {
-        name: one for at, network in enumerate(networks) for name, one in prefixed(str(at), network).items()
+        name: tensor
+        for at, network in enumerate(networks)
+        for name, tensor in prefixed(str(at), network).items()
     }
     result = train(context, step, weights=weights, size=len(x), settings=settings, seed=seed)
     with torch.no_grad():

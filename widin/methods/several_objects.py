@@ -50,12 +50,12 @@ def _train_words(
     seed: int,
 ) -> Tensors:
     """Gives `projector/*`, and as `worded` [N, D] each image's caption with its words in the classes' places."""
-    x, present, anchors = (one.to(context.device) for one in (features["x"], present, anchors))
+    x, present, anchors = (tensor.to(context.device) for tensor in (features["x"], present, anchors))
     tower, width, most = load_text(text, context.device), x.shape[1], int(present.sum(1).max())
     start = new_mlp(width, settings.hidden or width, most * tower.token_dim, seeded(seed))
     projector, alone = trainable(start, context.device), tower.wording([*map(slot, templates)])
     phrasings = {
-        count: [tower.phrasing(around_words(one, count)) for one in templates]
+        count: [tower.phrasing(around_words(template, count)) for template in templates]
         for count in present.sum(1).unique().tolist()
     }
 
@@ -103,7 +103,8 @@ def _train_head(
 ) -> Tensors:
     """The caption of an image's classes takes the place of t_c, and each class has its own sigmoid and `bias`."""
     x, worded, present, sets, captions, anchors = (
-        one.to(context.device) for one in (features["x"], words["worded"], present, sets, captions, anchors)
+        tensor.to(context.device)
+        for tensor in (features["x"], words["worded"], present, sets, captions, anchors)
     )
     head = WidinModules.new(x, anchors, sets[:0], settings, loss, seed)
     classifier = classifier_layer(head.weights, settings)
@@ -133,7 +134,7 @@ def _train_head(
     )
 
 
-# Named as the single-label steps that they stand in for. Their inputs differ, and so do their keys.
+# Named as the single-label steps that they stand in for. Their inputs differ, and so do their ids.
 WORDS = Stage("word", 1, _train_words, costly=True)
 DISENTANGLE = Stage("head", 1, _train_head)
 

@@ -88,7 +88,7 @@ def _contrast(
         pull = settings.target_weight / (settings.positives + 1)
         return descend(terms["contrastive"] + pull * terms["target"], **terms)
 
-    weights = {name: one for name, one in adapter.trainable.items() if name != "classifier"}
+    weights = {name: tensor for name, tensor in adapter.trainable.items() if name != "classifier"}
     trained = train(
         context,
         step,

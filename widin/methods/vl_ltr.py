@@ -46,7 +46,7 @@ def _train(
     seed: int,
 ) -> Tensors:
     """`texts` [sum(counts), D] are the classes' sentences, class by class. Gives the layer's tensors as `head/*`."""
-    x, labels, texts = (one.to(context.device) for one in (features["x"], labels, texts))
+    x, labels, texts = (tensor.to(context.device) for tensor in (features["x"], labels, texts))
     kept, width = anchor_sentences(x, labels, texts, counts, settings), x.shape[1]
     fixed = {"sentences": pad_sequence(kept, batch_first=True)}
     start = new_mlp(width, settings.widening * width, len(counts), seeded(seed))

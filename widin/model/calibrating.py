@@ -33,9 +33,9 @@ def fit_temperature(scores: Sequence[Scores], labels: Tensor) -> float:
     """By cross-entropy. The first scores are of plain images, which count as much as all the views together."""
     from scipy.optimize import minimize_scalar  # Predicting should not wait for SciPy.
 
-    logits = torch.stack([one.logits for one in scores]).double()
+    logits = torch.stack([look.logits for look in scores]).double()
     logits = (logits - logits[..., :1]).clamp(min=-1e4)
-    truth = torch.stack([one.classes for one in scores]) == labels[:, None]
+    truth = torch.stack([look.classes for look in scores]) == labels[:, None]
     truth[..., -1] |= ~truth.any(-1)
     scale = logits[..., 1].abs().median().clamp(min=1e-6).item()
 
@@ -105,7 +105,7 @@ def _known_classes(
     rows = rows[:: 1 + len(rows) // MOST_MEASURED]
     output: dict[str, Tensor] = {}
     own, distances = every_label[rows], []
-    for at, x in enumerate(one["x"] for one in held_out):
+    for at, x in enumerate(member["x"] for member in held_out):
         trained = train[at]["x"][: len(every_label) - len(x)] if train else x[:0]
         sums = x.new_zeros(len(sizes), x.shape[1]).index_add(0, every_label[: len(x)], x)
         sums.index_add_(0, every_label[len(x) :], trained)

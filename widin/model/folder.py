@@ -50,7 +50,9 @@ def save(
 ) -> None:
     """A multi-label model needs a `Presence`."""
     presence, calibration = (calibration, None) if isinstance(calibration, Presence) else (None, calibration)
-    first, *others = (_save_member(one, _member_folder(folder, at)) for at, one in enumerate(model.members))
+    first, *others = (
+        _save_member(member, _member_folder(folder, at)) for at, member in enumerate(model.members)
+    )
     if calibration:
         _save_tensors(calibration.tensors, folder / CALIBRATION)
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != DESCRIPTION)
@@ -101,7 +103,7 @@ def _member_folder(folder: Path, at: int) -> Path:
 
 
 def _save_tensors(tensors: Tensors, file: Path) -> None:
-    save_file({name: one.contiguous().clone() for name, one in tensors.items()}, file)
+    save_file({name: tensor.contiguous().clone() for name, tensor in tensors.items()}, file)
 
 
 def _save_member(member: Member, folder: Path) -> SavedMember:

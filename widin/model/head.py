@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from widin.core.hashing import digest_of
-from widin.core.keys import describe
 from widin.core.stage import Tensors, prefixed, under
+from widin.core.stage_ids import describe
 from widin.model.layers import Layer
 
 
@@ -47,11 +47,16 @@ class Head:
     @property
     def text_towers(self) -> list[dict[str, Any]]:
         """Those that it runs for each image. Most heads have none."""
-        return [one.options["text"] for _, layers in self.branches for one in layers if one.kind == "wording"]
+        return [
+            layer.options["text"]
+            for _, layers in self.branches
+            for layer in layers
+            if layer.kind == "wording"
+        ]
 
     def to(self, device: torch.device) -> "Head":
         return Head(
-            tuple((weight, tuple(one.to(device) for one in layers)) for weight, layers in self.branches)
+            tuple((weight, tuple(layer.to(device) for layer in layers)) for weight, layers in self.branches)
         )
 
     @cached_property
@@ -60,7 +65,10 @@ class Head:
 
     def structure(self) -> list[dict[str, Any]]:
         return [
-            {"weight": weight, "layers": [{"kind": one.kind, "options": dict(one.options)} for one in layers]}
+            {
+                "weight": weight,
+                "layers": [{"kind": layer.kind, "options": dict(layer.options)} for layer in layers],
+            }
             for weight, layers in self.branches
         ]
 

@@ -79,14 +79,14 @@ def score(
         ranked = _ranked(runner, model, {"whole": whole}, **inputs)
         return [Scores(**under(str(at), ranked), crops=None) for at in range(len(eval_sets))]
     plans = _plan(runner, model, pictures, whole)
-    cut = [Cropped(one, plan.boxes) for one, plan in zip(pictures, plans, strict=True)]
+    cut = [Cropped(uncut, plan.boxes) for uncut, plan in zip(pictures, plans, strict=True)]
     embeddings = {"whole": whole, "crops": embedded(runner, model, cut)}
     ranked = _ranked(runner, model, embeddings, cropping=model.cropping, **inputs)
     return [Scores(**under(str(at), ranked), crops=plan) for at, plan in enumerate(plans)]
 
 
 def embedded(runner: Runner, model: Model, pictures: Sequence[Pictures]) -> ByMember:
-    return [embed(runner, member.tower, *([one] for one in pictures)) for member in model.members]
+    return [embed(runner, member.tower, *([images] for images in pictures)) for member in model.members]
 
 
 def _ranked(runner: Runner, model: Model, embeddings: Mapping[str, ByMember], **inputs: Any) -> Tensors:
@@ -98,7 +98,7 @@ def _ranked(runner: Runner, model: Model, embeddings: Mapping[str, ByMember], **
 
 
 def member_inputs(members: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """A stage's inputs. `others` is left out where there are none, so that a model of one member keeps its keys."""
+    """A stage's inputs. `others` is left out where there are none, so that a model of one member keeps its ids."""
     first, *others = members
     return {**first, "others": others} if others else {**first}
 
@@ -107,20 +107,20 @@ def detections(
     runner: Runner, detector: DetectorRef, queries: Sequence[str], pictures: Sequence[Pictures]
 ) -> list[Tensors]:
     return runner.run_each(
-        DETECT, [{"pictures": one, "detector": detector, "queries": queries} for one in pictures]
+        DETECT, [{"pictures": images, "detector": detector, "queries": queries} for images in pictures]
     )
 
 
 def _plan(runner: Runner, model: Model, pictures: Sequence[Pictures], whole: ByMember) -> list[CropPlan]:
     config = model.cropping
     if model.detector is None:
-        return [plan_crops(config, one, None, None) for one in pictures]
+        return [plan_crops(config, images, None, None) for images in pictures]
     first = _ranked(runner, model, {"whole": whole}, labels=[None] * len(pictures), top=config.top_k)
     candidates, asked = [first[f"{at}/classes"] for at in range(len(pictures))], pictures
     if config.passes == "single":
         asked = [*map(Questioned, pictures, candidates)]
         # The detections then have a column for each candidate, and not for each class.
-        candidates = [torch.arange(one.shape[1]).expand_as(one) for one in candidates]
+        candidates = [torch.arange(ranked.shape[1]).expand_as(ranked) for ranked in candidates]
     found = detections(runner, model.detector, config.queries(model.names), asked)
     return [plan_crops(config, *each) for each in zip(pictures, found, candidates, strict=True)]
 
@@ -148,8 +148,8 @@ def _score(
     def logits_of(kind: str, at: int, start: int, each: int) -> Tensor:
         rows = slice(start * each, (start + ROWS_AT_ONCE) * each)
         terms: list[Tensor] = [
-            one((member[kind][at]["x"][rows] * member[kind][at]["length"][rows]).to(context.device))
-            for one, member in zip(heads, members, strict=True)
+            member_head((member[kind][at]["x"][rows] * member[kind][at]["length"][rows]).to(context.device))
+            for member_head, member in zip(heads, members, strict=True)
         ]
         return sum(terms[1:], terms[0])
 

@@ -8,9 +8,9 @@ from typing import Literal, Protocol
 import torch
 
 from widin.core.hashing import digest_of
-from widin.core.keys import describe
 from widin.core.pictures import Chained, Pictures
 from widin.core.stage import Context, Runner, Stage, Tensors, under
+from widin.core.stage_ids import describe
 from widin.encoders import EncoderRef, ImageEncoder, embed_pictures, load_image, load_text
 from widin.model.layers import unit
 

@@ -85,7 +85,7 @@ class Plugin:
             raise
         except (Exception, SystemExit) as error:
             own = {str(source.path) for source in self.code.modules.values()}
-            frames = [one for one in traceback.extract_tb(error.__traceback__) if one.filename in own]
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
             place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else self.file
             cause = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
             raise PluginError(f"The plug-in {self.reference} {what}. {place}: {cause}") from error

@@ -122,6 +122,6 @@ def read_descriptions(path: Path, classes: Sequence[str], names: Sequence[str]) 
     by_key = {class_key(name): found for name, found in phrases.items()}
     pairs = list(zip(classes, names, strict=True))
     found = [by_key.get(class_key(label)) or by_key.get(class_key(name)) or [] for label, name in pairs]
-    if missing := [name for name, one in zip(names, found, strict=True) if not one]:
+    if missing := [name for name, phrases in zip(names, found, strict=True) if not phrases]:
         raise InputError(f"{path} has no phrases for: {', '.join(missing[:20])}.", "prompts.descriptions")
     return found

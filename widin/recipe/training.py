@@ -103,7 +103,7 @@ class WordLoss(Settings):
 
 
 class LossSettings(HeadLoss, WordLoss):
-    """The spec's `loss`. Each stage is given its own half, so that the other half is not in its key."""
+    """The spec's `loss`. Each stage is given its own half, so that the other half is not in its id."""
 
     terms: dict[str, TermSettings] = {}
     """Users' own, by name."""

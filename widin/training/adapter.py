@@ -32,11 +32,11 @@ class Adapter:
 
     @classmethod
     def stored(cls, trained: Tensors, device: torch.device) -> "Adapter":
-        return cls({name: one.to(device) for name, one in trained.items()})
+        return cls({name: tensor.to(device) for name, tensor in trained.items()})
 
     @property
     def trainable(self) -> dict[str, Tensor]:
-        return {name: one for name, one in self.tensors.items() if one.requires_grad}
+        return {name: tensor for name, tensor in self.tensors.items() if tensor.requires_grad}
 
     def features(self, x: Tensor) -> Tensor:
         return through(self.layers(), x)
@@ -70,7 +70,7 @@ class Strata:
     def of(cls, strata: Tensor, device: torch.device) -> "Strata":
         sizes = torch.bincount(strata)
         parts = strata.argsort(stable=True), sizes.cumsum(0) - sizes, sizes, sizes.nonzero()[:, 0]
-        return cls(*(one.to(device) for one in parts))
+        return cls(*(part.to(device) for part in parts))
 
     def draw(self, strata: Tensor, numbers: Tensor) -> Tensor:
         """A row of each given stratum, picked by a whole number of any size. The two broadcast."""

@@ -81,7 +81,7 @@ def _rebalance(
         settings=settings,
         seed=seed,
     )
-    return {name: one for name, one in result.items() if name != learn} | {"classifier": classifier()}
+    return {name: tensor for name, tensor in result.items() if name != learn} | {"classifier": classifier()}
 
 
 UNBALANCED = Stage("unbalanced", 1, _represent)

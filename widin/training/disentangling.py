@@ -54,14 +54,14 @@ class WidinModules:
         return cls(trainable(weights, anchors.device) | fixed, settings, loss, margins, len(x))
 
     def of(self, *parts: Part) -> dict[str, Tensor]:
-        return {name: one for name, one in self.weights.items() if name.partition("/")[0] in parts}
+        return {name: tensor for name, tensor in self.weights.items() if name.partition("/")[0] in parts}
 
     def optimizer(self, *parts: Part, **others: Tensor) -> Optimizer:
         settings = self.settings
         decays = {"disentangler": settings.decay_for(self.images), "classifier": settings.weight_decay}
         groups = [
             {
-                "params": [one for one in self.of(part).values() if one.requires_grad],
+                "params": [tensor for tensor in self.of(part).values() if tensor.requires_grad],
                 "weight_decay": decays[part],
             }
             for part in parts
@@ -224,7 +224,7 @@ def with_own_terms(
     batch: Batch, total: Tensor, terms: Tensors, own: Terms, per_row: Tensors
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss and its named parts, with users' terms added."""
-    means = {name: batch.mean(one) for name, one in per_row.items()}
+    means = {name: batch.mean(tensor) for name, tensor in per_row.items()}
     total = sum((own[name][1] * mean for name, mean in means.items()), total)
     return total, {**terms, **{f"term_{name}": mean for name, mean in means.items()}}
 

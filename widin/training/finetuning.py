@@ -88,7 +88,7 @@ def _finetune(
         "projection", projection.tensors
     )
     loop = settings.loop(len(labels))
-    optimizer = adamw({name: one for name, one in weights.items() if one.requires_grad}, loop)
+    optimizer = adamw({name: tensor for name, tensor in weights.items() if tensor.requires_grad}, loop)
     return train(
         context,
         step,

@@ -142,7 +142,10 @@ def _mean_over(
 ) -> dict[str, float]:
     """Trains on the batches, which hold `size` rows. Gives the mean of each value that `step` gives."""
     parameters = [
-        one for optimizer in optimizers for group in optimizer.param_groups for one in group["params"]
+        parameter
+        for optimizer in optimizers
+        for group in optimizer.param_groups
+        for parameter in group["params"]
     ]
     totals: dict[str, Tensor] = {}
     for batch in batches:
@@ -223,10 +226,15 @@ def _with_pixels(
 
 def _sum_gradients(parameters: Sequence[Tensor]) -> None:
     flat = torch.cat(
-        [(torch.zeros_like(one) if one.grad is None else one.grad).flatten() for one in parameters]
+        [
+            (torch.zeros_like(parameter) if parameter.grad is None else parameter.grad).flatten()
+            for parameter in parameters
+        ]
     )
     distributed.all_reduce(flat)
-    for parameter, gradient in zip(parameters, flat.split([one.numel() for one in parameters]), strict=True):
+    for parameter, gradient in zip(
+        parameters, flat.split([parameter.numel() for parameter in parameters]), strict=True
+    ):
         parameter.grad = gradient.view_as(parameter)
 
 

@@ -51,7 +51,7 @@ def pool():
 
 
 def execute(stage, storage):
-    Job(stage, stage.key({}), {}, StageStore(storage), 60).execute(CPU)
+    Job(stage, stage.id({}), {}, StageStore(storage), 60).execute(CPU)
 
 
 def test_of_many_that_start_together_one_computes_and_the_rest_wait_for_it(storage, stage, runs, pool):
@@ -60,7 +60,7 @@ def test_of_many_that_start_together_one_computes_and_the_rest_wait_for_it(stora
     def need(_):
         together.wait()
         execute(stage, storage)
-        return StageStore(storage).get(stage.key({})).file
+        return StageStore(storage).get(stage.id({})).file
 
     assert len(set(pool.map(need, range(6)))) == 1
     assert len(runs) == 1
@@ -68,7 +68,7 @@ def test_of_many_that_start_together_one_computes_and_the_rest_wait_for_it(stora
 
 def test_a_waiter_takes_over_when_the_holder_is_killed(storage, stage, runs, pool, monkeypatch):
     monkeypatch.setattr(claims, "EXPIRY_SECONDS", 3600)
-    command = [sys.executable, "-c", HOLD, str(StageStore(storage).folder(stage.key({})))]
+    command = [sys.executable, "-c", HOLD, str(StageStore(storage).folder(stage.id({})))]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"held\n"
         waiter = pool.submit(execute, stage, storage)
@@ -96,7 +96,7 @@ def test_a_silent_claim_from_another_machine_is_waited_out(storage, stage, runs,
     monkeypatch.setattr(claims, "EXPIRY_SECONDS", 0.2)
     renewed = time.time() + (-9999 if holder == "clock behind" else 9999)
     claim = Claim.mine().model_copy(update={"machine": "far", "renewed": renewed}).model_dump_json()
-    (StageStore(storage).folder(stage.key({})) / "claim-1-far.json").write(
+    (StageStore(storage).folder(stage.id({})) / "claim-1-far.json").write(
         "{" if holder == "damaged" else claim
     )
     began = time.monotonic()
@@ -108,10 +108,10 @@ def test_a_holder_that_beats_is_waited_for_past_the_expiry(storage, stage, runs,
     monkeypatch.setattr(claims, "HEARTBEAT_SECONDS", 0.02)
     monkeypatch.setattr(claims, "EXPIRY_SECONDS", 0.7)
     store = StageStore(storage)
-    with claims.claimed(store, stage.key({}), workers=1):
+    with claims.claimed(store, stage.id({}), workers=1):
         waiter = pool.submit(execute, stage, storage)
         wait([waiter], timeout=1.5)
-        store.put(stage.key({}), {}, 0)
+        store.put(stage.id({}), {}, 0)
     waiter.result(30)
     assert runs == []
 
@@ -119,10 +119,10 @@ def test_a_holder_that_beats_is_waited_for_past_the_expiry(storage, stage, runs,
 def test_a_stage_for_several_workers_is_claimed_before_they_are_asked_for(storage, stage, pool):
     store, launched = StageStore(storage), []
     pipeline = Pipeline(StageStore(storage), InProcess(CPU), 60, lambda jobs, workers: launched.append(jobs))
-    with claims.claimed(store, stage.key({}), workers=2):
+    with claims.claimed(store, stage.id({}), workers=2):
         waiter = pool.submit(pipeline.run, stage, 2)
         wait([waiter], timeout=0.2)
-        store.put(stage.key({}), {"x": torch.tensor(7)}, 0)
+        store.put(stage.id({}), {"x": torch.tensor(7)}, 0)
     assert waiter.result(30)["x"] == 7
     assert launched == []
 
@@ -134,6 +134,6 @@ def test_a_new_stage_takes_few_requests(counted, brief, most):
     storage, requests = counted
     stage = Stage("quick", 1, lambda context: {"x": torch.ones(1)}, brief=brief)
     assert Pipeline(StageStore(storage), InProcess(CPU), 60).run(stage)["x"] == 1
-    while len(StageStore(storage).folder(stage.key({})).files()) > 2:
+    while len(StageStore(storage).folder(stage.id({})).files()) > 2:
         time.sleep(0.05)
     assert len([one for one in requests if "list-type" not in one or "delimiter" in one]) <= most

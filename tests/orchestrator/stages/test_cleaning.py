@@ -57,7 +57,7 @@ def test_only_what_no_sweep_needs_is_removed(storage):
 
 
 def test_deleting_a_sweep_frees_what_it_alone_needed(storage):
-    assert {use.key: use.sweeps for use in stage_uses(storage)}[key_of("embed-shared")] == ["one", "other"]
+    assert {use.id: use.sweeps for use in stage_uses(storage)}[key_of("embed-shared")] == ["one", "other"]
     sweep(storage, "one").place.remove()
     free(storage)
     assert stages(storage) == {key_of("embed-shared"), key_of("score-other")}

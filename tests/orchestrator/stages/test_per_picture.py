@@ -73,8 +73,8 @@ class Embedder:
         assert [output["x"][:, 0].tolist() for output in outputs] == [list(numbers) for numbers in sets]
         return outputs[0]
 
-    def key(self, numbers):
-        return self.stage.key({"pictures": Numbers(list(numbers)), "encoder": "one"})
+    def id(self, numbers):
+        return self.stage.id({"pictures": Numbers(list(numbers)), "encoder": "one"})
 
 
 @pytest.fixture
@@ -140,7 +140,7 @@ def test_what_the_first_release_stored_gives_the_same_digest_and_is_then_found_b
     slices = [numbers[start : start + 128] for start in range(0, size, 128)]
     parts = [embedder.compute(None, Numbers(one), "one") for one in slices]
     for one, part in zip(slices, parts, strict=True):
-        store.put(embedder.key(one), part, 0)
+        store.put(embedder.id(one), part, 0)
     store.put("joined", {name: torch.cat([part[name] for part in parts]) for name in parts[0]}, 0)
     assert embedder(numbers).fingerprint == store.get("joined").fingerprint
     assert embedder.embedded == []
@@ -177,7 +177,7 @@ def test_a_set_holds_and_names_nothing_of_the_set_that_it_drew_on(embedder, tmp_
     pipeline = pipeline_in(tmp_path)
     output = embedder([7, 3], pipeline=pipeline)
     assert {name: len(rows) for name, rows in output.items()} == {"x": 2, "batch": 2}
-    assert list(pipeline.used) == [embedder.key([7, 3])]
+    assert list(pipeline.used) == [embedder.id([7, 3])]
 
 
 def test_a_trial_makes_no_request_for_a_set_that_its_process_has_seen(embedder, tmp_path, monkeypatch):
@@ -190,7 +190,7 @@ def test_a_trial_makes_no_request_for_a_set_that_its_process_has_seen(embedder, 
 
 
 def test_clean_frees_the_shards_and_unneeded_sets_and_pictures_are_still_found(embedder, tmp_path):
-    storage, kept = Place.parse(tmp_path), embedder.key(range(300))
+    storage, kept = Place.parse(tmp_path), embedder.id(range(300))
     embedder(range(300), range(300, 310))
     SweepFolder(storage / "sweeps/one").write_record(make_record("one", state="complete", stages=[kept]))
     before = sum(info.size for info in storage.files().values())

@@ -58,7 +58,7 @@ def test_a_stage_that_fails_stores_nothing(tmp_path):
     failing = Stage("failing", 1, lambda context: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         pipeline_in(tmp_path).run(failing)
-    assert StageStore(Place.parse(tmp_path)).get(failing.key({})) is None
+    assert StageStore(Place.parse(tmp_path)).get(failing.id({})) is None
 
 
 def test_a_newer_format_is_refused_and_not_overwritten(tmp_path, doubling):
@@ -174,7 +174,7 @@ def test_checkpoints_wait_their_interval(tmp_path):
 
 def test_a_checkpoint_of_an_earlier_attempt_goes_when_the_stage_ends(tmp_path):
     resuming = Stage("resuming", 1, lambda context: context.checkpoints.load())
-    folder = StageStore(Place.parse(tmp_path)).folder(resuming.key({}))
+    folder = StageStore(Place.parse(tmp_path)).folder(resuming.id({}))
     Journal(folder, 0).offer(lambda: {"x": torch.ones(1)})
     output = pipeline_in(tmp_path).run(resuming)
     assert output["x"] == 1

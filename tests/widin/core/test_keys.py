@@ -5,9 +5,9 @@ import pytest
 import torch
 from pydantic import create_model
 
-from widin.core.keys import describe
 from widin.core.settings import UNHASHED, AddedLater, Settings, later_fields
 from widin.core.stage import Stage
+from widin.core.stage_ids import describe
 from widin.cropping import CroppingConfig
 from widin.encoders import EncoderRef, Towers
 from widin.fitting.lab import Task
@@ -94,7 +94,7 @@ class Keys(dict):
         sections = {name: one for name, one in inputs.items() if isinstance(one, Settings)}
         self.sections.setdefault(stage.name, set()).update(map(type, sections.values()))
         self.setdefault(
-            stage.name, stage.key(inputs | {name: self.edit(one) for name, one in sections.items()})
+            stage.name, stage.id(inputs | {name: self.edit(one) for name, one in sections.items()})
         )
         rows = torch.eye(2)
         names = ("x", "t", "length", "weight", "bias", "keys", "classifier/weight", "projection/weight")
@@ -197,13 +197,13 @@ def test_that_guard_catches_a_field_without_the_marker():
 )
 def test_a_change_reruns_its_stage_and_those_after_it(workshop, change, rerun):
     names = ("embed", "align", "word", "head")
-    before, after = (workshop.recorded(workshop.separate_towers() | one).keys(*names) for one in ({}, change))
+    before, after = (workshop.recorded(workshop.separate_towers() | one).ids(*names) for one in ({}, change))
     assert [name for name, one, other in zip(names, before, after, strict=True) if one != other] == rerun
 
 
 def test_a_key_holds_the_stages_version_and_its_inputs_contents():
     stage, x = Stage("stage", 1, print), torch.zeros(2, 2)
     others = [x + 1, x.int(), x.flatten()]
-    keys = {stage.key({"x": one}) for one in (x, *others)} | {replace(stage, version=2).key({"x": x})}
+    keys = {stage.id({"x": one}) for one in (x, *others)} | {replace(stage, version=2).id({"x": x})}
     assert len(keys) == 5
-    assert stage.key({"x": x, "y": 1}) == stage.key({"y": 1, "x": x.T.clone()})
+    assert stage.id({"x": x, "y": 1}) == stage.id({"y": 1, "x": x.T.clone()})

@@ -121,4 +121,4 @@ def test_pooling_is_fetched_when_transformers_filled_the_cache(tmp_path, monkeyp
         pytest.skip("needs the Hugging Face hub")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     found = zoo.towers(image, name).text
-    assert (found.recipe["pooling"], found.fingerprint) == ("mean", expected.fingerprint)
+    assert (found.architecture["pooling"], found.fingerprint) == ("mean", expected.fingerprint)

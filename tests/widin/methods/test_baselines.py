@@ -118,7 +118,7 @@ def test_tip_adapters_keys_are_means_of_crops_and_train_on_others(workshop):
     crops = workshop.stored.run(recording.last("embed")[0], **of_keys)["x"]
     torch.testing.assert_close(recording.last("cache")[1]["keys"], F.normalize(sum(crops.chunk(2))))
     chosen_later = workshop.recorded({"method": "tip_adapter_f", "tip_adapter_f.alpha": 9})
-    assert chosen_later.keys("cache") == recording.keys("cache")
+    assert chosen_later.ids("cache") == recording.ids("cache")
 
 
 def test_a_published_classifier_keeps_its_own_logits(workshop):

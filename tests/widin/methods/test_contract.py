@@ -93,7 +93,7 @@ def test_it_repeats_whatever_the_runner_and_the_global_seed(method, workshop, tm
 def test_it_learns_from_the_training_images_as_it_says(method, workshop):
     changes = settings_of(method, workshop) | LEARNING
     if built_in(method).training_images == "none":
-        assert workshop.recorded(changes).keys("embed") == []
+        assert workshop.recorded(changes).ids("embed") == []
     else:
         assert workshop.accuracy(workshop.fit({"method": "zero_shot"})) < 60
         assert workshop.accuracy(workshop.fit(changes)) >= 90

@@ -48,7 +48,7 @@ def test_other_crops_need_no_new_detection(workshop, change):
     (before,) = score(first, cropping_model(workshop), [workshop.eval_set])
     (after,) = score(second, cropping_model(workshop, **change), [workshop.eval_set])
     assert not torch.equal(before.logits, after.logits)
-    assert first.keys("detect") == second.keys("detect") != []
+    assert first.ids("detect") == second.ids("detect") != []
 
 
 def test_a_full_margin_is_the_whole_image(workshop):

@@ -154,11 +154,11 @@ def test_a_loss_term_is_minimised_and_changes_only_its_stage(workshop, tmp_path,
         return workshop.stored.run(found, **inputs)["curve/term_low"][-1]
 
     off, faint, strong = run(0), run(1e-6), run(100)
-    assert off.keys("word", "head") == workshop.recorded({"projector.epochs": 3}).keys("word", "head")
+    assert off.ids("word", "head") == workshop.recorded({"projector.epochs": 3}).ids("word", "head")
     assert last(strong) < last(faint)
-    assert (strong.keys("word") == off.keys("word")) == (stage == "head")
+    assert (strong.ids("word") == off.ids("word")) == (stage == "head")
     write(tmp_path, {"terms.py": f"def first(batch):\n    return batch.{field}[:, 1]"})
-    assert run(100).keys(name) != strong.keys(name)
+    assert run(100).ids(name) != strong.ids(name)
 
 
 def test_a_searched_weight_is_not_called_idle_and_an_unread_term_is(workshop, tmp_path):

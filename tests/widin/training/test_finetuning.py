@@ -82,7 +82,7 @@ def test_batch_norm_sees_each_micro_batch_once_or_not_at_all(workshop, batch_nor
 @pytest.mark.parametrize(("batch_norm", "keys"), [("frozen", 1), ("train", 2)])
 def test_the_batchs_layout_enters_the_key_only_where_batch_norm_trains(workshop, change, batch_norm, keys):
     jobs = [job(workshop, {"align.batch_norm": batch_norm} | one, workshop.resnet) for one in ({}, change)]
-    assert len({stage.key(inputs) for stage, inputs in jobs}) == keys
+    assert len({stage.id(inputs) for stage, inputs in jobs}) == keys
 
 
 @pytest.mark.parametrize("size", [(1, 1), (300, 2), (40, 40)])

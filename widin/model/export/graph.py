@@ -31,11 +31,13 @@ class _Graph(nn.Module):
         self._calibration = opened.calibration
 
     def forward(self, pixels: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        embeddings = [tower(one) for tower, one in zip(self.towers, pixels, strict=True)]
-        logits = torch.stack([head(one) for head, one in zip(self._heads, embeddings, strict=True)]).sum(0)
+        embeddings = [tower(batch) for tower, batch in zip(self.towers, pixels, strict=True)]
+        logits = torch.stack(
+            [head(features) for head, features in zip(self._heads, embeddings, strict=True)]
+        ).sum(0)
         if self._calibration is None:
             return (logits.softmax(1),)
-        distances = self._calibration.distances([unit(one) for one in embeddings])
+        distances = self._calibration.distances([unit(features) for features in embeddings])
         return (logits / self._calibration.fitted.temperature).softmax(1), distances
 
 
@@ -45,7 +47,9 @@ def export_onnx(classifier: Classifier, folder: Path) -> float:
     _check_exportable(opened)
     if folder.exists() and any(folder.iterdir()) and not (folder / _SETTINGS).exists():
         raise InputError(f"{folder} holds other files. Name a new or an empty folder.")
-    inputs = {f"pixels_{at + 1}": steps_of(one.tower.load()) for at, one in enumerate(opened.model.members)}
+    inputs = {
+        f"pixels_{at + 1}": steps_of(member.tower.load()) for at, member in enumerate(opened.model.members)
+    }
     settings = {
         "format": 1,
         "classes": classifier.classes,

@@ -29,7 +29,8 @@ def average_precisions(scores: Tensor, present: Tensor, weights: Tensor | None =
         ranked, order = column.sort(descending=True)
         ends = ranked.unique_consecutive(return_counts=True)[1].cumsum(0) - 1
         seen, hits = (
-            one.cumsum(-1)[..., ends] for one in (weights[..., order], weights[..., order] * flags[order])
+            counted.cumsum(-1)[..., ends]
+            for counted in (weights[..., order], weights[..., order] * flags[order])
         )
         gained = hits.diff(prepend=torch.zeros_like(hits[..., :1]))
         found.append(100 * (gained * hits / seen.clamp(min=1)).sum(-1) / hits[..., -1])

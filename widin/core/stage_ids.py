@@ -1,4 +1,4 @@
-"""What enters a stage's key. A change here throws away the stages that users have stored."""
+"""What enters a stage's id. A change here throws away the stages that users have stored."""
 
 import hashlib
 from collections.abc import Mapping
