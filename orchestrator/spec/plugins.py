@@ -1,11 +1,11 @@
 """Loads the plug-ins that a spec names, before it is validated."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.spec.document import Document
+from orchestrator.spec.variants import blaming
 from widin.core.errors import InputError
 from widin.recipe.methods import METHODS, entry_point_names
 
@@ -25,12 +25,12 @@ def load_plugins(document: Document) -> dict[str, "Plugin"]:
     folders = [*(Path(str(folder)) for folder in given), *reversed(document.folders), Path.cwd()]
     loaded: dict[str, Plugin] = {}
     for key, reference, _ in references:
-        with _blaming(key):
+        with blaming(key):
             loaded[reference] = loaded.get(reference) or find_plugin(reference, folders)
     forget_imported(keeping=(plugin.code for plugin in loaded.values()))
     methods: dict[str, Plugin] = {}
     for key, reference, is_method in references:
-        with _blaming(key):
+        with blaming(key):
             plugin = loaded[reference]
             if is_method:
                 _check_method(plugin, methods.setdefault(plugin.name, plugin))
@@ -39,14 +39,6 @@ def load_plugins(document: Document) -> dict[str, "Plugin"]:
     if used := [str(folder) for folder in folders if any(plugin.needs(folder) for plugin in loaded.values())]:
         document.tree["plugin_path"] = list(dict.fromkeys([*given, *used]))
     return loaded
-
-
-@contextmanager
-def _blaming(key: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(str(error), key) from None
 
 
 def _check_method(plugin: "Plugin", namesake: "Plugin") -> None:

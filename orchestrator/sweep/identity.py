@@ -23,17 +23,8 @@ WORDING = "data.class_names"
 # These change how much is run, where, or what follows the search, but no trial.
 FREE = (
     *("name", "resources", "compare", "published", "refit", "final_fit", "study", "plugin_path"),
-    *(
-        f"search.{name}"
-        for name in (
-            "trials",
-            "concurrency",
-            "time_budget_minutes",
-            "time_limit_minutes",
-            "average",
-            "max_encoders",
-        )
-    ),
+    *("search.trials", "search.concurrency", "search.time_budget_minutes", "search.time_limit_minutes"),
+    *("search.average", "search.max_encoders"),
 )
 # These may say where something lies. They count only when its fingerprint has changed.
 BY_CONTENT = (

@@ -20,12 +20,6 @@ def area(boxes: Tensor) -> Tensor:
     return _extent(boxes).clamp(min=0).prod(-1)
 
 
-def iou(first: Tensor, second: Tensor) -> Tensor:
-    """Intersection over union."""
-    shared = area(_box(first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:])))
-    return shared / (area(first) + area(second) - shared)
-
-
 def whole(sizes: Tensor) -> Tensor:
     return _box(torch.zeros_like(sizes), sizes)
 

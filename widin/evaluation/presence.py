@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from widin.core.errors import InputError
 from widin.data import ImageSet, Index, class_key
 from widin.data.names import some
-from widin.model.classifier import Classifier
+from widin.encoders.prefetch import in_batches
+from widin.model.classifier import IMAGES_AT_ONCE, Classifier
 from widin.model.kinds.several_classes import PRESENT, average_precisions
 
 
@@ -42,11 +43,9 @@ def multi_label_card(
             f"The model has none of these classes: {some(unknown)}. It has: {some(classifier.classes)}."
         )
     images, parts = ImageSet(index.table, index.root), []
-    for start in range(0, len(images), 256):
-        parts.append(
-            classifier.answer(images.take(range(start, min(start + 256, len(images))))).probabilities
-        )
-        progress(start + len(parts[-1]), len(images))
+    for batch in in_batches(len(images), IMAGES_AT_ONCE):
+        parts.append(classifier.answer(images.take(batch)).probabilities)
+        progress(batch.stop, len(images))
     flags = images.present
     given = (
         F.one_hot(torch.tensor(images.labels), len(index.classes)).bool()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.ops import box_iou
 
 from tests.support.detectors import Drawn, tiny_owlv2, tiny_owlvit
 from widin.core.errors import InputError
@@ -170,6 +171,6 @@ def test_the_real_detector_finds_small_birds(real_data, sample, k):
     candidates = torch.tensor(np.stack([rng.permutation(len(names))[:k] for _ in images]))
     found = detect(resolve_detector(GUIDED.detector), images, GUIDED.queries(names), CPU)
     primary = plan_crops(GUIDED, images, found, candidates).primary
-    median = geometry.iou(primary, torch.tensor(truth)).quantile(0.5)
+    median = box_iou(primary, torch.tensor(truth)).diagonal().quantile(0.5)
     print(f"median IoU {median:.3f} over {len(images)} images")
     assert median >= 0.8

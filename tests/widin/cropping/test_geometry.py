@@ -97,8 +97,3 @@ def test_unguided_random_crops_keep_the_stated_share_of_each_side():
     assert 0.99 < kept.max() <= 1
     assert torch.allclose(kept[:, 0], kept[:, 1], atol=0.004)
     assert crops[:, 0].max() > 50
-
-
-def test_iou():
-    others = torch.tensor([[0, 0, 2, 2], [1, 0, 3, 2], [5, 5, 6, 6]])
-    assert geometry.iou(others[0], others).tolist() == pytest.approx([1, 1 / 3, 0])
