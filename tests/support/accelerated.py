@@ -168,7 +168,10 @@ def main(folder):
 
     outcomes = {name: outcome(confidences, changes) for name, changes in RECIPES.items()}
     outcomes |= {run.__name__: outcome(run, {}) for run in OTHERS}
-    outcomes |= {name: outcome(confidences, RECIPES["linear_probe"], fault) for name, fault in FAULTS.items()}
+    adjusted = RECIPES["linear_probe"] | {
+        "loss.logit_adjustment": 1e-30
+    }  # It has margins, which change no sum.
+    outcomes |= {name: outcome(confidences, adjusted, fault) for name, fault in FAULTS.items()}
     (folder / "outcomes.json").write_text(json.dumps(outcomes))
 
 

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from click.testing import CliRunner
+from huggingface_hub import constants
 
 from orchestrator.cli.commands import cli
 from orchestrator.runtime.start import connected
@@ -16,6 +17,7 @@ def command(tmp_path_factory):
         return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False).stdout
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", constants.HF_HOME)  # Downloaded models stay where they are.
         patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
         with connected(None, folder / "ray.log"):
             yield run

@@ -83,7 +83,10 @@ def test_the_sweep_is_shown_reported_and_extended_and_lends_its_embeddings(comma
     picture("cat", "photo", 99).save(project / "images/photo/cat/00.png")
     spec = read_spec(str(project / "stored.yaml"))[0]
     encoders, views = len(spec.candidates) or 1, spec.restyle.train_views
-    assert embedded_by("--trials", encoders, "--set", "name=more") == encoders * (1 + views)
+    same_rule = f"search.select={sweep.record().selection}"
+    assert embedded_by("--trials", encoders, "--set", "name=more", "--set", same_rule) == encoders * (
+        1 + views
+    )
 
 
 @pytest.fixture

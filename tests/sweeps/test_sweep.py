@@ -234,9 +234,14 @@ def test_the_winner_keeps_the_heads_that_its_trials_were_averaged_with(sweep, st
     own = "blend.average_with=[{method: zero_shot}]"
     sweep(storage, "name=averaged", "method=linear_probe", space, own, "search.average=2")
     results = results_of(storage, "averaged")
-    second = results["trials"][1 - results["best_trial"]]["params"]
-    heads = results["methods"]["best"]["settings"]["blend.average_with"]
-    assert heads == [{"method": "zero_shot"}, second, second | {"method": "zero_shot"}]
+    first, second = results["best_trial"], 1 - results["best_trial"]
+    assert results["methods"]["best"]["settings"]["members"] == [
+        {"weight": 0.5, "changes": {}, "trial": first},
+        {"weight": 0.5, "changes": results["trials"][second]["params"], "trial": second},
+    ]
+    assert [(head["trial"], head["kind"]) for head in results["members"][0]["heads"]] == [
+        (trial, kind) for trial in (first, second) for kind in ("linear probe", "zero-shot classifier")
+    ]
     assert len(json.loads((storage / "sweeps/averaged/model/model.json").read_text())["head"]) == 4
 
 
@@ -253,7 +258,8 @@ def test_copies_of_training_images_are_pointed_out(sweep, storage, spec, tmp_pat
     assert "of resaved are near copies" in warning
     assert warning in printed
     assert warning in (storage / "sweeps/leaky-run/report.html").read_text()
-    assert results_of(storage, "tiny")["warnings"] == []
+    # Its head trains for only four epochs.
+    assert [text for text in results_of(storage, "tiny")["warnings"] if "still falling" not in text] == []
 
 
 def test_the_closing_summary_names_failed_trials(sweep, storage):
