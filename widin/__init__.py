@@ -25,7 +25,7 @@ def load(
     """Opens a saved classifier: a sweep's `model` folder.
 
     By default it runs on a GPU where there is one. `trust_code` lets an image tower run its own Python code.
-    With `precision="bf16"` it is several times faster on hardware that has bf16, and a little less exact.
+    Without `precision` it computes as it did when it was scored, or in fp32 on hardware that lacks bf16.
     """
     from widin.model.classifier import Classifier
 

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +21,10 @@ from orchestrator.runtime.overrides import environment
 PROGRAM, BUCKET = "weed", "widin"
 PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
 REQUEST = re.compile(rb"((?:GET|HEAD|PUT|POST|DELETE) \S+) HTTP/1\.1\r\n")
+SLOW_DOWN = (
+    b"HTTP/1.1 503 Slow Down\r\nConnection: close\r\nContent-Length: 36\r\n\r\n"
+    b"<Error><Code>SlowDown</Code></Error>"
+)
 
 
 @dataclass(frozen=True)
@@ -87,8 +91,13 @@ def _make_bucket(server: S3Server, process: subprocess.Popen[bytes], log: Path) 
 
 
 @contextmanager
-def relayed(server: S3Server, latency: float) -> Iterator[tuple[S3Server, list[str]]]:
-    """The server with `latency` seconds added to each round trip, and the requests that it gets that way."""
+def relayed(
+    server: S3Server, latency: float, throttles: Callable[[str], bool] = lambda request: False
+) -> Iterator[tuple[S3Server, list[str]]]:
+    """The server with `latency` seconds added to each round trip, and the requests that it gets that way.
+
+    A request that it `throttles` gets status 503.
+    """
     requests: list[str] = []
 
     class Connection(socketserver.BaseRequestHandler):
@@ -109,6 +118,11 @@ def relayed(server: S3Server, latency: float) -> Iterator[tuple[S3Server, list[s
                     time.sleep(latency)
                 if request := REQUEST.match(sent):
                     requests.append(request[1].decode())
+                    if throttles(requests[-1]):
+                        self.request.sendall(SLOW_DOWN)
+                        while self.request.recv(2**20):
+                            pass
+                        return
                 far.sendall(sent)
 
         def relay_answers(self, far: socket.socket) -> None:

@@ -24,7 +24,7 @@ address_option = click.option(
 precision_option = click.option(
     "--precision",
     type=click.Choice(["fp32", "bf16"]),
-    help="bf16 is several times faster on hardware that has it, and a little less exact.",
+    help="By default, the one that the model was scored in. bf16 is faster, and needs hardware that has it.",
 )
 
 

@@ -16,10 +16,9 @@ def export(model: str, folder: Path) -> None:
 
     with loaded(model, "fp32", "cpu") as classifier:
         difference = export_onnx(classifier, folder)
-        description = classifier.opened.description
     click.echo(
         f"Wrote {folder}. On trial pictures, its probabilities were within {difference:.0e} of the model's."
     )
-    if description.format == 1 and description.precision == "bf16":
+    if classifier.opened.precision_note:
         click.echo("It computes in fp32. To compare it with this model, give `predict` --precision fp32.")
     click.echo(f"Try it with onnxruntime, Pillow and numpy installed: python {folder / 'example.py'} IMAGE")

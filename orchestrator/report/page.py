@@ -1,7 +1,7 @@
 """The HTML report of one sweep, of several or of a study, and its tables as files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from orchestrator.report.formats import FORMATS
@@ -20,7 +20,7 @@ def write_report(sweep: SweepFolder) -> None:
 
     results = read_results(sweep)
     (sweep / "report.html").write(sweep_page(sweep, results))
-    _write_tables(comparison_tables(results), sweep / "tables")
+    _write_tables(comparison_tables(results), (sweep / "tables").parent)
 
 
 def write_study_report(study: StudyFolder) -> None:
@@ -32,7 +32,7 @@ def write_study_report(study: StudyFolder) -> None:
         "study.html", results=results, verdict=results.verdict, warnings=results.warnings, table=table
     )
     (study.place / "report.html").write(page)
-    _write_tables([table], study.place / "tables")
+    _write_tables([table], study.place)
 
 
 def compare_sweeps(sweeps: Sequence[SweepFolder], output: Path) -> None:
@@ -49,9 +49,14 @@ def _write_tables(tables: list[Table], folder: Place) -> None:
     for number, table in enumerate(tables):
         words = "-".join(re.findall("[a-z0-9]+", table.title.lower()))[:60]
         stem = f"{number}-{words or 'table'}" if number else "comparison"
-        files |= {f"{stem}.{suffix}": render(table) for suffix, render in FORMATS.items()}
+        files |= {f"tables/{stem}.{suffix}": render(table) for suffix, render in FORMATS.items()}
     in_parallel(lambda name: (folder / name).write(files[name]), files)
-    for place in folder.children():
-        # Tables of an earlier finish go. Whatever else a user keeps here stays.
-        if place.name not in files and re.fullmatch(r"\d+-[a-z0-9-]+\.(md|tex|csv)", place.name):
-            place.remove()
+    for name in outdated_tables(folder, files):
+        (folder / name).remove()
+
+
+def outdated_tables(folder: Place, current: Collection[str]) -> list[str]:
+    """Those of an earlier finish, by their paths in `folder`. Whatever else a user keeps among them stays."""
+    names = (f"tables/{place.name}" for place in (folder / "tables").children())
+    ours = r"tables/(comparison|\d+-[a-z0-9-]+)\.(md|tex|csv)"
+    return [name for name in names if name not in current and re.fullmatch(ours, name)]

@@ -69,18 +69,21 @@ def _needed_by(sweep: SweepFolder) -> set[str] | None:
 
 def free(storage: Place) -> int:
     """Removes what no sweep needs, and gives the bytes freed."""
+    _refuse_while_in_use(storage)
     uses = stage_uses(storage)
     for use in uses:
         if not use.freeable:
             continue
-        # Asked each time, since a sweep that starts now may pick up any stage.
-        for sweep in SweepFolder.all_in(storage):
-            if driver := holder(sweep / "lease.json"):
-                raise InputError(
-                    f"The sweep '{sweep.place.name}' is running ({driver}). Clean when it has ended."
-                )
+        _refuse_while_in_use(storage)  # A sweep that starts now may pick up any stage.
         folder = StageStore(storage).folder(use.id)
         whole = [folder / MANIFEST, folder, *use.listings]
         for place in [folder / name for name in use.abandoned] if use.sweeps else whole:
             place.remove()
     return sum(use.freeable for use in uses)
+
+
+def _refuse_while_in_use(storage: Place) -> None:
+    for kind, folder in (("sweep", "sweeps"), ("study", "studies")):
+        for place in (storage / folder).folders():
+            if driver := holder(place / "lease.json"):
+                raise InputError(f"The {kind} '{place.name}' is running ({driver}). Clean when it has ended.")

@@ -18,6 +18,7 @@ from orchestrator.stages.per_picture import JOIN, PictureStage
 from orchestrator.stages.store import Journal, StageStore
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import Curves
+from widin.core.devices import true_fp32
 from widin.core.hashing import digest_of
 from widin.core.stage import VALIDATION, Context, Stage, Tensors, curve_epochs, under
 from widin.core.stage_ids import describe
@@ -51,7 +52,8 @@ class Job:
             if rank == 0
             else Context(device, rank, world_size)
         )
-        output = dict(self.stage.compute(context, **self.inputs))
+        with true_fp32:
+            output = dict(self.stage.compute(context, **self.inputs))
         if rank == 0:
             points = {name: output.pop(f"{VALIDATION}/{name}").tolist() for name in under(VALIDATION, output)}
             curves = {name: line for name, line in points.items() if np.isfinite(line).all()}

@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from safetensors.torch import load
 
+from orchestrator.errors import StorageError
 from orchestrator.stages.outputs import StoredTensors, Validated, serialised, sha256_of
 from orchestrator.storage.place import Place, in_parallel
 from orchestrator.storage.records import Stored
@@ -99,10 +100,12 @@ class StageStore:
         _found_by(self.visit)[stage_id] = output
 
     def progress(self, stage_id: str) -> Progress | None:
-        files = {place.name for place in self.folder(stage_id).children()}
-        if MANIFEST in files:
-            return Progress(done=1, total=1, loss=None)
-        return Progress.read(self.folder(stage_id) / PROGRESS) if PROGRESS in files else None
+        with suppress(StorageError):
+            files = {place.name for place in self.folder(stage_id).children()}
+            if MANIFEST in files:
+                return Progress(done=1, total=1, loss=None)
+            return Progress.read(self.folder(stage_id) / PROGRESS) if PROGRESS in files else None
+        return None
 
     def _output(self, stage_id: str, manifest: Manifest) -> StoredTensors:
         return StoredTensors(
@@ -141,7 +144,8 @@ class Journal:
 
     def report(self, done: int, total: int, metrics: Mapping[str, float]) -> None:
         if time.monotonic() - self._reported >= self.PROGRESS_SECONDS:
-            Progress(done=done, total=total, loss=metrics.get("loss")).write(self._folder / PROGRESS)
+            with suppress(StorageError):  # It only moves a bar.
+                Progress(done=done, total=total, loss=metrics.get("loss")).write(self._folder / PROGRESS)
             self._left.add(PROGRESS)
             self._reported = time.monotonic()
 

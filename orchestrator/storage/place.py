@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,11 +17,14 @@ from pyarrow import NativeFile, fs
 
 from orchestrator.errors import StorageError
 from widin.core.errors import InputError
+from widin.core.signals import uninterrupted
 
 REQUESTS_AT_ONCE = 16
 RANGE_BYTES, RANGES_AT_ONCE = 8 * 2**20, 8
 UPLOAD_BYTES = 128 * 2**20
 """The most that waits in memory to be sent to an object store."""
+S3_ATTEMPTS = 6
+"""For a request that is throttled or fails in passing. The waits between them add up to 31 s at most."""
 NO_HARD_LINKS = {errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
 
 Item = TypeVar("Item")
@@ -45,9 +49,12 @@ def in_parallel(
 def _filesystem(root: str) -> tuple[fs.FileSystem, str]:
     if "://" not in root:
         return fs.LocalFileSystem(), root
-    if root.startswith("s3://"):  # A small object then takes one request to write, and not three.
-        root += f"{'&' if '?' in root else '?'}allow_delayed_open=true"
     filesystem, path = fs.FileSystem.from_uri(root)
+    if isinstance(filesystem, fs.S3FileSystem):
+        # A URI cannot ask for retries. With a delayed open, a small object takes one request, and not three.
+        _, (options,) = filesystem.__reduce__()
+        retries = fs.AwsStandardS3RetryStrategy(S3_ATTEMPTS)
+        filesystem = fs.S3FileSystem(**options | {"retry_strategy": retries, "allow_delayed_open": True})
     return filesystem, path
 
 
@@ -131,7 +138,7 @@ class Place:
                     raise FileNotFoundError(str(self)) from error
             while True:
                 with self._opened() as file:
-                    version, content = file.metadata(), bytes(file.read())
+                    version, content = file.metadata(), _read_range(file, 0, file.size())
                 # An object that is replaced after it is opened comes cut to its old size. Its ETag tells:
                 # most are the content's MD5, and for the rest we ask whether it has changed.
                 checksum = hashlib.md5(content, usedforsecurity=False).hexdigest()
@@ -146,7 +153,7 @@ class Place:
         with self._doing("read"), self._opened() as file:
 
             def fetch(start: int) -> None:
-                left = memoryview(file.read_at(RANGE_BYTES, start))
+                left = memoryview(_read_range(file, start, RANGE_BYTES))
                 while written := os.pwrite(copy.fileno(), left, start):
                     left, start = left[written:], start + written
 
@@ -160,9 +167,25 @@ class Place:
             if self.local is not None:
                 _write_atomically(self.local, pieces, replace)
             elif replace or not self._is_object():
-                self._upload(pieces)
+                # A stream that is closed early commits what it has, and pyarrow cannot abort one.
+                uninterrupted(lambda: self._upload(pieces))
             else:
                 raise FileExistsError(str(self))
+
+    def share(self, file: Path) -> None:
+        """As `write`, for a file that never changes. A disk with hard links then holds it only once."""
+        if self.local is not None:
+            draft = self.local.with_name(f".{self.name}.{uuid.uuid4().hex}")
+            try:
+                self.local.parent.mkdir(parents=True, exist_ok=True)
+                os.link(file, draft)
+                draft.replace(self.local)
+            except OSError:
+                pass
+            else:
+                draft.unlink(missing_ok=True)  # It is left where the two were one file already.
+                return
+        self.write(file.read_bytes())
 
     def remove(self) -> None:
         with self._doing("remove"), suppress(FileNotFoundError):
@@ -222,6 +245,18 @@ class Place:
             raise
         except OSError as error:
             raise StorageError(f"Cannot {verb} {self}: {error.strerror or error}") from error
+
+
+def _read_range(file: NativeFile, start: int, size: int) -> bytes:
+    """pyarrow does not try again where S3's refusal is longer than the bytes that it asked for."""
+    for attempt in range(S3_ATTEMPTS - 1):
+        try:
+            return bytes(file.read_at(size, start))
+        except OSError as error:
+            if "Failed to flush response stream" not in str(error):
+                raise
+        time.sleep(0.05 * 2**attempt)
+    return bytes(file.read_at(size, start))
 
 
 def _write_atomically(path: Path, pieces: Sequence[Piece], replace: bool) -> None:

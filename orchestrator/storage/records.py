@@ -3,12 +3,15 @@
 import json
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
+from orchestrator.errors import StorageError
 from orchestrator.storage.place import Place, in_parallel
+from orchestrator.storage.replacing import complete_switch
 from widin.core.errors import InputError
 
 Scalar = bool | int | float | str | None
@@ -109,6 +112,8 @@ class SweepFolder:
         folder = cls(Place.parse(location))
         if folder.record() is None:
             raise InputError(f"{folder.place} holds no sweep. Give a folder like runs/sweeps/NAME.")
+        with suppress(StorageError):  # It may be read-only.
+            complete_switch(folder.place)
         return folder
 
     @classmethod

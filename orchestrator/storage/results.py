@@ -65,6 +65,8 @@ class SavedModel(BaseModel):
     source: float | None
     target: float | None
     domains: dict[str, float]
+    precision: list[str] = []
+    """Of each member's image tower. The model was scored in it, and predicts in it."""
 
 
 class LeaderboardRow(BaseModel):

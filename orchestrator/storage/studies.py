@@ -1,12 +1,15 @@
 """What a study stores. Its folds are ordinary sweeps in the same storage."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from pydantic import BaseModel
 
+from orchestrator.errors import StorageError
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import Stored
+from orchestrator.storage.replacing import complete_switch
 from orchestrator.storage.results import MethodResult
 from widin.core.errors import InputError
 
@@ -59,7 +62,11 @@ class StudyFolder:
     @classmethod
     def at(cls, location: str) -> Self | None:
         place = Place.parse(location)
-        return cls(place) if (place / "study.yaml").exists() else None
+        if not (place / "study.yaml").exists():
+            return None
+        with suppress(StorageError):  # It may be read-only.
+            complete_switch(place)
+        return cls(place)
 
     @classmethod
     def open(cls, location: str) -> Self:

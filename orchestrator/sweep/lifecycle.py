@@ -21,6 +21,8 @@ from orchestrator.spec.warnings import spec_warnings
 from orchestrator.storage.lease import Lease, leased
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, SweepRecord, SweepState, TrialRecord, ranked
+from orchestrator.storage.replacing import complete_switch
+from orchestrator.sweep.draft import Draft
 from orchestrator.sweep.identity import continued, new_record
 from orchestrator.sweep.outputs import conclude
 from orchestrator.sweep.scope import Scope
@@ -38,6 +40,7 @@ def run_sweep(
     check_storage(storage)
     sweep = SweepFolder(storage / "sweeps" / plan.spec.name)
     with leased(sweep / "lease.json") as lease, ExitStack() as tracking:
+        complete_switch(sweep.place)
         record = _open(sweep, plan)
         mirror = Mirror(sweep, storage, tracking_uri)
         with session_for(plan, storage, address, log_file(sweep.place), display, record.precision) as session:
@@ -54,15 +57,29 @@ def run_sweep(
                 left_out = omissions(plan, session.plan)
                 if plan.spec.search.time_limit_minutes:
                     left_out, shortfall = [*left_out, *shortfall], []
-                conclude(session, sweep, trials, [*spec_warnings(plan), *shortfall], left_out)
+                draft = conclude(session, sweep, trials, [*spec_warnings(plan), *shortfall], left_out)
             except KeyboardInterrupt:
                 # Leaving Ray takes seconds, and `ray job stop` allows only three by default.
                 end("interrupted")
                 raise
             finally:
                 record.stages = sorted({*record.stages, *session.stages()})
-        write_report(sweep)
+        _hand_over(draft, lease)
     return sweep
+
+
+def _hand_over(draft: Draft, lease: Lease) -> None:
+    fault = None
+    try:
+        write_report(draft)
+    except StorageError:
+        raise
+    except Exception as error:  # A report that cannot be drawn must not cost the model.
+        fault = error
+    lease.check()
+    draft.publish()
+    if fault:
+        raise fault
 
 
 def _open(sweep: SweepFolder, plan: Plan) -> SweepRecord:

@@ -1,7 +1,8 @@
-"""Writes what a finished sweep hands over: its results, its best spec, its model and its report."""
+"""Writes what a finished sweep hands over: its results, its best spec and its model."""
 
 import io
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,16 +19,19 @@ from orchestrator.runtime.threads import off_main_thread
 from orchestrator.spec.document import spec_yaml
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.warnings import data_warnings
-from orchestrator.storage.place import Place, in_parallel
+from orchestrator.storage.models import store_parts
 from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import BEST, FINAL_MODEL, Results
 from orchestrator.storage.scratch import scratch_folder
+from orchestrator.sweep.draft import Draft
 from widin.core.settings import assign
+from widin.data import ImageSet
 from widin.methods.ensemble import Ensemble
 from widin.model.calibration import Calibration, Presence
 from widin.model.description import DESCRIPTION
 from widin.model.folder import save
 from widin.model.scoring import Model
+from widin.model.seen import marks_of
 from widin.recipe.encoders import KEYS
 from widin.recipe.sections import Recipe
 
@@ -38,7 +42,7 @@ def conclude(
     trials: list[TrialRecord],
     notes: Sequence[str],
     warnings: Sequence[str] = (),
-) -> Results:
+) -> Draft:
     chosen = choose_winner(session, trials)
     rows = train_rows(session, chosen, trials)
     summary, winner = Summary(session, rows), rows[BEST].repeats[0]
@@ -50,27 +54,29 @@ def conclude(
     calibration, results.trust = off_main_thread(lambda: calibrated(session, winner))
     exhibits = gather_exhibits(session, winner, predictions)
     # One that is there already is fitted again, so that it never belongs to an earlier winner.
-    wants_final = session.plan.spec.final_fit or (sweep / FINAL_MODEL).exists()
+    wants_final = session.plan.spec.final_fit or (sweep / FINAL_MODEL / DESCRIPTION).exists()
     final = off_main_thread(lambda: _final_fit(session, winner.ensemble)) if wants_final else None
 
-    # results.json is written last, so that it never describes another model than the one beside it.
-    for stale in ("results.json", *(["audit.json"] if _differs(results, sweep) else [])):
-        (sweep / stale).remove()
-    table = io.BytesIO()
+    draft, table = Draft.of(sweep), io.BytesIO()
+    if not _differs(results, sweep):
+        with suppress(FileNotFoundError):
+            (draft / "audit.json").write((sweep / "audit.json").read())
     pq.write_table(predictions, table)
-    (sweep / "predictions.parquet").write(table.getvalue())
-    exhibits.write(sweep / "exhibits.json")
-    (sweep / "best.yaml").write(_best_yaml(session.plan.spec, rows[BEST].changes, results))
-    about = _about(winner.ensemble.settings, results)
+    (draft / "predictions.parquet").write(table.getvalue())
+    exhibits.write(draft / "exhibits.json")
+    (draft / "best.yaml").write(_best_yaml(session.plan.spec, rows[BEST].changes, results))
+    results.saved_model.precision = [member.tower.precision for member in winner.model.members]
+    about, index = _about(winner.ensemble.settings, results), session.plan.index
     scored = about | {"saved_model": results.saved_model.model_dump()}
-    _save_model(session, winner.model, calibration, scored, sweep / "model")
+    _save_model(session, winner.model, calibration, scored, index.of_sources("train", "val"), draft, "model")
     if final:
-        results.final_model_images = sum(sum(results.counts[source].values()) for source in results.sources)
+        everything = index.of_sources("train", "val", "test")
+        results.final_model_images = len(everything)
         # It has no images left to be calibrated on, and a tower that was fine-tuned again has other class means.
         borrowed = calibration if _towers(final) == _towers(winner.model) else None
-        _save_model(session, final, borrowed, about | {"scored": False}, sweep / FINAL_MODEL)
-    results.write(sweep / "results.json")
-    return results
+        _save_model(session, final, borrowed, about | {"scored": False}, everything, draft, FINAL_MODEL)
+    results.write(draft / "results.json")
+    return draft
 
 
 def _towers(model: Model) -> list[str]:
@@ -121,14 +127,14 @@ def _save_model(
     model: Model,
     calibration: Calibration | Presence | None,
     about: dict[str, Any],
-    folder: Place,
+    seen: ImageSet,
+    draft: Draft,
+    name: str,
 ) -> None:
-    plan = session.plan
+    """Only the description is drafted. The other files are named by their contents, and go straight to their place."""
+    classes, pixel_range = session.plan.index.classes, session.plan.spec.data.pixel_range
     with scratch_folder() as scratch:
-        draft = scratch / "model"
-        save(model, plan.index.classes, draft, about, plan.spec.data.pixel_range, calibration)
-        files = {path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()}
-        folder.remove()
-        # The description vouches for the rest, so it goes last.
-        for names in (files - {DESCRIPTION}, [DESCRIPTION]):
-            in_parallel(lambda name: (folder / name).write((draft / name).read_bytes()), names)
+        saved = scratch / name
+        description = save(model, classes, saved, about, pixel_range, calibration, marks_of(seen.digests))
+        store_parts(saved, description.files, draft.place / name, draft.storage)
+        (draft / name / DESCRIPTION).write((saved / DESCRIPTION).read_bytes())

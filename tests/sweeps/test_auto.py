@@ -75,10 +75,10 @@ def test_the_saved_mix_and_best_yaml_give_the_recorded_accuracy(mixed, command, 
     assert 100 * np.mean(right) == pytest.approx(mixed[0]["saved_model"]["target"])
     command("run", home / "best.yaml", "--storage", project / "runs", "--tracking-uri", "none")
     heads = [
-        (one / "model/member-2/head.safetensors").read_bytes()
+        sorted(head.name for head in one.glob("model/head-*"))
         for one in (home, home.with_name("mixed-best-run"))
     ]
-    assert heads[0] == heads[1]
+    assert (len(heads[0]), heads[0]) == (2, heads[1])
 
 
 def test_the_final_fit_lies_beside_the_scored_model_and_is_marked(mixed, project):
@@ -97,7 +97,7 @@ def test_max_encoders_makes_a_finished_sweeps_model_lighter(mixed, sweep, projec
     results, _ = sweep("search.max_encoders=1", storage=storage)
     assert results["trials"] == mixed[0]["trials"]
     assert sorted(row["weight"] for row in results["leaderboard"]) == [0, 1]
-    assert not (storage / "sweeps/mixed/model/member-2").exists()
+    assert len([*storage.glob("sweeps/mixed/model/image_tower-*")]) == 1
 
 
 def test_with_no_time_there_is_still_a_model_and_another_run_takes_on_more(mixed, sweep, project, tmp_path):

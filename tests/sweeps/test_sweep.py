@@ -184,7 +184,7 @@ def test_two_train_workers_give_the_sweep_of_one(sweep, tmp_path):
     for one, two in zip(trials_of(tmp_path / "one"), trials_of(tmp_path / "two"), strict=True):
         assert (two.state, two.params, two.objective) == ("complete", one.params, one.objective)
         assert two.loss == pytest.approx(one.loss, rel=1e-4)
-    heads = [load_file(tmp_path / name / "sweeps/tiny/model/head.safetensors") for name in ("one", "two")]
+    heads = [load_file(*(tmp_path / name).glob("sweeps/tiny/model/head-*")) for name in ("one", "two")]
     torch.testing.assert_close(*heads, atol=1e-4, rtol=1e-3)
 
 

@@ -1,6 +1,7 @@
 """Which device computes. Nothing else in the program names one."""
 
 import re
+import threading
 import warnings
 
 import torch
@@ -54,3 +55,39 @@ def native_bf16(device: torch.device | str) -> bool:
     if device.type == "cpu":
         return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
     return False
+
+
+class _TrueFp32:
+    """Inside it, fp32 on a GPU is a CPU's fp32. By default, cuDNN rounds a convolution's inputs to TF32.
+
+    The switches belong to the whole process, so the last thread to leave puts the caller's back.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+        with self._lock:
+            if not self._inside:
+                self._before = [(part, part.fp32_precision) for part in (cudnn.conv, cudnn.rnn, matmul)]  # type: ignore[attr-defined]
+                cudnn.allow_tf32 = matmul.allow_tf32 = False
+                for part, _ in self._before:
+                    part.fp32_precision = "ieee"
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                # torch has two sets of switches, and refuses to read the older one where they disagree.
+                (_, convolutions), _, (matmul, products) = self._before
+                torch.backends.cudnn.allow_tf32, matmul.allow_tf32 = (
+                    convolutions == "tf32",
+                    products == "tf32",
+                )
+                for part, precision in self._before:
+                    part.fp32_precision = precision
+
+
+true_fp32 = _TrueFp32()

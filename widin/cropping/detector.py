@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
+from widin.core.devices import true_fp32
 from widin.core.errors import InputError
 from widin.core.pictures import Pictures
 from widin.cropping import geometry
@@ -93,7 +94,7 @@ def detect(
 
     # One image already fills a processor.
     batches = in_batches(len(pictures), 1 if device.type == "cpu" else _GPU_BATCH)
-    with torch.no_grad(), closing(prefetched(decode, batches, device)) as decoded:
+    with torch.no_grad(), true_fp32, closing(prefetched(decode, batches, device)) as decoded:
         embedded = _embed(detector, tuple(queries))
         for batch, pixels in zip(batches, decoded, strict=True):
             rows = slice(batch.start, batch.stop)
@@ -108,6 +109,7 @@ class _Detector:
     def __init__(self, ref: DetectorRef, device: torch.device) -> None:
         from transformers import AutoImageProcessor, AutoModelForZeroShotObjectDetection, AutoTokenizer
 
+        ref.verify()
         self.device = device
         self.model = load_pretrained(AutoModelForZeroShotObjectDetection, ref).to(device)
         with reading(ref.name):

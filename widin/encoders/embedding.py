@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from widin.core.devices import true_fp32
 from widin.core.pictures import Pictures
 from widin.encoders.image import ImageEncoder
 from widin.encoders.prefetch import in_batches, prefetched, upload
@@ -44,7 +45,7 @@ def embed_pictures(
     was_training = encoder.training
     encoder.to(device).eval()
     try:
-        with closing(decoded), torch.no_grad(), mixed_precision, encoder.skipping_unread_tokens():
+        with closing(decoded), torch.no_grad(), true_fp32, mixed_precision, encoder.skipping_unread_tokens():
             for batch, pixels in zip(batches, decoded, strict=True):
                 embeddings[batch.start : batch.stop] = encoder(upload(pixels, device))
                 if progress:

@@ -81,6 +81,7 @@ def resolve(config: EncodersConfig) -> Towers:
 def load_image(ref: EncoderRef) -> ImageEncoder:
     """A fresh tower, in eval mode and fp32, on the CPU."""
     with _blaming("encoders.image"), seeded_weights():
+        ref.verify()
         return FAMILIES[ref.family].load_image(ref).ready()
 
 
@@ -126,6 +127,7 @@ def _load_text(ref: EncoderRef, device: torch.device) -> TextEncoder:
         torch.inference_mode(False),
         torch.no_grad(),
     ):
+        ref.verify()
         return TextEncoder(load(ref, device), stock=ref.architecture["wording"] == "stock")
 
 

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, Self
 
+from widin.core.errors import InputError
 from widin.core.hashing import digest_of
 from widin.encoders.files import Files
 
@@ -29,6 +30,16 @@ class EncoderRef:
         """`architecture` is whatever else, beside the files, decides the tower's output."""
         fingerprint = digest_of(name.partition(":")[0], [part.digest() for part in files], architecture)
         return cls(name, fingerprint, files, json.dumps(architecture), has_text, trust_code)
+
+    def verify(self) -> None:
+        """A revision pins the hub's files. Local ones may have changed since they were fingerprinted."""
+        if not (local := [part for part in self.files if part.revision is None]):
+            return
+        if self.of(self.name, *self.files, **self.architecture).fingerprint != self.fingerprint:
+            raise InputError(
+                f"The files of {self.name} in {local[0].location} have changed since they were first read. "
+                "Put the earlier ones back, or run a new sweep with these."
+            )
 
     @property
     def family(self) -> str:

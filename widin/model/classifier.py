@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from widin.core.devices import pick_device
+from widin.core.devices import pick_device, true_fp32
 from widin.core.errors import InputError
 from widin.core.pictures import Pictures
 from widin.core.stage import Context, MemoryRunner
@@ -97,8 +97,9 @@ class Classifier:
 
     def answer(self, pictures: Pictures) -> Answers:
         model, calibration = self.opened.model, self.opened.calibration or self.opened.description.presence
-        whole = embedded(self._runner, model, [pictures])
-        (scores,) = score(self._runner, model, [EvalSet(pictures)], top=len(self.classes), whole=whole)
+        with true_fp32:
+            whole = embedded(self._runner, model, [pictures])
+            (scores,) = score(self._runner, model, [EvalSet(pictures)], top=len(self.classes), whole=whole)
         return model.kind.answers(
             self.classes, scores.by_class.double(), [sets[0]["x"] for sets in whole], calibration
         )

@@ -9,7 +9,7 @@ from pydantic import BaseModel, field_validator
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of, file_digest
 from widin.core.settings import later_fields
-from widin.cropping import CroppingConfig
+from widin.cropping import CroppingConfig, DetectorRef
 from widin.data import PixelRange
 from widin.data.names import class_key, tidied
 from widin.model.calibration import Fitted, Presence
@@ -17,7 +17,7 @@ from widin.model.towers import Precision
 
 FORMAT = 4
 """Format 1 lacks `others`, `pixel_range`, `calibration` and `classes_digest`. Format 2 lacks `presence` and
-`cropping.passes`. Format 3 lacks `cropping.shift`."""
+`cropping.passes`. Format 3 lacks `cropping.shift`, `parts` and `pinned_detector`."""
 DESCRIPTION = "model.json"
 
 
@@ -29,7 +29,7 @@ class SavedMember(BaseModel):
 
 
 class Description(SavedMember):
-    """It describes the first member itself, whose files lie beside it."""
+    """It describes the first member itself."""
 
     format: int
     classes: list[str]
@@ -42,11 +42,18 @@ class Description(SavedMember):
     """The SHA-256 of every other file."""
     about: dict[str, Any]
     others: list[SavedMember] = []
-    """The further members, whose files are in `member-2`, `member-3` and so on."""
+    """The further members."""
+    parts: dict[str, str] = {}
+    """Each part's file or folder. It is named by its contents, so that a successor can be written beside it."""
+    pinned_detector: DetectorRef | None = None
     pixel_range: PixelRange | None = None
     """The `data.pixel_range` that it was trained with."""
     calibration: Fitted | None = None
     presence: Presence | None = None
+
+    def part(self, role: str) -> str:
+        """Before format 4, a part's role was its path."""
+        return self.parts.get(role, role)
 
     @field_validator("cropping", mode="before")
     @classmethod
@@ -71,7 +78,7 @@ def read_description(folder: Path) -> Description:
         raise damaged(folder)
     if not _has_its_own_classes(description):
         raise damaged(folder, "has other classes than the model was trained with, or another order")
-    for name in description.files:
+    for name in (*description.files, *description.parts.values()):
         if PurePath(name).anchor or ".." in PurePath(name).parts:
             raise damaged(folder, f"lists {name}, which is outside its folder")
     for name, digest in description.files.items():

@@ -1,13 +1,19 @@
 """A model as a folder of safetensors and JSON that holds its own image towers."""
 
+import json
 import os
+import shutil
+import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from widin.core.devices import native_bf16
 from widin.core.errors import InputError
@@ -15,7 +21,7 @@ from widin.core.hashing import digest_of, file_digest
 from widin.core.stage import Tensors
 from widin.cropping import DetectorRef, resolve_detector
 from widin.data import PixelRange
-from widin.encoders import ImageEncoder, load_image_tower, save_image_tower
+from widin.encoders import EncoderRef, ImageEncoder, load_image_tower, save_image_tower
 from widin.model.calibration import Calibration, Presence
 from widin.model.description import (
     DESCRIPTION,
@@ -30,7 +36,8 @@ from widin.model.kinds import ONE_CLASS, SEVERAL_CLASSES
 from widin.model.scoring import Member, Model
 from widin.model.towers import Precision
 
-HEAD, TOWER, CALIBRATION = "head.safetensors", "image_tower", "calibration.safetensors"
+HEAD, TOWER = "head.safetensors", "image_tower"
+CALIBRATION, SEEN = "calibration.safetensors", "seen.safetensors"
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,20 @@ class Opened:
     description: Description
     model: Model
     calibration: Calibration | None
+    seen: Tensor | None
+    """The `marks_of` the images that it was trained or chosen on. None before format 4."""
+
+    @property
+    def precision_note(self) -> str | None:
+        """Where it does not compute as it did when it was scored."""
+        saved = [self.description, *self.description.others]
+        for scored, member in zip(saved, self.model.members, strict=True):
+            if scored.precision != member.tower.precision:
+                return (
+                    f"The model was scored in {scored.precision}, and computes in {member.tower.precision} here. "
+                    "An image that is close to a tie may get another label."
+                )
+        return None
 
 
 def save(
@@ -47,31 +68,56 @@ def save(
     about: dict[str, Any],
     pixel_range: PixelRange | None = None,
     calibration: Calibration | Presence | None = None,
-) -> None:
-    """A multi-label model needs a `Presence`."""
+    seen: Tensor | None = None,
+) -> Description:
+    """A model that is there already stays until this one is whole. A multi-label model needs a `Presence`."""
     presence, calibration = (calibration, None) if isinstance(calibration, Presence) else (None, calibration)
-    first, *others = (
-        _save_member(member, _member_folder(folder, at)) for at, member in enumerate(model.members)
-    )
-    if calibration:
-        _save_tensors(calibration.tensors, folder / CALIBRATION)
-    files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != DESCRIPTION)
-    description = Description(
-        **first.model_dump(),
-        format=FORMAT,
-        classes=list(classes),
-        names=list(model.names),
-        classes_digest=digest_of(list(classes), list(model.names)),
-        cropping=model.cropping,
-        detector=model.detector and model.detector.fingerprint,
-        files={path.relative_to(folder).as_posix(): file_digest(path) for path in files},
-        about=about,
-        others=others,
-        pixel_range=pixel_range,
-        calibration=calibration.fitted if calibration else None,
-        presence=presence,
-    )
-    (folder / DESCRIPTION).write_text(description.model_dump_json(indent=1), encoding="utf-8")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as scratch:
+        draft, roles = Path(scratch), []
+        for at, member in enumerate(model.members):
+            roles += [_role(TOWER, at), _role(HEAD, at)]
+            save_image_tower(member.tower.load(), draft / _role(TOWER, at))
+            _save_tensors(member.head.tensors(), draft / _role(HEAD, at))
+        if calibration:
+            roles.append(CALIBRATION)
+            _save_tensors(calibration.tensors, draft / CALIBRATION)
+        if seen is not None:
+            roles.append(SEEN)
+            _save_tensors({"marks": seen.unique()}, draft / SEEN)
+        moved = {role: _move_in(draft / role, folder) for role in roles}
+        first, *others = map(_described, model.members)
+        description = Description(
+            **first.model_dump(),
+            format=FORMAT,
+            classes=list(classes),
+            names=list(model.names),
+            classes_digest=digest_of(list(classes), list(model.names)),
+            cropping=model.cropping,
+            detector=model.detector and model.detector.fingerprint,
+            pinned_detector=model.detector,
+            files={name: digest for _, files in moved.values() for name, digest in files.items()},
+            parts={role: name for role, (name, _) in moved.items()},
+            about=about,
+            others=others,
+            pixel_range=pixel_range,
+            calibration=calibration.fitted if calibration else None,
+            presence=presence,
+        )
+        (draft / DESCRIPTION).write_text(description.model_dump_json(indent=1), encoding="utf-8")
+        outdated = parts_listed(_description_text(folder)) - {*description.parts.values()}
+        (draft / DESCRIPTION).replace(folder / DESCRIPTION)
+        for path in folder.iterdir():
+            if path.name in outdated:
+                shutil.move(path, draft / f"outdated-{path.name}")
+    return description
+
+
+def parts_listed(description: bytes) -> set[str]:
+    """The files and folders beside a `model.json` that belong to it. None, if it is damaged."""
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        return {name.partition("/")[0] for name in json.loads(description)["files"]}
+    return set()
 
 
 def open_model(
@@ -80,48 +126,78 @@ def open_model(
     path = Path(os.path.expanduser(folder))
     if (path / "model" / DESCRIPTION).is_file():
         path = path / "model"
-    description = read_description(path)
-    # fp32 gives the same answers on any machine and in ONNX. Format 1 keeps the precision that it always had.
-    precision = precision or (description.precision if description.format == 1 else "fp32")
-    if not native_bf16(device):  # Emulated bf16 is many times slower than fp32, and no closer to the truth.
-        precision = "fp32"
+    while True:
+        before = _description_text(path)
+        try:
+            return _open(path, device, trust_code, precision)
+        except (InputError, OSError):
+            if _description_text(path) == before:  # Otherwise a successor has just taken its place.
+                raise
+
+
+def _open(folder: Path, device: torch.device, trust_code: bool, wanted: Precision | None) -> Opened:
+    description = read_description(folder)
+    # Formats 2 and 3 have always predicted in fp32. Emulated bf16 is many times slower than that.
+    precision = (
+        (wanted or ("fp32" if description.format in (2, 3) else None)) if native_bf16(device) else "fp32"
+    )
     members = [
-        _read_member(path, description, at, precision, trust_code)
+        _read_member(folder, description, at, precision, trust_code)
         for at in range(1 + len(description.others))
     ]
     kind = SEVERAL_CLASSES if description.presence else ONE_CLASS
     model = Model(members, description.names, description.cropping, _detector(description), kind)
-    if description.calibration is None:
-        return Opened(description, model, None)
-    if CALIBRATION not in description.files:
-        raise damaged(path)
-    return Opened(description, model, Calibration(description.calibration, load_file(path / CALIBRATION)))
+
+    def tensors(role: str) -> Tensors:
+        if description.part(role) not in description.files:
+            raise damaged(folder)
+        return load_file(folder / description.part(role))
+
+    calibration = description.calibration and Calibration(description.calibration, tensors(CALIBRATION))
+    return Opened(
+        description, model, calibration, tensors(SEEN)["marks"] if SEEN in description.parts else None
+    )
 
 
-def _member_folder(folder: Path, at: int) -> Path:
-    return folder / f"member-{at + 1}" if at else folder
+def _description_text(folder: Path) -> bytes:
+    with suppress(OSError):
+        return (folder / DESCRIPTION).read_bytes()
+    return b""
+
+
+def _role(part: str, member: int) -> str:
+    return f"member-{member + 1}/{part}" if member else part
 
 
 def _save_tensors(tensors: Tensors, file: Path) -> None:
     save_file({name: tensor.contiguous().clone() for name, tensor in tensors.items()}, file)
 
 
-def _save_member(member: Member, folder: Path) -> SavedMember:
-    folder.mkdir(parents=True, exist_ok=True)
+def _move_in(part: Path, folder: Path) -> tuple[str, dict[str, str]]:
+    """Names a file or a folder by its contents. Gives that name, and the digest of each file under it."""
+    files = {path.relative_to(part): path for path in sorted([part, *part.rglob("*")]) if path.is_file()}
+    digests = {inner: file_digest(path) for inner, path in files.items()}
+    name = f"{part.stem}-{digest_of({inner.as_posix(): digests[inner] for inner in files})[:16]}{part.suffix}"
+    for inner, path in files.items():
+        (folder / name / inner).parent.mkdir(parents=True, exist_ok=True)
+        path.replace(folder / name / inner)
+    return name, {(name / inner).as_posix(): digest for inner, digest in digests.items()}
+
+
+def _described(member: Member) -> SavedMember:
     head = member.head
-    save_image_tower(member.tower.load(), folder / TOWER)
-    _save_tensors(head.tensors(), folder / HEAD)
     return SavedMember(
         head=head.structure(), head_fingerprint=head.fingerprint, precision=member.tower.precision
     )
 
 
 def _read_member(
-    folder: Path, description: Description, at: int, precision: Precision, trust_code: bool
+    folder: Path, description: Description, at: int, precision: Precision | None, trust_code: bool
 ) -> Member:
-    saved, files = [description, *description.others][at], _member_folder(folder, at)
+    """Without a `precision`, it has the one that it was scored in."""
+    saved = [description, *description.others][at]
     try:
-        head = Head.restore(saved.head, load_file(files / HEAD))
+        head = Head.restore(saved.head, load_file(folder / description.part(_role(HEAD, at))))
     except (KeyError, TypeError, FileNotFoundError) as error:
         raise damaged(folder) from error
     if head.fingerprint != saved.head_fingerprint:
@@ -132,16 +208,21 @@ def _read_member(
         raise InputError(
             f"{folder} may run its text tower's code. If you trust it, load it with trust_code=True."
         )
-    encoder = load_image_tower(files / TOWER, trust_code=trust_code)
-    return Member(_LoadedTower(encoder, precision, digest_of(description.files, at)), head)
+    for text in {TypeAdapter(EncoderRef).validate_python(text) for text in head.text_towers}:
+        text.verify()
+    encoder = load_image_tower(folder / description.part(_role(TOWER, at)), trust_code=trust_code)
+    return Member(_LoadedTower(encoder, precision or saved.precision, digest_of(description.files, at)), head)
 
 
 def _detector(description: Description) -> DetectorRef | None:
     if description.detector is None:
         return None
-    detector = resolve_detector(description.cropping.detector)
+    detector = description.pinned_detector or resolve_detector(description.cropping.detector)
     if detector.fingerprint != description.detector:
         raise InputError(f"The detector {detector.name} is not the one that this model was saved with.")
+    if detector.trust_code:  # No sweep grants a detector that.
+        raise InputError(f"The model's {DESCRIPTION} would let its detector run code, and so was altered.")
+    detector.verify()
     return detector
 
 

@@ -82,6 +82,13 @@ def test_nothing_is_removed_while_a_sweep_runs(storage):
     assert key_of("head-unused") in stages(storage)
 
 
+@pytest.mark.parametrize("folder", ["sweeps/new", "studies/new"])
+def test_it_is_refused_even_where_the_running_one_keeps_everything(storage, folder):
+    sweep(storage, "fold").write_record(make_record("fold", state="running"))
+    with leased(storage / folder / "lease.json"), pytest.raises(InputError, match="'new' is running"):
+        free(storage)
+
+
 def test_what_is_not_a_stage_is_left_alone(storage):
     strays = [
         "sweeps/auto.zip",

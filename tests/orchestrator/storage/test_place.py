@@ -4,14 +4,17 @@ import os
 import pickle
 import random
 import resource
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import product
 
 import pytest
 
+from benchmarks.support.s3_server import relayed
 from orchestrator.errors import StorageError
 from orchestrator.storage import place as place_module
 from orchestrator.storage.lease import holder, leased
@@ -218,3 +221,31 @@ def test_a_wrong_key_is_an_error_and_not_an_empty_storage(s3, monkeypatch):
     for action in (place.read, place.children, place.exists, lambda: place.write("x")):
         with pytest.raises(StorageError):
             action()
+
+
+def test_a_stop_in_the_middle_of_a_write_leaves_no_part_of_it(storage):
+    class Pieces(list):
+        def __iter__(self):
+            yield b"new "
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            threading.Event().wait(0.2)
+            yield b"and whole"
+
+    (storage / "file").write("old")
+    with pytest.raises(KeyboardInterrupt):
+        (storage / "file").write(Pieces())
+    assert (storage / "file").read() in (b"old", b"new and whole")
+
+
+@pytest.mark.slow
+def test_a_request_that_s3_throttles_is_made_again(s3):
+    throttled = set()
+
+    def the_first_time(request):
+        return request not in throttled and not throttled.add(request)
+
+    with relayed(s3, 0, the_first_time) as (server, _):
+        folder = Place.parse(server.uri("throttled"))
+        (folder / "progress.json").write("{}")
+        assert ((folder / "progress.json").read(), [*folder.files()]) == (b"{}", ["progress.json"])
+    assert {request.split()[0] for request in throttled} >= {"PUT", "GET", "HEAD"}

@@ -6,11 +6,16 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import widin
+from tests.support.models import tiny_bert
 from tests.support.workshop import CLASSES
+from widin.core.devices import native_bf16
 from widin.core.errors import InputError
+from widin.encoders import load_image
+from widin.model import folder as model_folder
 from widin.model.description import FORMAT
 from widin.model.folder import save
 from widin.model.scoring import score
@@ -133,9 +138,10 @@ def test_probabilities_are_in_the_order_of_the_classes(workshop, original):
         classifier.is_sure(files)
 
 
-@pytest.mark.parametrize("name", ["model.json", "head.safetensors", "image_tower/tower.safetensors"])
+@pytest.mark.parametrize("name", ["model.json", "head-*.safetensors", "image_tower-*/tower.safetensors"])
 @pytest.mark.parametrize("damage", ["cut", "flipped", "gone"])
 def test_a_damaged_file_is_refused(folder, name, damage):
+    name = next(folder.glob(name)).relative_to(folder)
     content = (folder / name).read_bytes()
     (folder / name).write_bytes(content[:-9] if damage == "cut" else content[:-1] + bytes([content[-1] ^ 1]))
     if damage == "gone":
@@ -177,3 +183,74 @@ def test_a_model_of_an_earlier_format_keeps_its_clipped_crops(folder):
     assert widin.load(folder).opened.model.cropping.shift
     edit(folder, lambda content: (content.update(format=3), content["cropping"].pop("shift")))
     assert not widin.load(folder).opened.model.cropping.shift
+
+
+@pytest.mark.skipif(not native_bf16("cpu"), reason="this processor lacks bf16")
+def test_a_model_predicts_in_the_precision_that_it_was_scored_in(workshop, tmp_path):
+    model, files = workshop.fit({"encoders.precision": "bf16"}), workshop.eval_set.pictures.files()
+    save(model, CLASSES, tmp_path, {})
+    own, exact = widin.load(tmp_path, "cpu"), widin.load(tmp_path, "cpu", precision="fp32")
+    assert own.predict(files) == expected_of(workshop, model) != exact.predict(files)
+    assert own.opened.precision_note is None
+    assert "scored in bf16, and computes in fp32" in exact.opened.precision_note
+    edit(tmp_path, lambda content: content.update(format=3))
+    assert widin.load(tmp_path, "cpu").predict(files) == exact.predict(files)
+
+
+@pytest.mark.parametrize("callers", [False, True])
+def test_fp32_is_not_tf32_and_the_callers_choice_stays(workshop, original, request, callers):
+    def switches():
+        return torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+
+    torch.backends.cuda.matmul.allow_tf32 = callers
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
+    classifier, during = widin.load(original, "cpu"), set()
+    classifier.opened.model.members[0].tower.load().register_forward_hook(lambda *_: during.add(switches()))
+    classifier.predict(workshop.eval_set.pictures.files())
+    assert (during, switches()) == ({(False, False)}, (True, callers))
+
+
+def test_a_model_that_is_replaced_while_it_loads_gives_its_successor(workshop, folder, monkeypatch):
+    successor, read = workshop.fit({"method": "linear_probe"}), model_folder.read_description
+    (folder / "notes.txt").write_text("mine")
+
+    def read_and_replace(path):
+        monkeypatch.undo()
+        description = read(path)
+        save(successor, CLASSES, folder, {})
+        return description
+
+    monkeypatch.setattr(model_folder, "read_description", read_and_replace)
+    assert widin.load(folder).opened.description.head_fingerprint == successor.members[0].head.fingerprint
+    assert sorted(path.name[:4] for path in folder.iterdir()) == ["head", "imag", "mode", "note"]
+
+
+def test_a_local_tower_that_changed_is_refused(workshop, tmp_path):
+    towers = copied_towers(workshop, tmp_path / "towers")
+    model = workshop.fit(towers | {"align.mode": "linear", "widin.classify_from": "worded"})
+    save(model, CLASSES, tmp_path / "model", {})
+    for key in towers:
+        tiny_bert(tmp_path / "towers" / key, seed=1)
+    with pytest.raises(InputError, match=r"encoders\.text have changed"):
+        widin.load(tmp_path / "model")
+    with pytest.raises(InputError, match=r"encoders\.image have changed"):
+        load_image(model.members[0].tower.ref)
+
+
+def test_a_cropping_model_keeps_its_detector_when_the_hub_moves_on(workshop, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repository = tmp_path / "hub/models--someone--detector"
+    (repository / "refs").mkdir(parents=True)
+
+    def publish(commit):
+        (repository / "refs/main").write_text(commit)
+        return shutil.copytree(workshop.owlvit.removeprefix("hf:"), repository / "snapshots" / commit)
+
+    publish("a" * 40)
+    model = workshop.fit({"cropping": {"guide": "detector", "detector": "hf:someone/detector", "top_k": 2}})
+    save(model, CLASSES, tmp_path / "model", {})
+    config = publish("b" * 40) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"logit_scale_init_value": 1.0}))
+    found = widin.load(tmp_path / "model", "cpu").predict(workshop.eval_set.pictures.files())
+    assert found == expected_of(workshop, model)

@@ -26,10 +26,10 @@ def test_a_mix_is_the_weighted_sum_of_its_members_on_one_scale(workshop):
 @pytest.mark.parametrize("cropping", [{}, {"guide": "center"}])
 def test_a_saved_mix_predicts_as_it_was_scored(workshop, tmp_path, cropping):
     model = mixed(workshop, {"cropping": cropping})
-    save(model, CLASSES, tmp_path, {})
+    description = save(model, CLASSES, tmp_path, {})
     (scores,) = score(workshop.stored, model, [workshop.eval_set])
     predictions = widin.load(tmp_path).predict(workshop.eval_set.pictures.files())
     assert [one.score for one in predictions] == pytest.approx(scores.confidence.tolist(), abs=1e-4)
-    (tmp_path / "member-2/head.safetensors").unlink()
-    with pytest.raises(InputError, match="member-2"):
+    (tmp_path / (name := description.part("member-2/head.safetensors"))).unlink()
+    with pytest.raises(InputError, match=name):
         widin.load(tmp_path)
