@@ -21,6 +21,7 @@ from widin.evaluation.presence import MultiLabelCard, multi_label_card
 from widin.evaluation.scorecard import Accuracy, Scorecard, scorecard
 
 MOST_IN_A_MATRIX, MOST_ROWS, MISTAKES_SHOWN = 12, 30, 10
+SEEN = "images that the model was trained or chosen on"
 
 
 class _OnlyData(Settings):
@@ -63,8 +64,10 @@ def evaluate(
 
 def _print_multi_label(card: MultiLabelCard, console: Console) -> None:
     console.print(
-        f"Mean average precision: {card.mean_average_precision:.1f}% on {card.images:,} images", style="bold"
+        f"Mean average precision: {card.mean_average_precision:.1f}% on {_images(card)}", style="bold"
     )
+    if card.seen and not card.only_seen:
+        console.print(f"Apart: {card.seen.mean_average_precision:.1f}% on {card.seen.images:,} {SEEN}")
     console.print(f"Exactly the right classes: {card.exact:.1f}% of the images\n")
     rows = (
         [name, f"{one.images:,}", *map(figure, (one.average_precision, one.precision, one.recall))]
@@ -77,9 +80,11 @@ def _print_multi_label(card: MultiLabelCard, console: Console) -> None:
 
 def _print(card: Scorecard, console: Console) -> None:
     console.print(
-        f"Accuracy: {card.accuracy:.1f}% on {card.images:,} images (95% interval {_span(card.interval)})",
+        f"Accuracy: {card.accuracy:.1f}% on {_images(card)} (95% interval {_span(card.interval)})",
         style="bold",
     )
+    if card.seen and not card.only_seen:
+        console.print(f"Apart: {card.seen.accuracy:.1f}% on {card.seen.images:,} {SEEN}")
     console.print(
         f"Balanced accuracy: {card.balanced_accuracy:.1f}% (95% interval {_span(card.balanced_interval)})"
     )
@@ -97,6 +102,10 @@ def _print(card: Scorecard, console: Console) -> None:
     for one in filter(None, tables):
         console.print()
         console.print(one)
+
+
+def _images(card: Scorecard | MultiLabelCard) -> str:
+    return f"{card.images:,} {SEEN if card.only_seen else 'new images' if card.seen else 'images'}"
 
 
 def _span(interval: tuple[float, float]) -> str:

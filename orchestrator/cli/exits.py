@@ -16,6 +16,7 @@ from widin.core.errors import InputError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 STOP_SECONDS = 20
+RESUMING = ("sweep", "run", "study", "audit")
 ON_WINDOWS = (
     "This command needs Linux or macOS. On Windows, install and run widin-orch inside WSL, "
     "which `wsl --install` sets up: https://learn.microsoft.com/windows/wsl/install"
@@ -49,13 +50,19 @@ def _interrupt(number: int, frame: object) -> None:
     raise KeyboardInterrupt  # for SIGTERM too: Ray waits on through any other exception
 
 
+def _resumes(arguments: list[str]) -> bool:
+    if arguments[:1] == ["predict"]:
+        return any(argument.startswith("--output") for argument in arguments)
+    return any(command in RESUMING for command in arguments[:1])
+
+
 def _status_of(command: click.Command) -> int:
     try:
         return int(command.main(prog_name="widin-orch", standalone_mode=False) or 0)
     except SystemExit as done:
         return done.code if isinstance(done.code, int) else 1
     except (click.Abort, KeyboardInterrupt):
-        click.echo("Stopped. The same command goes on from here.", err=True)
+        click.echo("Stopped." + " The same command goes on from here." * _resumes(sys.argv[1:]), err=True)
         return 128 + signal.SIGINT
     except click.ClickException as error:
         error.show()

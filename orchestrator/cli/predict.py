@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import click
 
+from orchestrator.cli.journal import Journal
 from orchestrator.cli.row_writers import Rows, check_output, rows_to
 from orchestrator.console.display import Display
 from orchestrator.console.terminal import new_console
 from orchestrator.storage.models import loaded
 from widin.core.errors import InputError
+from widin.core.hashing import digest_of
 from widin.data import find_images
 from widin.data.images import UnreadableImageError, checked
 
@@ -22,13 +23,6 @@ if TYPE_CHECKING:
     from widin.model.classifier import Classifier
 
 FAULTS_SHOWN, CHECKED_AT_ONCE = 1000, 256
-
-
-@dataclass
-class _Tally:
-    answered: int = 0
-    sure: int = 0
-    skipped: int = 0
 
 
 def predict(
@@ -49,14 +43,24 @@ def predict(
     console = new_console(stderr=True, plain=output is None and new_console().is_terminal)
     with Display(console) as display, loaded(model, precision) as classifier:
         cuts = classifier.cuts(min_score, max_distance) if sure or classifier.opened.calibration else None
+        if note := classifier.opened.precision_note:
+            display.say(f"Note: {note}")
+        options = top, sure, cuts and cuts.model_dump(), skip_unreadable
+        journal = Journal(output, digest_of(classifier.opened.fingerprint, options))
+        journal.resume(_in_batches(find_images(images)))
+        if done := journal.total("answered", "skipped"):
+            display.say(f"Going on after the {done:,} images that an earlier run classified.")
         if not skip_unreadable:
-            _refuse_unreadable(find_images(images), total, display)
-        with rows_to(output) as rows:
-            tally = _write(classifier, find_images(images), total, top, cuts, sure, rows, display)
+            _refuse_unreadable(islice(find_images(images), done, None), total - done, display)
+        with rows_to(output, kept=journal.total("size")) as rows:
+            left = islice(find_images(images), done, None)
+            _write(classifier, left, total, top, cuts, sure, rows, journal, display)
+        journal.remove()
+        answered, sure_of, skipped = map(journal.total, ("answered", "sure", "skipped"))
         if output:
-            click.echo(f"Wrote {tally.answered:,} prediction(s) to {output}")
-        if tally.skipped:
-            display.warn(f"{tally.skipped:,} unreadable image(s) were skipped, and have no row.")
+            click.echo(f"Wrote {answered:,} prediction(s) to {output}")
+        if skipped:
+            display.warn(f"{skipped:,} unreadable image(s) were skipped, and have no row.")
         if rows.altered:
             display.say(
                 f"Note: {rows.altered[0]} is written as {rows.altered[1]}, so that a spreadsheet does not run it "
@@ -64,7 +68,7 @@ def predict(
             )
         if cuts:
             display.say(
-                f"Sure of {tally.sure:,} of {tally.answered:,} images ({tally.sure / tally.answered:.0%}), "
+                f"Sure of {sure_of:,} of {answered:,} images ({sure_of / answered:.0%}), "
                 f"with --min-score {cuts.min_score:.2f} and --max-distance {cuts.max_distance:.1f}. "
                 "A low share means that they are unlike the training images."
             )
@@ -78,24 +82,31 @@ def _write(
     cuts: "Cuts | None",
     sure_column: bool,
     rows: Rows,
+    journal: Journal,
     display: Display,
-) -> _Tally:
-    tally = _Tally()
+) -> None:
+    done = journal.total("answered", "skipped")
     with display.counting(f"Classifying {total:,} images") as advance:
-        for given in classifier.batches(files):
-            answers = classifier.answer(given)
+        for batch in _in_batches(files):
+            key, (given,) = journal.key_of(batch), classifier.batches(batch)
+            answers, written, sure = classifier.answer(given), b"", 0
             for _, fault in sorted(given.faults.items()):
                 display.say(f"Skipped: {fault}", "yellow")
             if kept := [at for at, number in enumerate(given.numbers) if number not in given.faults]:
                 answers = answers.take(kept)
-                paths = [str(given.images[at]) for at in kept]
-                rows.write(answers.table(paths, top, cuts if sure_column else None))
-                tally.sure += int(answers.sure(cuts).sum()) if cuts else 0
-            tally.answered, tally.skipped = tally.answered + len(kept), tally.skipped + len(given.faults)
-            advance(tally.answered + tally.skipped, total)
-    if not tally.answered:
+                paths = [str(batch[at]) for at in kept]
+                written = rows.write(answers.table(paths, top, cuts if sure_column else None))
+                sure = int(answers.sure(cuts).sum()) if cuts else 0
+            journal.add(key, written, len(kept), sure, len(given.faults))
+            advance(done := done + len(batch), total)
+    if not journal.total("answered"):
         raise InputError(f"None of the {total:,} image(s) can be read.")
-    return tally
+
+
+def _in_batches(files: Iterator[Path]) -> Iterator[list[Path]]:
+    from widin.model.classifier import IMAGES_AT_ONCE
+
+    return iter(lambda: [*islice(files, IMAGES_AT_ONCE)], [])
 
 
 def _refuse_unreadable(files: Iterator[Path], total: int, display: Display) -> None:

@@ -6,13 +6,14 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from orchestrator.errors import StorageError
 from orchestrator.report.spreadsheet import as_text
 from widin.core.errors import InputError
 
@@ -23,28 +24,28 @@ class Rows:
     altered: tuple[str, str] | None = None
     """The first cell that could not be written as it is, and what was written."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    def __init__(self, append: Callable[[bytes], None], begun: bool) -> None:
+        self._append, self._begun = append, begun
 
-    def write(self, columns: Columns) -> None:
+    def write(self, columns: Columns) -> bytes:
+        """Gives what it wrote."""
+        self._append(content := self._encoded(columns))
+        self._begun = True
+        return content
+
+    def _encoded(self, columns: Columns) -> bytes:
         raise NotImplementedError
 
-    def close(self) -> None:
-        pass
+    @staticmethod
+    def finish(partial: Path, output: Path) -> None:
+        partial.replace(output)
 
 
 class CsvRows(Rows):
-    _begun = False
-
-    def write(self, columns: Columns) -> None:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        if not self._begun:
-            writer.writerow(columns)
-        self._begun = True
-        writer.writerows(map(self._cell, row) for row in zip(*columns.values(), strict=True))
-        self._file.write(text.getvalue().encode(errors="surrogateescape"))  # A file's name need not be UTF-8.
-        self._file.flush()
+    def _encoded(self, columns: Columns) -> bytes:
+        rows = [[*map(self._cell, row)] for row in zip(*columns.values(), strict=True)]
+        lines = map(_csv_line, rows if self._begun else [[*columns], *rows])
+        return "".join(lines).encode(errors="surrogateescape")  # A file's name need not be UTF-8.
 
     def _cell(self, value: str | float) -> str:
         if not isinstance(value, str):
@@ -54,33 +55,50 @@ class CsvRows(Rows):
         return cell
 
 
+def _csv_line(cells: list[str]) -> str:
+    """The writer quotes a carriage return only if its own lines end in one."""
+    csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(cells)
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
 class JsonRows(Rows):
-    def write(self, columns: Columns) -> None:
-        for row in zip(*columns.values(), strict=True):
-            line = json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False)
-            self._file.write(f"{line}\n".encode(errors="backslashreplace"))
-        self._file.flush()
+    def _encoded(self, columns: Columns) -> bytes:
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        return "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows).encode(
+            errors="backslashreplace"
+        )
 
 
 class ParquetRows(Rows):
-    _writer: pq.ParquetWriter | None = None
+    """Parquet cannot be added to, so until the end each batch is an Arrow stream of its own."""
 
-    def write(self, columns: Columns) -> None:
+    def _encoded(self, columns: Columns) -> bytes:
         paths = [os.fsencode(path).decode(errors="backslashreplace") for path in columns["path"]]
         table = pa.table(columns | {"path": paths})
-        self._writer = self._writer or pq.ParquetWriter(self._file, table.schema)
-        self._writer.write_table(table)
+        with pa.ipc.new_stream(content := io.BytesIO(), table.schema) as stream:
+            stream.write_table(table)
+        return content.getvalue()
 
-    def close(self) -> None:
-        if self._writer:
-            self._writer.close()
+    @staticmethod
+    def finish(partial: Path, output: Path) -> None:
+        def batches() -> Iterator[pa.Table]:
+            with pa.OSFile(os.fsencode(partial)) as streams:
+                while streams.tell() < streams.size():
+                    yield pa.ipc.open_stream(streams).read_all()
+
+        # A column of empty lists has no type of its own.
+        schema, draft = (
+            pa.unify_schemas([*{batch.schema for batch in batches()}]),
+            partial.with_suffix(".parquet"),
+        )
+        with draft.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+            for batch in batches():
+                writer.write_table(batch.cast(schema))
+        draft.replace(output)
+        partial.unlink()
 
 
-FORMATS: dict[str, Callable[[BinaryIO], Rows]] = {
-    ".csv": CsvRows,
-    ".jsonl": JsonRows,
-    ".parquet": ParquetRows,
-}
+FORMATS: dict[str, type[Rows]] = {".csv": CsvRows, ".jsonl": JsonRows, ".parquet": ParquetRows}
 
 
 def check_output(output: Path | None) -> None:
@@ -88,17 +106,51 @@ def check_output(output: Path | None) -> None:
         raise InputError(f"--output must name a .csv, .jsonl or .parquet file, not {output}.")
 
 
+def partial_of(output: Path) -> Path:
+    suffix = ".arrows" if output.suffix.lower() == ".parquet" else output.suffix
+    return output.with_name(f"{output.stem}.partial{suffix}")
+
+
 @contextmanager
-def rows_to(output: Path | None) -> Iterator[Rows]:
-    """A file gets its name only when it is whole. Until then, and after a stop, it is NAME.partial.SUFFIX."""
-    partial = output and output.with_stem(f"{output.stem}.partial")
-    if partial:
-        partial.parent.mkdir(parents=True, exist_ok=True)
-    with partial.open("wb") if partial else nullcontext(sys.stdout.buffer) as file:
-        rows = FORMATS[output.suffix.lower() if output else ".csv"](file)
+def rows_to(output: Path | None, kept: int = 0) -> Iterator[Rows]:
+    """A file gets its name only when it is whole. It goes on from the first `kept` bytes of its partial file."""
+    if output is None:
+        yield CsvRows(_print, begun=False)
+        return
+    partial, kind = partial_of(output), FORMATS[output.suffix.lower()]
+    keep_start(partial, kept)
+    yield kind(lambda content: append_whole(partial, content), begun=kept > 0)
+    with _writing(output):
+        kind.finish(partial, output)
+
+
+def keep_start(file: Path, size: int) -> None:
+    with _writing(file):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+        os.truncate(file, size)
+
+
+def append_whole(file: Path, content: bytes) -> None:
+    with _writing(file):
+        size = file.stat().st_size
         try:
-            yield rows
-        finally:
-            rows.close()
-    if partial and output:
-        partial.replace(output)
+            with file.open("ab") as stream:
+                stream.write(content)
+        except BaseException:
+            with suppress(OSError):
+                os.truncate(file, size)
+            raise
+
+
+def _print(content: bytes) -> None:
+    sys.stdout.buffer.write(content)
+    sys.stdout.buffer.flush()
+
+
+@contextmanager
+def _writing(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot write {file}: {error.strerror or error}") from error

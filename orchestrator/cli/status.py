@@ -120,6 +120,5 @@ def report(locations: Sequence[str], output: Path | None) -> None:
         write_report(sweeps[0])
         console.print(f"{read_verdict(sweeps[0])}\nTables   {sweeps[0] / 'tables'}", soft_wrap=True)
         if output:
-            output.parent.mkdir(parents=True, exist_ok=True)
-            output.write_bytes((sweeps[0] / "report.html").read())
+            Place.parse(output).write((sweeps[0] / "report.html").read())
     console.print(f"Report   {output or sweeps[0] / 'report.html'}", soft_wrap=True)

@@ -1,7 +1,6 @@
 """A study from start to end. The same call starts one, resumes it and extends it."""
 
 import time
-from contextlib import ExitStack
 from dataclasses import replace
 
 from orchestrator.console.display import Display
@@ -15,10 +14,13 @@ from orchestrator.spec.reading import read_spec
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.lease import leased
 from orchestrator.storage.records import SweepFolder, ranked
+from orchestrator.storage.replacing import complete_switch, new_draft, switch
+from orchestrator.storage.scratch import scratch_folder
 from orchestrator.storage.studies import StudyFolder
 from orchestrator.study.folds import Fold, folds_of
+from orchestrator.study.inputs import Inputs, inputs_of
 from orchestrator.study.summary import Outcome, summarise
-from orchestrator.sweep.identity import AnotherSweep
+from orchestrator.sweep.identity import AnotherSweep, new_record
 from orchestrator.sweep.request import Request
 from orchestrator.tracking import mirror_study
 from widin.core.errors import InputError
@@ -37,10 +39,13 @@ def conduct(request: Request, protocol: str | None) -> StudyFolder:
         folds = folds_of(spec, spec.study.protocol, domains_of(spec.data))
     check_storage(request.storage)
     study = StudyFolder(request.storage / "studies" / f"{spec.name}-{spec.study.protocol}")
-    with Display() as display, leased(study.place / "lease.json") as lease:
+    with Display() as display, leased(study.place / "lease.json") as lease, scratch_folder() as scratch:
+        request.announce_tracking(display)
+        complete_switch(study.place)
+        inputs = inputs_of(request, folds, scratch, display)
         if not (study.place / "study.yaml").exists():
             (study.place / "study.yaml").write(spec_yaml(spec))
-        outcomes = _run_folds(request, spec, folds, study, display)
+        outcomes = _run_folds(request, spec, folds, inputs, study, display)
         errors = [outcome for outcome in outcomes.values() if isinstance(outcome, Exception)]
         if len(errors) == len(folds):
             if all(isinstance(error, InputError) for error in errors):
@@ -49,9 +54,11 @@ def conduct(request: Request, protocol: str | None) -> StudyFolder:
                 "No fold succeeded:\n" + "\n".join(dict.fromkeys(f"  {reason(error)}" for error in errors))
             )
         lease.check()
-        (study.place / "study.yaml").write(spec_yaml(spec))
-        summarise(spec, folds, outcomes).write(study.place / "results.json")
-        write_study_report(study)
+        draft = new_draft(study.place)
+        (draft / "study.yaml").write(spec_yaml(spec))
+        summarise(spec, folds, outcomes).write(draft / "results.json")
+        write_study_report(StudyFolder(draft))
+        switch(study.place, draft, "results.json", outdated=())
         if behind := mirror_study(study, request.storage, request.tracking_uri):
             display.warn(
                 f"MLflow is behind: {behind} The next start, or `widin-orch ui`, brings it up to date."
@@ -60,35 +67,35 @@ def conduct(request: Request, protocol: str | None) -> StudyFolder:
 
 
 def _run_folds(
-    request: Request, spec: Spec, folds: list[Fold], study: StudyFolder, display: Display
+    request: Request,
+    spec: Spec,
+    folds: list[Fold],
+    inputs: dict[str, Inputs],
+    study: StudyFolder,
+    display: Display,
 ) -> dict[str, Outcome]:
-    """One after the other, each on the whole cluster. Ray starts once a fold has a valid plan."""
+    """One after the other, each on the whole cluster."""
     outcomes: dict[str, Outcome] = {}
-    # Folds that have trials come first, so that a changed spec is refused before any fold begins under it.
+    # Folds that have trials come first, so that they leave their share of a time limit to the others.
     folds = sorted(
         folds, key=lambda fold: not ranked(SweepFolder(request.storage / "sweeps" / fold.name).trials())
     )
-    with ExitStack() as cluster:
-        is_connected, begun_as = False, _as_it_is_now(request)
+    begun_as = _as_it_is_now(request)
+    with connected(request.address, log_file(study.place)):
         for done, fold in enumerate(folds):
-            if _as_it_is_now(request) != begun_as:
-                raise InputError(
-                    "The spec or a plug-in was edited while the study ran, so its folds would differ."
-                )
             display.say(f"\nFold {done + 1} of {len(folds)}", "bold")
             changes = fold.changes | _share_of_time(spec, request.began, len(folds) - done)
-            own, plan = replace(request, began=time.time()).with_values(changes), None
+            own = replace(request, began=time.time()).with_values(changes)
+            plan = own.plan(display, index=inputs[fold.name].index)
+            if _as_it_is_now(request) != begun_as or new_record(plan).encoders != inputs[fold.name].encoders:
+                raise InputError(
+                    "The spec, an encoder or a plug-in was edited while the study ran, so its folds would differ."
+                )
             try:
-                plan = own.plan(display)
-                if not is_connected:
-                    cluster.enter_context(connected(request.address, log_file(study.place)))
-                    is_connected = True
                 outcomes[fold.name] = own.run(plan, display)
+            except (StorageError, AnotherSweep):  # No fold's own fault.
+                raise
             except Exception as error:
-                if isinstance(error, StorageError | AnotherSweep) or (
-                    plan and not is_connected
-                ):  # No fold's own fault.
-                    raise
                 display.say(f"The fold {fold.name} failed. {reason(error)}", "red")
                 outcomes[fold.name] = error
     return outcomes

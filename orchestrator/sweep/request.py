@@ -13,11 +13,12 @@ from orchestrator.spec.reading import GivenSpec, read_spec
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
-from orchestrator.tracking import default_uri
+from orchestrator.tracking import OFF, default_uri, display_uri
 from widin.core.errors import InputError
 
 if TYPE_CHECKING:
     from orchestrator.spec.plan import Plan
+    from widin.data import Index
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,14 @@ class Request:
     def with_values(self, values: Mapping[str, Any]) -> Self:
         return replace(self, assignments=[*self.assignments, *_assignments(values)])
 
-    def plan(self, display: Display, search: bool = True) -> "Plan":
+    def plan(self, display: Display, search: bool = True, index: "Index | None" = None) -> "Plan":
+        spec, document, note = self.settled(search)
+        if note:
+            display.say(f"Note: {note}")
+        return planned(spec, document, display, index)
+
+    def settled(self, search: bool = True) -> tuple[Spec, Document, str | None]:
+        """The spec to go on under, and a note if that is a stored sweep's."""
         spec, document = read_spec(self.spec, self.assignments, search=search)
         from orchestrator.sweep.resuming import resumed  # Only a valid spec waits for torch.
 
@@ -61,9 +69,16 @@ class Request:
         with suppress(StorageError):
             stored = resumed(spec, document, SweepFolder(self.storage / "sweeps" / spec.name))
             if stored.kept:
-                spec = stored.spec
-                display.say(f"Note: {stored.note}")
-        return planned(spec, document, display)
+                return stored.spec, document, stored.note
+        return spec, document, None
+
+    def announce_tracking(self, display: Display) -> None:
+        """MLFLOW_TRACKING_URI may have been set for other work."""
+        if self.tracking_uri not in (OFF, default_uri(self.storage)):
+            display.say(
+                f"MLflow: {display_uri(self.tracking_uri)} gets the runs, the model, and the report with "
+                "thumbnails of your images. To keep them here, use --tracking-uri none."
+            )
 
     def run(self, plan: "Plan", display: Display) -> SweepFolder:
         # Only now, so that a bad spec is refused before Ray is even imported.
@@ -76,15 +91,16 @@ def carry_out(request: Request, search: bool) -> SweepFolder:
     with Display() as display:
         if not search and (idle := _search_keys(request.assignments)):
             display.warn(f"`run` does not search, so it ignores {', '.join(idle)}. To search, use `sweep`.")
+        request.announce_tracking(display)
         return request.run(request.plan(display, search), display)
 
 
-def planned(spec: Spec, document: Document, display: Display) -> "Plan":
+def planned(spec: Spec, document: Document, display: Display, index: "Index | None" = None) -> "Plan":
     from orchestrator.spec.plan import make_plan
     from orchestrator.spec.warnings import data_warnings, spec_warnings
 
     with display.counting("Reading the images") as advance:
-        plan = make_plan(spec, document, advance)
+        plan = make_plan(spec, document, advance, index)
     index = plan.index
     counts = index.counts()
     splits = {

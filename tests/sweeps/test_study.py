@@ -14,8 +14,10 @@ import pytest
 from safetensors.torch import load_file
 
 import orchestrator
+from orchestrator.storage.lease import leased
 from orchestrator.storage.place import Place
 from orchestrator.study.summary import _pooled
+from orchestrator.sweep.request import Request
 from orchestrator.tracking.connection import connect, default_uri
 from tests.support.datasets import make_folders, picture, save
 from tests.support.leaks import with_shuffled_test_labels
@@ -173,12 +175,44 @@ def test_the_spread_is_that_of_every_run():
     assert dict(_pooled(rows)) == pytest.approx({"mean": np.mean(repeats), "std": np.std(repeats, ddof=1)})
 
 
-def test_a_failed_fold_is_shown_and_never_averaged(spec, storage, tmp_path):
+def test_a_class_of_one_domain_is_refused_before_any_fold_and_the_advice_works(spec, storage, tmp_path):
     data = shutil.copytree(spec.parent / "data", tmp_path / "data")
     save(picture("unicorn", "sketch", 0), data / "sketch/unicorn/0.png")
-    study = run(spec, storage, UNSEARCHED | {"name": "odd", "data.root": data, "published": PAPER})
+    changes = UNSEARCHED | {"name": "odd", "data.root": data}
+    with pytest.raises(orchestrator.InputError, match=r"data\.relabel=\{unicorn: null\}"):
+        run(spec, storage, changes)
+    assert not [*storage.glob("sweeps/odd-*")]
+    assert set(run(spec, storage, changes | {"data.relabel": {"unicorn": None}}).folds["state"]) == {
+        "complete"
+    }
+
+
+def test_labels_that_change_during_a_study_reach_no_fold(spec, storage, tmp_path, monkeypatch):
+    data, run_fold = shutil.copytree(spec.parent / "data", tmp_path / "data"), Request.run
+    rows = "".join(f"{file},{file.parent.name},{file.parts[-3]}\n" for file in sorted(data.glob("*/*/*")))
+    (table := tmp_path / "labels.csv").write_text(original := f"path,label,domain\n{rows}")
+
+    def relabel_and_run(*arguments):
+        table.write_text(original.replace(",cat,photo", ",dog,photo", 6))
+        return run_fold(*arguments)
+
+    changes = UNSEARCHED | {"name": "moving", "data.root": table}
+    with monkeypatch.context() as patch:
+        patch.setattr(Request, "run", relabel_and_run)
+        during = run(spec, storage, changes).table
+    with pytest.raises(orchestrator.InputError, match="labels of photo: changed"):
+        run(spec, storage, changes)
+    table.write_text(original)
+    assert run(spec, storage, changes).table.equals(during)
+
+
+def test_a_failed_fold_is_shown_and_never_averaged(spec, storage, tmp_path):
+    data = shutil.copytree(spec.parent / "data", tmp_path / "data")
+    shutil.rmtree(data / "photo/cat")
+    with leased(Place.parse(storage) / "sweeps/odd-without-sketch/lease.json"):
+        study = run(spec, storage, UNSEARCHED | {"name": "odd", "data.root": data, "published": PAPER})
     assert list(study.folds["state"]) == ["complete", "complete", "failed"]
-    assert "unicorn" in study.folds["error"][2]
+    assert "Another driver" in study.folds["error"][2]
     assert list(study.table.loc["best"].isna()) == [False, False, True, True]
     assert (Path(study.folder) / "tables/comparison.csv").read_text().splitlines()[1].endswith(",failed,")
     assert "no average and no winner" in study.results["verdict"]

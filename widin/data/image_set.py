@@ -14,7 +14,7 @@ from PIL.Image import Image
 
 from widin.data.archives import archive_in, on_disk
 from widin.data.files import joined
-from widin.data.images import UnreadableImageError, open_image
+from widin.data.images import UnreadableImageError, digest_within, open_image
 from widin.data.parquet_images import read_embedded
 
 _PICTURE_COLUMNS = ["path", "digest", "row", "content", "pixel_range"]
@@ -40,12 +40,17 @@ class ImageSet:
         if cells.get("content") is not None:
             return open_image(cells["content"], pixel_range)
         path, row = joined(self._folder, cells["path"]), cells.get("row")
-        if row is None:
-            return open_image(path, pixel_range)
+        name = path if row is None else f"{path}#{row}"
         try:
-            return open_image(read_embedded(path, row), pixel_range)
+            content = Path(path).read_bytes() if row is None else read_embedded(path, row)
+            # What is computed from these pixels is stored under the digest, for every later sweep.
+            if digest_within(pixel_range, hashlib.sha256(content).hexdigest()) != cells["digest"]:
+                raise UnreadableImageError(name, "it has changed since this command indexed the images")
+            return open_image(content, pixel_range)
         except UnreadableImageError as error:
-            raise UnreadableImageError(f"{path}#{row}", error.reason) from None
+            raise UnreadableImageError(name, error.reason) from None
+        except OSError as error:
+            raise UnreadableImageError(name, error.strerror or str(error)) from None
 
     def take(self, positions: Sequence[int]) -> Self:
         return type(self)(self._rows.take(np.asarray(positions, dtype=np.int64)), self._root)

@@ -12,6 +12,7 @@ from widin.data.names import some
 from widin.encoders.prefetch import in_batches
 from widin.model.classifier import IMAGES_AT_ONCE, Classifier
 from widin.model.kinds.several_classes import PRESENT, average_precisions
+from widin.model.seen import among, notes_on
 
 
 class ClassFigures(BaseModel):
@@ -22,6 +23,11 @@ class ClassFigures(BaseModel):
     recall: float
 
 
+class Seen(BaseModel):
+    images: int
+    mean_average_precision: float
+
+
 class MultiLabelCard(BaseModel):
     """Percentages."""
 
@@ -30,6 +36,9 @@ class MultiLabelCard(BaseModel):
     exact: float
     """The share of images whose classes were all given, with no other."""
     classes: dict[str, ClassFigures]
+    seen: Seen | None
+    only_seen: bool
+    """Both are as in a `Scorecard`."""
     notes: list[str]
 
 
@@ -56,7 +65,13 @@ def multi_label_card(
     for at, name in enumerate(index.classes):
         if name not in unknown:
             truth[:, numbers[class_key(name)]] = given[:, at]
-    probabilities = torch.cat(parts)
+    probabilities, seen = torch.cat(parts), None
+    is_seen = torch.from_numpy(among(classifier.opened.seen, images.digests))
+    if count := int(is_seen.sum()):
+        on_seen = average_precisions(probabilities[is_seen], truth[is_seen])
+        seen = Seen(images=count, mean_average_precision=on_seen.nanmean().item())
+    if count < len(images):
+        probabilities, truth = probabilities[~is_seen], truth[~is_seen]
     said, precisions = probabilities >= PRESENT, average_precisions(probabilities, truth)
     hits, claimed, there = (
         (100 * (said & truth).sum(0)).tolist(),
@@ -64,7 +79,7 @@ def multi_label_card(
         truth.sum(0).tolist(),
     )
     return MultiLabelCard(
-        images=len(images),
+        images=len(truth),
         mean_average_precision=precisions.nanmean().item(),
         exact=100 * (said == truth).all(1).double().mean().item(),
         classes={
@@ -77,8 +92,12 @@ def multi_label_card(
             for at, name in enumerate(classifier.classes)
             if there[at]
         },
+        seen=seen,
+        only_seen=count == len(images),
         notes=[
             *index.notes,
+            *notes_on(classifier.opened.seen, count, len(images)),
+            *filter(None, [classifier.opened.precision_note]),
             *([f"Classes that the model lacks are not counted: {some(unknown)}."] if unknown else []),
         ],
     )

@@ -16,6 +16,7 @@ from widin.data.names import some
 from widin.encoders.prefetch import in_batches
 from widin.evaluation.calibrating import calibration_error
 from widin.model.classifier import IMAGES_AT_ONCE, Classifier
+from widin.model.seen import among, notes_on
 
 WORST_MISTAKES = 20
 
@@ -58,6 +59,9 @@ class Scorecard(Accuracy):
     mistakes: list[WrongAnswer]
     """Those with the highest scores."""
     unknown_classes: dict[str, Unknown]
+    seen: Accuracy | None = None
+    """On the images that the model was trained or chosen on. The rest leaves them out, unless there is no other."""
+    only_seen: bool = False
     notes: list[str]
 
 
@@ -73,7 +77,9 @@ def scorecard(classifier: Classifier, index: Index, progress: Callable[[int, int
     every["truth"] = [names[label] for label in index.table["label"].to_pylist()]
     every["right"] = every["label"] == every["truth"]
     is_known = every["truth"].isin(classifier.classes)
-    rows = every[is_known]
+    is_seen = is_known & among(classifier.opened.seen, index.table["digest"].to_pylist())
+    only_seen = is_seen.equals(is_known)
+    rows = every[is_known if only_seen else is_known & ~is_seen]
     by_class = dict(iter(rows.groupby("truth")))
     classes = {name: _accuracy(by_class[name]) for name in classifier.classes if name in by_class}
     balanced = fmean(one.accuracy for one in classes.values())
@@ -98,7 +104,13 @@ def scorecard(classifier: Classifier, index: Index, progress: Callable[[int, int
             name: Unknown(images=len(part), predicted=_predicted(part), sure=_sure(part))
             for name, part in every[~is_known].groupby("truth")
         },
-        notes=index.notes,
+        seen=_accuracy(every[is_seen]) if is_seen.any() else None,
+        only_seen=only_seen,
+        notes=[
+            *index.notes,
+            *notes_on(classifier.opened.seen, int(is_seen.sum()), int(is_known.sum())),
+            *filter(None, [classifier.opened.precision_note]),
+        ],
     )
 
 

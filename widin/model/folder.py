@@ -49,6 +49,12 @@ class Opened:
     """The `marks_of` the images that it was trained or chosen on. None before format 4."""
 
     @property
+    def fingerprint(self) -> str:
+        """Of all that decides its answers."""
+        precisions = [member.tower.precision for member in self.model.members]
+        return digest_of(self.description.model_dump(mode="json"), precisions)
+
+    @property
     def precision_note(self) -> str | None:
         """Where it does not compute as it did when it was scored."""
         saved = [self.description, *self.description.others]

@@ -1,8 +1,10 @@
 """`predict` and `evaluate`."""
 
 import csv
+import io
 import json
 import os
+import resource
 import shutil
 import sys
 
@@ -11,8 +13,12 @@ import pytest
 from click.testing import CliRunner
 
 from orchestrator.cli.commands import cli
+from orchestrator.errors import StorageError
 from tests.support.workshop import CLASSES
 from widin.core.errors import InputError
+from widin.model.classifier import Classifier
+from widin.model.folder import save
+from widin.model.seen import marks_of
 
 AWKWARD = {"goldfish": "=1+1", "ostrich": 'a, "b"', "tench": "猫"}
 
@@ -79,6 +85,81 @@ def test_rows_are_written_batch_by_batch(workshop, tmp_path, monkeypatch):
     assert pq.ParquetFile(tmp_path / "found.parquet").num_row_groups == 3
 
 
+@pytest.fixture
+def classified(monkeypatch):
+    """The size of each batch. With `stop_at` set, Ctrl-C comes before the batch of that number."""
+
+    class Sizes(list):
+        stop_at = None
+
+    def answer(classifier, pictures, original=Classifier.answer):
+        if len(sizes) == sizes.stop_at:
+            sizes.stop_at = None
+            raise KeyboardInterrupt
+        sizes.append(len(pictures))
+        return original(classifier, pictures)
+
+    monkeypatch.setattr("widin.model.classifier.IMAGES_AT_ONCE", 5)
+    monkeypatch.setattr(Classifier, "answer", answer)
+    return (sizes := Sizes())
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_a_stopped_predict_goes_on_and_the_earlier_output_stays(workshop, tmp_path, classified, suffix):
+    command = (
+        "predict",
+        workshop.saved_model,
+        workshop.data / "photo/tench",
+        "--output",
+        f"out/found.{suffix}",
+    )
+    whole, output = invoke(*command), tmp_path / command[-1]
+    expected, classified.stop_at = output.read_bytes(), 5
+    output.write_text("earlier")
+    assert (invoke(*command).exit_code, output.read_text()) == (1, "earlier")
+    with next(output.parent.glob("found.partial.*")).open("ab") as partial:
+        partial.write(b"what a kill left of a row")
+    resumed = invoke(*command)
+    assert (classified, output.read_bytes()) == ([5, 5, 4, 5, 5, 4], expected)
+    assert (resumed.stdout, resumed.stderr.splitlines()[-1]) == (whole.stdout, whole.stderr.splitlines()[-1])
+    assert [*output.parent.iterdir()] == [output]
+
+
+@pytest.mark.parametrize(
+    ("change", "again"), [("image", [5, 4]), ("options", [5, 5, 4]), ("rows", [5, 5, 4])]
+)
+def test_predict_keeps_no_row_that_a_change_outdates(workshop, tmp_path, classified, change, again):
+    images = shutil.copytree(workshop.data / "photo/tench", tmp_path / "images")
+    command, classified.stop_at = ["predict", workshop.saved_model, images, "--output", "found.csv"], 2
+    invoke(*command)
+    if change == "image":
+        shutil.copy(workshop.data / "photo/ostrich/0.png", sorted(images.iterdir())[7])
+    if change == "rows":
+        (tmp_path / "found.partial.csv").write_text((tmp_path / "found.partial.csv").read_text().upper())
+    command[3:3] = ["--top", 2] if change == "options" else []
+    invoke(*command)
+    assert classified[2:] == again
+    assert (tmp_path / "found.csv").read_text() == invoke(*command[:-2]).stdout
+
+
+def test_a_full_disk_names_the_file_and_leaves_whole_rows(workshop, tmp_path, classified):
+    command = "predict", workshop.saved_model, workshop.data / "photo/tench"
+    expected, limits = invoke(*command).stdout, resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(expected) - 4, limits[1]))
+    try:
+        with pytest.raises(StorageError, match=r"Cannot write found\.partial\.csv"):
+            invoke(*command, "--output", "found.csv")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (tmp_path / "found.partial.csv").read_text().splitlines() == expected.splitlines()[:11]
+
+
+def test_a_line_break_in_a_name_stays_in_its_row(workshop):
+    names = [shutil.copy(workshop.data / "photo/tench/0.png", f"a{mark}b.png") for mark in ("\n", "\r")]
+    printed = invoke("predict", workshop.saved_model, *names).stdout_bytes.decode()
+    assert [row["path"] for row in csv.DictReader(io.StringIO(printed, newline=""))] == names
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode names")
 def test_predict_prints_a_name_that_is_not_utf_8_as_it_is(workshop, tmp_path):
     file = shutil.copy(workshop.data / "photo/tench/0.png", tmp_path / os.fsdecode(b"caf\xe9.png"))
@@ -123,3 +204,18 @@ def test_evaluate_refuses_data_without_any_of_the_models_classes(workshop, tmp_p
         shutil.copytree(workshop.data / "photo" / own, tmp_path / "pets" / name)
     with pytest.raises(InputError, match=r"none of these classes.*data\.relabel"):
         invoke("evaluate", workshop.saved_model, "pets")
+
+
+def test_evaluate_scores_training_images_apart(workshop, labelled, tmp_path):
+    seen = workshop.index.of_sources("train", "val")
+    save(
+        workshop.fit({"method": "linear_probe"}), CLASSES, tmp_path / "model", {}, seen=marks_of(seen.digests)
+    )
+    card = json.loads(invoke("evaluate", "model", labelled, "--json").stdout)
+    assert (card["images"], card["seen"]["images"], card["only_seen"]) == (42 - len(seen), len(seen), False)
+    assert card["accuracy"] * card["images"] + card["seen"]["accuracy"] * len(seen) == pytest.approx(4000)
+    assert f"on {len(seen)} images that the model was trained" in invoke("evaluate", "model", labelled).stdout
+    for file in seen.files():
+        (tmp_path / "trained" / file.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, tmp_path / "trained" / file.parent.name)
+    assert "say nothing about new ones" in invoke("evaluate", "model", "trained").stdout

@@ -1,6 +1,7 @@
 import io
 import random
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -19,10 +20,12 @@ from orchestrator.storage.records import SweepFolder
 from tests.support.detectors import Drawn
 from tests.support.sweeps import make_record
 from tests.support.workshop import CPU, pipeline_in
+from widin.core.errors import InputError
 from widin.core.hashing import digest_of
 from widin.core.pictures import Chained
 from widin.core.stage import Stage
 from widin.cropping import Cropped, resolve_detector
+from widin.data import DataConfig, build_index
 from widin.model.scoring import detections
 from widin.model.towers import embed
 from widin.restyle import Restyled
@@ -227,3 +230,12 @@ def test_views_and_crops_of_one_picture_are_told_apart():
     assert len(set(chained.digests)) == len(chained) == 7
     assert chained.take([6, 5, 0]).digests == [chained.digests[at] for at in (6, 5, 0)]
     assert chained[6].size == (8, 9)
+
+
+def test_a_file_that_changed_since_indexing_is_never_stored_under_its_old_digest(workshop, tmp_path):
+    data = shutil.copytree(workshop.data, tmp_path / "data")
+    images = build_index(DataConfig(root=data, source="photo")).of_sources("val")
+    shutil.copy(data / "sketch/tench/0.png", changed := images.files()[1])
+    with pytest.raises(InputError, match=f"{changed}: it has changed"):
+        embed(pipeline_in(tmp_path / "runs"), workshop.lab().tower, [images])
+    assert not [*tmp_path.glob("runs/stages/*/manifest.json")]
