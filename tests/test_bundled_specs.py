@@ -44,6 +44,11 @@ def recipes_of(spec):
     return [spec.ensemble, *map(spec.ensemble.with_values, spec.compare.rows.values())]
 
 
+@pytest.mark.parametrize("name", [file.stem for file in sorted((FOLDER / "papers").glob("*.yaml"))])
+def test_a_papers_spec_keeps_the_centre_crop(name):
+    assert {recipe.encoders.framing for recipe in recipes_of(shipped(name))} == {"crop"}
+
+
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     stand_ins = StandIns(tmp_path_factory.mktemp("tiny"))

@@ -1,7 +1,7 @@
 # GC-CLIP as its appendix sets it: ViT-B/32, OWL-ViT on the top five classes, a margin of 0.2.
 # The prompt is ours. Nothing is trained or chosen, so only the test images are read.
 data: {val_fraction: 0, test_fraction: 1}
-encoders: {image: open_clip:ViT-B-32/openai, precision: fp32}
+encoders: {image: open_clip:ViT-B-32/openai, precision: fp32, framing: crop}
 
 method: zero_shot
 prompts:

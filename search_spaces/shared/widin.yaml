@@ -1,6 +1,6 @@
 # WIDIn as its paper trains it (4.2 and D.1). Whatever the paper leaves open keeps our default.
 # The default schedules take the paper's 5,640 steps on all of CUB. fp32 keeps a table the same on any hardware.
-encoders: {image: open_clip:ViT-L-14/openai, precision: fp32}
+encoders: {image: open_clip:ViT-L-14/openai, precision: fp32, framing: crop}
 
 method: widin
 prompts:

@@ -30,8 +30,9 @@ def edit_json(path, **changes):
     path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
 
 
-def towers(image, text=None, **settings):
-    return resolve(EncodersConfig(image=image, text=text, **settings))
+def towers(image, text=None, framing="crop", **settings):
+    """Framed as their libraries frame, with which they are compared."""
+    return resolve(EncodersConfig(image=image, text=text, framing=framing, **settings))
 
 
 def _hf(model, config, companion, **settings):

@@ -43,7 +43,7 @@ def test_every_record_and_stage_opens(project):
 
 
 def test_stored_listings_find_the_images_of_another_set(project, own_cache):
-    plan = make_plan(*read_spec(str(project / "stored.yaml")))
+    plan = make_plan(*read_spec(str(project / "stored.yaml"), ["encoders.framing=crop"]))
     tower = Computation(None)(plan.ensembles[0].labs[0].tower)
     stage = PictureStage(StageStore(Place.parse(project / "runs")), EMBED, {"tower": tower})
     assert stage.count_new(plan.task.train.take([4, 1])) == (0 if (project / "runs/listings").exists() else 2)
@@ -84,9 +84,8 @@ def test_the_sweep_is_shown_reported_and_extended_and_lends_its_embeddings(comma
     spec = read_spec(str(project / "stored.yaml"))[0]
     encoders, views = len(spec.candidates) or 1, spec.restyle.train_views
     same_rule = f"search.select={sweep.record().selection}"
-    assert embedded_by("--trials", encoders, "--set", "name=more", "--set", same_rule) == encoders * (
-        1 + views
-    )
+    as_stored = "--set", same_rule, "--set", "encoders.framing=crop"
+    assert embedded_by("--trials", encoders, "--set", "name=more", *as_stored) == encoders * (1 + views)
 
 
 @pytest.fixture

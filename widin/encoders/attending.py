@@ -18,6 +18,7 @@ class AttendingEncoder(ImageEncoder):
         self.base, self.sharpness = base, sharpness
         self.register_buffer("texts", texts.clone())
         self.dim, self.input_size = base.dim + 2 * len(texts), base.input_size
+        self.squash_over = base.squash_over
         self.eval()
 
     def forward(self, pixels: Tensor) -> Tensor:

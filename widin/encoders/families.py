@@ -82,7 +82,7 @@ def load_image(ref: EncoderRef) -> ImageEncoder:
     """A fresh tower, in eval mode and fp32, on the CPU."""
     with _blaming("encoders.image"), seeded_weights():
         ref.verify()
-        return FAMILIES[ref.family].load_image(ref).ready()
+        return FAMILIES[ref.family].load_image(ref).ready(ref.architecture.get("squash_over"))
 
 
 def has_patches(ref: EncoderRef) -> bool:

@@ -45,7 +45,15 @@ def resolve_image(location: str, config: EncodersConfig) -> EncoderRef:
         trust_code=config.trust_code,
         image_size=config.image_size,
         pretrained=config.pretrained,
+        **config.squashing(not _has_fixed_shape(processor)),
     )
+
+
+def _has_fixed_shape(processor: Files) -> bool:
+    """Whether it resizes to a height and a width, as SigLIP's does, and not by the shorter side."""
+    settings = processor.json(processor.names[-1])
+    size = settings.get("image_processor", settings).get("size")
+    return isinstance(size, dict) and bool(size.get("height"))
 
 
 def resolve_text(location: str, config: EncodersConfig) -> EncoderRef:

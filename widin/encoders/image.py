@@ -20,6 +20,8 @@ class ImageEncoder(nn.Module):
     dim: int
     input_size: int
     """Height of the pixels that `preprocess` gives."""
+    squash_over: float | None = None
+    """A picture whose sides differ by more than this ratio is squashed into a square, ahead of its library's steps."""
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[B, 3, H, W] -> [B, dim], not normalised."""
@@ -30,9 +32,13 @@ class ImageEncoder(nn.Module):
         raise NotImplementedError
 
     def preprocess(self, picture: Image.Image) -> Tensor:
-        """An RGB picture -> [3, H, W], as the model's library does it."""
+        """An RGB picture -> [3, H, W]."""
         # Libraries scale the short side up before they crop, which for a thin strip takes gigabytes.
-        return self.library_preprocess(within_aspect(picture))
+        picture = within_aspect(picture)
+        if self.squash_over and max(picture.size) > self.squash_over * min(picture.size):
+            side = min(max(picture.size), 2 * self.input_size)
+            picture = picture.resize((side, side), Image.Resampling.BICUBIC)
+        return self.library_preprocess(picture)
 
     def library_preprocess(self, picture: Image.Image) -> Tensor:
         raise NotImplementedError
@@ -52,7 +58,7 @@ class ImageEncoder(nn.Module):
     def write_files(self, folder: Path) -> None:
         """Write whatever rebuilding needs beside the architecture and the weights."""
 
-    def ready(self) -> Self:
+    def ready(self, squash_over: float | None) -> Self:
         """Switch to fp32 and eval mode, and learn the sizes from one blank picture."""
         self.float().eval()
         for weight in self.parameters():
@@ -61,6 +67,7 @@ class ImageEncoder(nn.Module):
                 weight.data = weight.data.clone()
         pixels = self.preprocess(Image.new("RGB", (64, 64)))
         self.input_size = pixels.shape[1]
+        self.squash_over = squash_over
         try:
             with torch.no_grad():
                 self.dim = self(pixels[None]).shape[1]

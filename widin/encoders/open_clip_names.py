@@ -50,6 +50,7 @@ def resolve_image(name: str, config: EncodersConfig) -> EncoderRef:
         vision=model.settings["vision_cfg"],
         preprocessing={key: model.preprocessing[key] for key in _PREPROCESSING if key in model.preprocessing},
         image_size=config.image_size,
+        **config.squashing(model.preprocessing.get("resize_mode") not in ("squash", "longest")),
     )
 
 

@@ -26,6 +26,7 @@ def save_image_tower(encoder: ImageEncoder, folder: Path) -> None:
     save_file(state, folder / WEIGHTS)
     encoder.write_files(folder)
     description = {"format": FORMAT, "family": encoder.family, "recipe": encoder.architecture} | attention
+    description["squash_over"] = encoder.squash_over
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=2), encoding="utf-8")
 
 
@@ -43,8 +44,7 @@ def load_image_tower(folder: Path, *, trust_code: bool = False) -> ImageEncoder:
     with seeded_weights():
         encoder = FAMILIES[description["family"]].rebuild_image(description["recipe"], folder, trust_code)
     load_strictly(encoder, read_weights(folder / WEIGHTS), f"the tower saved in {folder}")
+    encoder.ready(description.get("squash_over"))
     if description["format"] == ATTENDING_FORMAT:
-        return AttendingEncoder(
-            encoder.ready(), read_weights(folder / TEXTS)["texts"], description["sharpness"]
-        )
-    return encoder.ready()
+        return AttendingEncoder(encoder, read_weights(folder / TEXTS)["texts"], description["sharpness"])
+    return encoder

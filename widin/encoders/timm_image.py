@@ -102,6 +102,7 @@ def resolve(name: str, config: EncodersConfig) -> EncoderRef:
         classifier=[classifier] if isinstance(classifier, str) else list(classifier),
         preprocessing=preprocessing,
         image_size=config.image_size,
+        **config.squashing(preprocessing.get("crop_mode") not in ("squash", "border")),
     )
 
 

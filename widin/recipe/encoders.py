@@ -1,10 +1,13 @@
 """A recipe's encoders, and those that a search chooses among."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from widin.core.settings import ModelName, Settings, SpecPath
+from widin.core.settings import AddedLater, ModelName, Settings, SpecPath
+
+# The ratio of a picture's sides. Up to 3:2, a photograph loses more accuracy by squashing than by cropping.
+SQUASH_OVER = {"auto": 1.6, "whole": 1.0}
 
 
 class EncodersConfig(Settings):
@@ -14,6 +17,8 @@ class EncodersConfig(Settings):
     """Leave it out to use the image model's own text tower."""
     image_size: int | None = Field(None, ge=8, le=2048)
     """Side of the image tower's input, in pixels. By default, the model's own."""
+    framing: Annotated[Literal["auto", "whole", "crop"], AddedLater("crop")] = "auto"
+    """Which pictures are squashed into a square, where a library would cut off their ends: long ones, all or none."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of image embedding. `auto` is bf16 where the hardware has it."""
     wording: Literal["exact", "stock"] = "exact"
@@ -28,6 +33,10 @@ class EncodersConfig(Settings):
     """Read `.bin`, `.pt` and `.pth` weights, with PyTorch's weights-only unpickler."""
     trust_code: bool = False
     """Run Python code that comes with an `hf:` model."""
+
+    def squashing(self, library_crops: bool) -> dict[str, Any]:
+        """What `framing` adds to a tower's architecture. Nothing where no pixel changes, to share embeddings."""
+        return {"squash_over": SQUASH_OVER[self.framing]} if self.framing != "crop" and library_crops else {}
 
 
 class Candidate(Settings):

@@ -10,7 +10,14 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests.support.encoder_zoo import ZOO, folder_of, kinds, pictures, towers
-from widin.encoders import embed_pictures, load_image, load_image_tower, save_image_tower
+from widin.encoders import (
+    EncodersConfig,
+    embed_pictures,
+    load_image,
+    load_image_tower,
+    resolve,
+    save_image_tower,
+)
 
 pytestmark = pytest.mark.parametrize("kind", kinds("images"))
 PICTURES = pictures()
@@ -96,3 +103,21 @@ def test_untrained_is_the_same_every_time_and_leaves_the_seed_alone(zoo, kind):
         assert torch.equal(torch.get_rng_state(), state)
     assert torch.equal(*outputs)
     assert not torch.allclose(outputs[0], embedded(load_image(towers(zoo(kind)).image)))
+
+
+def test_by_default_both_ends_of_a_long_picture_are_seen_and_a_saved_tower_sees_them(zoo, kind, tmp_path):
+    ref, library = resolve(EncodersConfig(image=zoo(kind))).image, towers(zoo(kind)).image
+    encoder, cropping = load_image(ref), load_image(library)
+    save_image_tower(encoder, tmp_path)
+    saved, blank = load_image_tower(tmp_path), Image.new("RGB", (300, 100), "gray")
+    for left in (0, 250):
+        marked = blank.copy()
+        marked.paste("red", (left, 0, left + 50, 100))
+        for picture in (marked, marked.transpose(Image.Transpose.TRANSPOSE)):
+            assert (encoder.preprocess(picture) - encoder.preprocess(blank)).abs().max() > 0.5
+            assert torch.equal(saved.preprocess(picture), encoder.preprocess(picture))
+    photograph, whole = PICTURES[0].resize((90, 60)), load_image(towers(zoo(kind), framing="whole").image)
+    assert torch.equal(encoder.preprocess(photograph), cropping.preprocess(photograph))
+    same_pixels = torch.equal(encoder.preprocess(marked), cropping.preprocess(marked))
+    assert torch.equal(whole.preprocess(photograph), cropping.preprocess(photograph)) == same_pixels
+    assert (ref.fingerprint == library.fingerprint) == same_pixels

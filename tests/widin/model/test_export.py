@@ -46,8 +46,9 @@ def test_an_exported_mix_runs_without_pytorch_and_agrees(workshop, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["clip", "siglip", "dinov2", "open_clip", "timm_resnet"])
-def test_each_librarys_preprocessing_is_reproduced(kind, tmp_path):
-    encoder = load_image(resolve(EncodersConfig(image=ZOO[kind].build(tmp_path))).image)
+@pytest.mark.parametrize("framing", ["auto", "crop"])
+def test_each_librarys_preprocessing_is_reproduced(kind, framing, tmp_path):
+    encoder = load_image(resolve(EncodersConfig(image=ZOO[kind].build(tmp_path), framing=framing)).image)
     picture = Image.fromarray(np.random.default_rng(1).integers(0, 256, (77, 190, 3), np.uint8))
     np.testing.assert_allclose(
         classify.pixels_of(picture, steps_of(encoder)), encoder.preprocess(picture), atol=1e-4

@@ -67,10 +67,13 @@ def as_rgb(source: Source, pixel_range: Sequence[float] | None) -> Image.Image:
 
 
 def pixels_of(picture: Image.Image, steps: Mapping[str, Any]) -> NDArray[np.float32]:
-    """[3, side, side]: resized, cut to its middle and normalised."""
+    """[3, side, side]: squashed, resized, cut to its middle and normalised."""
     longest = steps["max_aspect"] * min(picture.size)
     left, top = (max(0, side - longest) // 2 for side in picture.size)
     picture = picture.crop((left, top, picture.width - left, picture.height - top))
+    if steps["squash_over"] and max(picture.size) > steps["squash_over"] * min(picture.size):
+        square = min(max(picture.size), 2 * steps["crop"])
+        picture = picture.resize((square, square), Image.Resampling.BICUBIC)
     size, short = steps["resize"], min(picture.size)
     width, height = (int(size * side / short) if steps["keep_aspect"] else size for side in picture.size)
     picture = picture.resize((width, height), Image.Resampling[steps["resample"]])

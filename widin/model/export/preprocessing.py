@@ -32,6 +32,7 @@ def steps_of(encoder: ImageEncoder) -> dict[str, Any]:
     )
     std, side = 1 / (white - black), encoder.input_size
     shared = {"max_aspect": MAX_ASPECT, "crop": side, "mean": (-black * std).tolist(), "std": std.tolist()}
+    shared["squash_over"] = encoder.squash_over
     wanted = [(picture, encoder.preprocess(picture).numpy()) for picture in trial_pictures()]
     is_square = all(pixels.shape == (3, side, side) for _, pixels in wanted)
     choices = product(range(side, 2 * side), _FILTERS, (False, True), (False, True)) if is_square else ()
