@@ -15,7 +15,9 @@ from orchestrator.errors import IN_STAGE, StorageError
 from orchestrator.stages.claims import claimed
 from orchestrator.stages.outputs import StoredTensors, Validated
 from orchestrator.stages.per_picture import JOIN, PictureStage
+from orchestrator.stages.reporting import reported
 from orchestrator.stages.store import Journal, StageStore
+from orchestrator.storage.activity import Activity, Board
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import Curves
 from widin.core.devices import true_fp32
@@ -36,25 +38,44 @@ class Job:
     inputs: Mapping[str, Any]
     store: StageStore
     checkpoint_seconds: float
+    board: Board | None = None
+    gpus: float = 0
+    """That each of its workers holds."""
 
     def execute(self, device: torch.device, rank: int = 0, world_size: int = 1) -> None:
         # Ranks might get different answers, so their pipeline claims for them. A brief stage costs less than a claim.
         unclaimed = world_size > 1 or self.stage.brief
         with nullcontext(True) if unclaimed else claimed(self.store, self.id, workers=1) as needed:
             if needed:
-                self._compute(device, rank, world_size)
+                with self._reporting(Context(device, rank, world_size)) as context:
+                    self._compute(context)
 
-    def _compute(self, device: torch.device, rank: int, world_size: int) -> None:
+    @contextmanager
+    def _reporting(self, context: Context) -> Iterator[Context]:
+        if self.board is None or self.stage.brief:
+            yield context
+            return
+        activity = Activity(
+            stage=self.stage.name,
+            id=self.id,
+            trial=self.board.trial,
+            row=self.board.row,
+            seed=self.inputs.get("seed"),
+            rank=context.rank,
+            workers=context.world_size,
+            gpus=self.gpus,
+            began=time.time(),
+        )
+        with reported(self.board, activity, context.device) as report:
+            yield replace(context, report=report)
+
+    def _compute(self, context: Context) -> None:
         started = time.monotonic()
         journal = Journal(self.store.folder(self.id), self.checkpoint_seconds)
-        context = (
-            Context(device, 0, world_size, journal.report, journal)
-            if rank == 0
-            else Context(device, rank, world_size)
-        )
+        context = replace(context, checkpoints=journal if context.rank == 0 else None)
         with true_fp32:
             output = dict(self.stage.compute(context, **self.inputs))
-        if rank == 0:
+        if context.rank == 0:
             points = {name: output.pop(f"{VALIDATION}/{name}").tolist() for name in under(VALIDATION, output)}
             curves = {name: line for name, line in points.items() if np.isfinite(line).all()}
             validation = Validated(images=_validated_on(self.inputs), curves=curves) if curves else None
@@ -76,10 +97,11 @@ class InProcess:
     """For a process that holds its own CPU or GPU."""
 
     device: torch.device
+    gpus: float = 0
 
     def launch(self, jobs: Sequence[Job], workers: int) -> None:
         for job in jobs:
-            job.execute(self.device)
+            replace(job, gpus=self.gpus).execute(self.device)
 
 
 _in_hand: dict[tuple[Place, str], threading.Event] = {}
@@ -110,6 +132,7 @@ class Pipeline:
     launcher: Launcher
     checkpoint_seconds: float
     watch: Watcher = lambda jobs, workers: nullcontext()
+    board: Board | None = None
     used: dict[str, StoredTensors] = field(default_factory=dict)
     _curves: dict[str, Curves] = field(default_factory=dict)
 
@@ -137,7 +160,10 @@ class Pipeline:
         }
 
     def _obtain(self, stage: Stage, inputs: Sequence[Mapping[str, Any]], workers: int) -> list[StoredTensors]:
-        jobs = [Job(stage, stage.id(given), given, self.store, self.checkpoint_seconds) for given in inputs]
+        jobs = [
+            Job(stage, stage.id(given), given, self.store, self.checkpoint_seconds, self.board)
+            for given in inputs
+        ]
         by_id, outputs = {job.id: job for job in jobs}, dict(self.used)
         while wanted := [stage_id for stage_id in by_id if stage_id not in outputs]:
             with _shared_out(self.store.storage, wanted) as mine:

@@ -4,20 +4,20 @@ import hashlib
 import logging
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from safetensors.torch import load
 
-from orchestrator.errors import StorageError
 from orchestrator.stages.outputs import StoredTensors, Validated, serialised, sha256_of
 from orchestrator.storage.place import Place, in_parallel
 from orchestrator.storage.records import Stored
 from widin.core.stage import Tensors
 
-OUTPUT, MANIFEST, CHECKPOINT, PROGRESS = "output.safetensors", "manifest.json", "checkpoint", "progress.json"
+OUTPUT, MANIFEST, CHECKPOINT = "output.safetensors", "manifest.json", "checkpoint"
 log = logging.getLogger(__name__)
 
 
@@ -28,12 +28,6 @@ class Manifest(Stored):
     size: int
     seconds: float
     validation: Validated | None = None
-
-
-class Progress(Stored):
-    done: int
-    total: int
-    loss: float | None
 
 
 @lru_cache(maxsize=16)
@@ -99,13 +93,8 @@ class StageStore:
             manifest.write(folder / MANIFEST)
         _found_by(self.visit)[stage_id] = output
 
-    def progress(self, stage_id: str) -> Progress | None:
-        with suppress(StorageError):
-            files = {place.name for place in self.folder(stage_id).children()}
-            if MANIFEST in files:
-                return Progress(done=1, total=1, loss=None)
-            return Progress.read(self.folder(stage_id) / PROGRESS) if PROGRESS in files else None
-        return None
+    def is_finished(self, stage_id: str) -> bool:
+        return (self.folder(stage_id) / MANIFEST).exists()
 
     def _output(self, stage_id: str, manifest: Manifest) -> StoredTensors:
         return StoredTensors(
@@ -114,20 +103,20 @@ class StageStore:
 
 
 class Journal:
-    """What a running stage leaves in its folder: a checkpoint now and then, and its progress."""
-
-    PROGRESS_SECONDS = 1.0
+    """A running stage's checkpoints. They are written in the background, since every worker would wait."""
 
     def __init__(self, folder: Place, checkpoint_seconds: float) -> None:
         self._folder, self._checkpoint_seconds = folder, checkpoint_seconds
-        self._saved = self._reported = time.monotonic()
-        self._left: set[str] = set()
+        self._saved = time.monotonic()
+        self._writing: Future[None] | None = None
+        self._has_checkpoint = False
 
     def load(self) -> Tensors | None:
         """A checkpoint is the SHA-256 of a safetensors file, then that file."""
+        self.wait()
         with suppress(FileNotFoundError):
             stored = (self._folder / CHECKPOINT).read()
-            self._left |= {CHECKPOINT, PROGRESS}
+            self._has_checkpoint = True
             digest, content = stored[:32], stored[32:]
             if hashlib.sha256(content).digest() == digest:
                 log.warning("%s goes on from its checkpoint", self._folder.name)
@@ -136,20 +125,28 @@ class Journal:
         return None
 
     def offer(self, state: Callable[[], Tensors]) -> None:
-        if time.monotonic() - self._saved >= self._checkpoint_seconds:
-            pieces = serialised(state())
-            (self._folder / CHECKPOINT).write([sha256_of(pieces), *pieces])
-            self._left.add(CHECKPOINT)
-            self._saved = time.monotonic()
+        if time.monotonic() - self._saved < self._checkpoint_seconds:
+            return
+        self.wait()
+        copy = {name: tensor.detach().to("cpu", copy=True) for name, tensor in state().items()}
+        self._saved, self._has_checkpoint = time.monotonic(), True
+        writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
+        self._writing = writer.submit(self._write, copy)
+        writer.shutdown(wait=False)
 
-    def report(self, done: int, total: int, metrics: Mapping[str, float]) -> None:
-        if time.monotonic() - self._reported >= self.PROGRESS_SECONDS:
-            with suppress(StorageError):  # It only moves a bar.
-                Progress(done=done, total=total, loss=metrics.get("loss")).write(self._folder / PROGRESS)
-            self._left.add(PROGRESS)
-            self._reported = time.monotonic()
+    def wait(self) -> None:
+        """For the checkpoint that is being written. Raises its error."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
     def clear(self) -> None:
         """For when the output is stored."""
-        for name in self._left:
-            (self._folder / name).discard()
+        self.wait()
+        if self._has_checkpoint:
+            (self._folder / CHECKPOINT).discard()
+
+    def _write(self, tensors: Tensors) -> None:
+        pieces = serialised(tensors)
+        (self._folder / CHECKPOINT).write([sha256_of(pieces), *pieces])
+        self._saved = time.monotonic()

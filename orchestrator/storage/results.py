@@ -107,6 +107,15 @@ class Trust(BaseModel):
     sure_accuracy: float | None
 
 
+class Spending(BaseModel):
+    """On one kind of stage, over all of a sweep's starts. What was stored already costs nothing."""
+
+    runs: int = 0
+    seconds: float = 0
+    """Their sum, although many may have run side by side."""
+    gpu_hours: float = 0
+
+
 class TrialSummary(BaseModel):
     number: int
     state: str
@@ -157,6 +166,10 @@ class Results(Stored):
     """Where those figures stand, and for what set-up."""
     curves: Curves = {}
     """Of the saved model."""
+    spent: dict[str, Spending] = {}
+    """By stage."""
+    importance: dict[str, float] = {}
+    """Each searched key's share of what sets the best trials apart. Empty where too few trials differ."""
 
     @property
     def measure(self) -> str:

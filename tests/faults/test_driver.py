@@ -194,7 +194,8 @@ def test_truncated_files_are_made_again_as_the_sweep_is_extended_on_other_resour
     bench = copy_of(life.bench, tmp_path)
     before, store = bench.finished(), StageStore(bench.storage)
     shard, word, head = (stage_of(before[0], name) for name in ("embed", "word", "head"))
-    Journal(store.folder(word), 0).offer(lambda: store.get(word))
+    (journal := Journal(store.folder(word), 0)).offer(lambda: store.get(word))
+    journal.wait()
     (store.folder(word) / MANIFEST).remove()
     for file in (
         bench.sweep / "trials/00000.json",

@@ -1,14 +1,32 @@
 """Runs stages and notes the gradients that their optimizers are given. As a program, it is one of two workers."""
 
 import sys
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
 import torch
 from torch import distributed
+from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from widin.core.stage import Context
+from widin.encoders import ImageEncoder
+
+
+@contextmanager
+def memory_for(images):
+    """An image tower that keeps activations for more images runs out of memory. Gives the sizes that it was asked for."""
+    sizes = []
+
+    def check(module, inputs):
+        if isinstance(module, ImageEncoder) and torch.is_grad_enabled():
+            sizes.append(len(inputs[0]))
+            if sizes[-1] > images:
+                raise torch.OutOfMemoryError("CUDA out of memory")
+
+    with register_module_forward_pre_hook(check):
+        yield sizes
 
 
 def observed(stage, inputs, rank=0, world_size=1):
@@ -41,5 +59,9 @@ if __name__ == "__main__":
         "gloo", f"file://{folder / 'rendezvous'}", timedelta(minutes=5), rank=rank, world_size=2
     )
     jobs = torch.load(folder / "jobs.pt", weights_only=False)
-    torch.save({name: observed(*job, rank, 2) for name, job in jobs.items()}, folder / f"{rank}.pt")
+    found = {}
+    for name, job in jobs.items():
+        with memory_for(5 if rank and "memory" in name else 1000):
+            found[name] = observed(*job, rank, 2)
+    torch.save(found, folder / f"{rank}.pt")
     distributed.destroy_process_group()

@@ -3,6 +3,7 @@
 import re
 import threading
 import warnings
+from contextlib import suppress
 
 import torch
 
@@ -91,3 +92,21 @@ class _TrueFp32:
 
 
 true_fp32 = _TrueFp32()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a GPU. Only torch's own CUDA allocator has a class for it, and not CUDA's libraries or MPS."""
+    said = isinstance(error, RuntimeError) and re.search("out of memory|STATUS_ALLOC_FAILED", str(error))
+    return isinstance(error, torch.OutOfMemoryError) or bool(said)
+
+
+def gpu_load(device: torch.device) -> dict[str, float]:
+    """How busy the whole card is, and how much of its memory this process holds."""
+    if device.type == "mps":
+        return {"gpu_memory_gb": torch.mps.driver_allocated_memory() / 1e9}
+    load = {}
+    if device.type == "cuda":
+        load["gpu_memory_gb"] = torch.cuda.memory_reserved(device) / 1e9
+        with suppress(Exception):  # A slice of a card does not say, and NVML has its own classes of error.
+            load["gpu_percent"] = float(torch.cuda.utilization(device))
+    return load

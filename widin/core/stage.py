@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -26,6 +26,15 @@ class Checkpoints(Protocol):
         """Called now and then, between epochs. It calls `state` only when a checkpoint is due."""
 
 
+class Progress(NamedTuple):
+    done: int
+    total: int
+    """Epochs where there are metrics, and otherwise images."""
+    images: int
+    """How many all the workers have been through."""
+    metrics: Mapping[str, float] = {}
+
+
 @dataclass(frozen=True)
 class Context:
     """All that a stage knows of where it runs."""
@@ -33,8 +42,10 @@ class Context:
     device: torch.device
     rank: int = 0
     world_size: int = 1
-    report: Callable[[int, int, Mapping[str, float]], None] = lambda done, total, metrics: None
+    report: Callable[[Progress], None] = lambda progress: None
     checkpoints: Checkpoints | None = None
+    rehearsal: Callable[[float], None] | None = None
+    """With it, a training takes only a few steps, and tells it how many seconds the rest would take."""
 
     def counter(self, total: int) -> Callable[[int], None]:
         """Reports progress towards `total`, given how many more items are done."""
@@ -43,7 +54,7 @@ class Context:
         def advance(count: int) -> None:
             nonlocal done
             done += count
-            self.report(done, total, {})
+            self.report(Progress(done, total, done))
 
         return advance
 

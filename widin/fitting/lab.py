@@ -52,6 +52,8 @@ class Task:
     detectors: Mapping[str, DetectorRef] = field(default_factory=dict)
     precision: Precision = "fp32"
     """What `encoders.precision: auto` means on this hardware."""
+    gpus: int = 0
+    """What `align.workers: auto` may take."""
     validation: EvalSet | None = None
     """For validation curves alone."""
     kind: Kind = ONE_CLASS
@@ -232,6 +234,7 @@ class Lab:
     def _tuned(self) -> Step | None:
         if (align := self.recipe.align).mode != "finetune":
             return None
+        workers, held_out = align.workers_on(self.task.gpus), self.task.validation
         inputs = {
             "tower": later(self.frozen_tower, align.precision, reads=["encoders"]),
             "pictures": self.task.train,
@@ -239,11 +242,12 @@ class Lab:
             "anchors": self.anchors(align.prompts, ["align.prompts"]) if self.uses_text else None,
             "classes": len(self.task.classes),
             "settings": align.model_copy(update={"precision": None}),  # The tower carries it.
-            "batch_norm_layout": (align.workers, align.micro_batch) if align.batch_norm == "train" else None,
+            "batch_norm_layout": (workers, align.micro_batch) if align.batch_norm == "train" else None,
             "joint": later(lambda: self.towers.joint),
             "seed": self.recipe.seed,
+            "validation": held_out and (held_out.pictures, held_out.truth),
         }
-        return Step(inputs, ("align",), FINETUNE, align.workers, "align")
+        return Step(inputs, ("align",), FINETUNE, workers, "align")
 
     @cached_property
     def _aligned(self) -> Step:
@@ -258,7 +262,8 @@ class Lab:
             "joint": later(lambda: self.towers.joint),
             "seed": self.recipe.seed,
         }
-        return Step(inputs, tuple(f"align.{name}" for name in _LINEAR_KEYS), ALIGN, align.workers, "align")
+        reads = tuple(f"align.{name}" for name in _LINEAR_KEYS)
+        return Step(inputs, reads, ALIGN, align.workers_on(self.task.gpus), "align")
 
     @cached_property
     def _projection(self) -> Node[Tensors] | None:

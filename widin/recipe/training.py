@@ -13,6 +13,8 @@ MOST_SHRINKING = 0.01
 """The share of a weight that one step's decay may take."""
 ALIGNMENT_STEPS = 1080
 """Ninety epochs of all of CUB, in batches of 512."""
+LEAST_A_WORKER = 32
+"""With fewer images of a batch, a GPU would mostly wait for the others' gradients."""
 DEFAULT_LR = {"none": 1e-3, "linear": 1e-3, "finetune": 1e-4}
 
 
@@ -20,6 +22,8 @@ class AlignSettings(LoopSettings):
     usual = 90, ALIGNMENT_STEPS
 
     mode: Literal["none", "linear", "finetune"] = "none"
+    workers: PositiveInt | Literal["auto"] = 1  # type: ignore[assignment]
+    """With 2 or more, the stage is a Ray Train job. `auto` fine-tunes on the GPUs that the cluster has."""
     lr: PositiveFloat | None = None  # type: ignore[assignment]
     """By default 1e-3 for `linear` and 1e-4 for `finetune`."""
     batch_size: PositiveInt = 512
@@ -27,13 +31,20 @@ class AlignSettings(LoopSettings):
     prompts: Templates = [PAPER_PROMPT]
     """Its own, so that searching prompt sets does not repeat the alignment."""
     micro_batch: PositiveInt | None = None
-    """`finetune`: how many images a worker holds activations for at once."""
+    """`finetune`: how many images a worker holds activations for at once. By default as many as fit."""
     batch_norm: Literal["frozen", "train"] = "frozen"
     """`finetune`: with `train`, the result depends on `workers` and `micro_batch`."""
     augment: bool = True
     """`finetune`: random resized crops and flips."""
     precision: Annotated[Literal["auto", "fp32", "bf16"] | None, AddedLater(None)] = None
     """`finetune`: of the training. By default that of `encoders`."""
+
+    def workers_on(self, gpus: int) -> int:
+        """Under `batch_norm: train` the number changes the result, so it must not depend on the cluster."""
+        if self.workers != "auto":
+            return self.workers
+        spreads = self.mode == "finetune" and self.batch_norm == "frozen"
+        return max(1, min(gpus, self.batch_size // LEAST_A_WORKER)) if spreads else 1
 
     def loop(self, images: int) -> LoopSettings:
         steps = None if self.epochs else self.epochs_for(images) * self.batches(images)

@@ -1,6 +1,7 @@
 """The training loop. Batches are global, so the number of workers changes the speed and not the result."""
 
 import math
+import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,12 +14,15 @@ from torch import Tensor, distributed
 from torch.optim import AdamW, Optimizer
 
 from widin.core.errors import Diverged
-from widin.core.stage import EPOCHS, VALIDATION, Context, Tensors, curve_epochs, prefixed, under
-from widin.encoders.prefetch import prefetched
+from widin.core.stage import EPOCHS, VALIDATION, Context, Progress, Tensors, curve_epochs, prefixed, under
 from widin.recipe.schedule import Schedule
+from widin.training.decoding import Decode, decoded
 
 MOST_POINTS = 100
 """How often a stage validates, reports and offers a checkpoint, at most."""
+REHEARSED_SECONDS, SLOW_STEP_SECONDS = 1, 10
+REHEARSED_ON_A_CPU = 64
+"""Pictures a step. A whole batch of them can take a processor minutes."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Batch:
     draws: Tensor
     """Random integers [len(rows), 2], the same on every worker."""
     pixels: Tensor | None = None
-    """This worker's pictures, on the CPU, where the loop was given `decode`."""
+    """This worker's pictures, where the loop was given `decode`."""
 
     @property
     def mine(self) -> Tensor:
@@ -43,8 +47,7 @@ class Batch:
 
 TrainStep = Callable[[Batch], Mapping[str, Tensor]]
 Validate = Callable[[], Mapping[str, Tensor]]
-Decode = Callable[[int, int], Tensor]
-"""A row and its first draw -> its pixels."""
+"""Every worker calls it, so they may share the work."""
 
 
 def seeded(*seeds: int) -> torch.Generator:
@@ -77,6 +80,7 @@ def train(
     start: Tensors | None = None,
     decode: Decode | None = None,
     validate: Validate | None = None,
+    step_sums_gradients: bool = False,
 ) -> dict[str, Tensor]:
     """Trains `weights` in place, and returns them with `curve/<name>` for each value that `step` gives.
 
@@ -102,28 +106,67 @@ def train(
 
     total, batches_an_epoch = settings.epochs_for(size), settings.batches(size)
     epochs, stride = range(points[-1] if points else 0, total), math.ceil(total / MOST_POINTS)
-    schedule = partial(_batches, size=size, batch_size=settings.batch_size, seed=seed, epochs=epochs)
-    with closing(_with_pixels(context, schedule, decode) if decode else schedule(context)) as batches:
+    small = context.rehearsal and decode and context.device.type == "cpu"
+    batch_size = min(settings.batch_size, REHEARSED_ON_A_CPU) if small else settings.batch_size
+    schedule = partial(_batches, size=size, batch_size=batch_size, seed=seed, epochs=epochs)
+    train_on = partial(_mean_over, context, step, optimizers, summed=step_sums_gradients)
+
+    def note(done: int, means: dict[str, float]) -> dict[str, float]:
+        """Adds a point to each curve."""
+        points.append(done)
+        for name, mean in means.items():
+            curves.setdefault(name, []).append(mean)
+        with torch.no_grad():
+            found = {name: value.item() for name, value in validate().items()} if validate else {}
+        for name, value in found.items():
+            validated.setdefault(name, []).append([done, value])
+        return means | {f"val_{name}": value for name, value in found.items()}
+
+    with closing(
+        _with_pixels(context, schedule, decode, batch_size) if decode else schedule(context)
+    ) as batches:
+        if context.rehearsal:
+            means, skipped = _rehearse(context, train_on, batches, len(epochs) * size)
+            began = time.perf_counter()
+            note(total, means)
+            context.rehearsal(skipped + (time.perf_counter() - began) * (len(epochs[::stride]) - 1))
+            return result()
         if settings.epochs is None:
             steps = range(epochs.start * batches_an_epoch, total * batches_an_epoch)
             batches = _decaying(batches, optimizers, steps)
         for first in epochs[::stride]:
             done = min(first + stride, total)
-            stretch = islice(batches, (done - first) * batches_an_epoch)
-            means = _mean_over(context, step, optimizers, stretch, (done - first) * size)
+            means = train_on(islice(batches, (done - first) * batches_an_epoch), (done - first) * size)
             if not math.isfinite(means["loss"]):
                 raise Diverged(f"The loss is {means['loss']} in epoch {done}. Try a lower learning rate.")
-            points.append(done)
-            for name, mean in means.items():
-                curves.setdefault(name, []).append(mean)
-            if validate and context.rank == 0:
-                with torch.no_grad():
-                    for name, value in validate().items():
-                        validated.setdefault(name, []).append([done, value.item()])
+            metrics = note(done, means)
             if context.checkpoints and context.rank == 0:
                 context.checkpoints.offer(lambda: result() | optimizer_state(optimizers))
-            context.report(done, total, means)
+            context.report(Progress(done, total, (done - epochs.start) * size, metrics))
     return result()
+
+
+def _rehearse(
+    context: Context,
+    train_on: Callable[[Iterator[Batch], int], dict[str, float]],
+    batches: Iterator[Batch],
+    rows: int,
+) -> tuple[dict[str, float], float]:
+    """Takes 1, 2, 4, ... steps until they can be timed. Gives their means, and the seconds that the rest would take."""
+    taken: list[int] = []
+
+    def counted(steps: int) -> Iterator[Batch]:
+        for batch in islice(batches, steps):
+            taken.append(len(batch.rows))
+            yield batch
+
+    while True:
+        before, began = len(taken), time.perf_counter()
+        means = train_on(counted(before + 1), rows)
+        seconds = mean_over_workers(context, time.perf_counter() - began)
+        # The first step warms up, and counts only where no more can be afforded.
+        if sum(taken) == rows or seconds > (REHEARSED_SECONDS if before else SLOW_STEP_SECONDS):
+            return means, seconds / sum(taken[before:]) * (rows - sum(taken))
 
 
 def _decaying(
@@ -138,7 +181,12 @@ def _decaying(
 
 
 def _mean_over(
-    context: Context, step: TrainStep, optimizers: Sequence[Optimizer], batches: Iterator[Batch], size: int
+    context: Context,
+    step: TrainStep,
+    optimizers: Sequence[Optimizer],
+    batches: Iterator[Batch],
+    size: int,
+    summed: bool,
 ) -> dict[str, float]:
     """Trains on the batches, which hold `size` rows. Gives the mean of each value that `step` gives."""
     parameters = [
@@ -153,7 +201,7 @@ def _mean_over(
             optimizer.zero_grad()
         for name, value in step(batch).items():
             totals[name] = totals.get(name, 0) + value.detach() * (len(batch.rows) / size)
-        if context.world_size > 1:
+        if context.world_size > 1 and not summed:
             _sum_gradients(parameters)
         for optimizer in optimizers:
             optimizer.step()
@@ -165,6 +213,11 @@ def sum_over_workers(context: Context, tensor: Tensor) -> Tensor:
     if context.world_size > 1:
         distributed.all_reduce(tensor)
     return tensor
+
+
+def mean_over_workers(context: Context, value: float) -> float:
+    """For a decision that they must all take alike."""
+    return sum_over_workers(context, torch.tensor([value], device=context.device)).item() / context.world_size
 
 
 def optimizer_state(optimizers: Sequence[Optimizer]) -> dict[str, Tensor]:
@@ -212,15 +265,17 @@ def _batches(
 
 
 def _with_pixels(
-    context: Context, schedule: Callable[[Context], Iterator[Batch]], decode: Decode
+    context: Context, schedule: Callable[[Context], Iterator[Batch]], decode: Decode, batch_size: int
 ) -> Generator[Batch, None, None]:
     """The decoders read the schedule ahead of the steps, from a copy that needs no wait for the device."""
     wanted = (
         list(zip(batch.mine.tolist(), batch.draws[batch.share, 0].tolist(), strict=True))
         for batch in schedule(replace(context, device=torch.device("cpu")))
     )
-    with closing(prefetched(lambda item: decode(*item), wanted, context.device)) as decoded:
-        for batch, pixels in zip(schedule(context), decoded, strict=True):
+    with closing(
+        decoded(decode, wanted, math.ceil(batch_size / context.world_size), context.device)
+    ) as ready:
+        for batch, pixels in zip(schedule(context), ready, strict=True):
             yield replace(batch, pixels=pixels)
 
 

@@ -1,5 +1,6 @@
 import json
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 from threading import Barrier
@@ -175,7 +176,24 @@ def test_checkpoints_wait_their_interval(tmp_path):
 def test_a_checkpoint_of_an_earlier_attempt_goes_when_the_stage_ends(tmp_path):
     resuming = Stage("resuming", 1, lambda context: context.checkpoints.load())
     folder = StageStore(Place.parse(tmp_path)).folder(resuming.id({}))
-    Journal(folder, 0).offer(lambda: {"x": torch.ones(1)})
+    (earlier := Journal(folder, 0)).offer(lambda: {"x": torch.ones(1)})
+    earlier.wait()
     output = pipeline_in(tmp_path).run(resuming)
     assert output["x"] == 1
     assert sorted(folder.files()) == sorted(["manifest.json", "/".join(output.file.parts[-2:])])
+
+
+def test_training_goes_on_while_its_checkpoint_is_written_and_does_not_change_it(tmp_path, monkeypatch):
+    stepped, write, weights = threading.Event(), Place.write, torch.ones(3)
+    monkeypatch.setattr(Place, "write", lambda place, pieces: stepped.wait(10) and write(place, pieces))
+    (journal := Journal(Place.parse(tmp_path), 0)).offer(lambda: {"x": weights})
+    weights += 1
+    stepped.set()
+    assert journal.load()["x"].tolist() == [1, 1, 1]
+
+
+def test_a_checkpoint_that_cannot_be_written_stops_the_stage_at_the_next(tmp_path):
+    (tmp_path / "file").touch()
+    (journal := Journal(Place.parse(tmp_path / "file"), 0)).offer(lambda: {"x": torch.ones(1)})
+    with pytest.raises(StorageError):
+        journal.offer(lambda: {"x": torch.ones(1)})

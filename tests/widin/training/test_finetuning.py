@@ -1,15 +1,19 @@
-import threading
+import multiprocessing
+import sys
 
 import pytest
 import torch
 from numpy.random import default_rng
+from torch.nn.functional import cross_entropy
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from tests.support.datasets import picture
-from tests.support.gradients import assert_same_gradients, observed
+from tests.support.gradients import assert_same_gradients, memory_for, observed
 from tests.support.workshop import CPU
 from widin.core.stage import Context, under
-from widin.encoders import load_image
+from widin.encoders import embed_pictures, load_image
+from widin.model.layers import Layer, unit
+from widin.recipe.training import AlignSettings
 from widin.restyle.crops import random_crop
 
 TUNING = {"align.mode": "finetune", "align.epochs": 1, "align.batch_size": 16, "method": "zero_shot"}
@@ -33,9 +37,10 @@ def test_micro_batches_give_the_whole_batchs_gradients(workshop, tower, method):
     assert_same_gradients(observed(stage, with_settings(inputs, micro_batch=5))[1], expected)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="decoders are forked only on Linux")
 def test_each_step_runs_while_the_next_batch_is_decoded_across_epochs_too(workshop):
     stage, inputs = job(workshop)
-    pictures, decoded, overlapped = inputs["pictures"], threading.Semaphore(0), []
+    pictures, decoded, overlapped = inputs["pictures"], multiprocessing.Semaphore(0), []
     sizes = [len(rows) for rows in torch.arange(len(pictures)).split(16)] * 3
 
     class Watched:
@@ -43,8 +48,8 @@ def test_each_step_runs_while_the_next_batch_is_decoded_across_epochs_too(worksh
             decoded.release()
             return pictures[position]
 
-    # Before a step may end, the pictures of the step after it must have been asked for.
-    due = iter([sizes[0] + sizes[1], *sizes[2:], 0])
+    # Before a step may end, the pictures of the step after it must have been asked for. One more shows their shape.
+    due = iter([1 + sizes[0] + sizes[1], *sizes[2:], 0])
 
     def wait_for_the_next_batch(*_):
         overlapped.append(all(decoded.acquire(timeout=5) for _ in range(next(due))))
@@ -52,7 +57,55 @@ def test_each_step_runs_while_the_next_batch_is_decoded_across_epochs_too(worksh
     with register_optimizer_step_pre_hook(wait_for_the_next_batch):
         stage.compute(Context(CPU), **with_settings(inputs, epochs=3) | {"pictures": Watched()})
     assert overlapped == [True] * 6
-    assert not decoded.acquire(blocking=False)
+    assert not decoded.acquire(block=False)
+    assert not multiprocessing.active_children()
+
+
+def test_out_of_memory_halves_the_micro_batch_and_changes_no_gradient(workshop):
+    stage, inputs = job(workshop)
+    with memory_for(5) as sizes:
+        _, found = observed(stage, inputs)
+    assert sizes[:3] == [16, 8, 4]
+    assert_same_gradients(found, observed(stage, inputs)[1])
+
+
+@pytest.mark.parametrize(("images", "batch_norm"), [(0, "frozen"), (5, "train")])
+def test_out_of_memory_is_final_where_halving_cannot_help_or_would_change_the_result(
+    workshop, images, batch_norm
+):
+    stage, inputs = job(workshop, {"align.batch_norm": batch_norm}, workshop.resnet)
+    with memory_for(images), pytest.raises(torch.OutOfMemoryError):
+        observed(stage, inputs)
+
+
+@pytest.mark.parametrize("method", ["zero_shot", "linear_probe"])
+def test_each_epoch_reports_the_validation_accuracy_which_changes_no_weight(workshop, method):
+    changes = {"method": method, "align.batch_norm": "train", "align.epochs": 2}
+    (stage, inputs), reports = job(workshop, changes, workshop.resnet), []
+    images, watched = workshop.eval_set, Context(CPU, report=reports.append)
+    output = stage.compute(watched, **inputs | {"validation": (images.pictures, images.labels)})
+    torch.testing.assert_close(
+        under("tower", output), under("tower", stage.compute(Context(CPU), **inputs)), rtol=0, atol=0
+    )
+    assert [(report.done, report.images) for report in reports] == [(1, 30), (2, 60)]
+    (encoder := load_image(inputs["tower"].ref)).load_state_dict(under("tower", output))
+    x, anchors = embed_pictures(encoder, images.pictures, CPU, "fp32"), inputs["anchors"]
+    projection = Layer("linear", under("projection", output))
+    logits = projection(x) if anchors is None else unit(projection(unit(x))) @ anchors.T / 0.07
+    assert reports[-1].metrics["val_accuracy"] == pytest.approx(
+        100 * (logits.argmax(1) == images.labels).float().mean()
+    )
+    assert reports[-1].metrics["val_loss"] == pytest.approx(
+        cross_entropy(logits, images.labels).item(), rel=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("align", "gpus", "workers"),
+    [({}, 0, 1), ({}, 3, 3), ({}, 64, 16), ({"mode": "linear"}, 4, 1), ({"batch_norm": "train"}, 4, 1)],
+)
+def test_automatic_workers_take_the_gpus_where_that_is_worth_it_and_changes_no_result(align, gpus, workers):
+    assert AlignSettings(**{"mode": "finetune", "workers": "auto"} | align).workers_on(gpus) == workers
 
 
 def test_fine_tuning_changes_the_tower_that_embeds_and_learns(workshop):

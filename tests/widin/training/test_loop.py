@@ -34,9 +34,9 @@ def test_a_resumed_stage_equals_an_undisturbed_one(workshop, tmp_path, name, cha
     stage, inputs = workshop.recorded(THREE_EPOCHS | tower | changes).last(name)
     journal, epochs = Journal(Place.parse(tmp_path), 0), []
 
-    def report(done, total, metrics):
-        epochs.append(done)
-        if done == 1:
+    def report(progress):
+        epochs.append(progress.done)
+        if progress.done == 1:
             raise Killed
 
     context = Context(CPU, report=report, checkpoints=journal)

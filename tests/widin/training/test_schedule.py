@@ -70,8 +70,8 @@ def test_the_rate_falls_along_a_cosine_unless_epochs_are_given():
 def test_a_long_training_has_few_points_and_resumes_from_any(tmp_path):
     schedule, reports = Schedule(lr=0.01, steps=1030, batch_size=6), []
 
-    def report(done, total, metrics):
-        reports.append(done)
+    def report(progress):
+        reports.append(progress.done)
         if len(reports) == 30:
             raise InterruptedError
 

@@ -31,6 +31,7 @@ CASES = {
     "tip-adapter-f": ("cache", {"method": "tip_adapter_f"}),
     "fine-tuning": ("finetune", FINETUNE),
     "fine-tuning in micro-batches": ("finetune", FINETUNE | {"align.micro_batch": 4}),
+    "fine-tuning, one worker short of memory": ("finetune", FINETUNE),
     "fine-tuning the baseline": ("finetune", FINETUNE | {"method": "linear_probe"}),
 }
 
@@ -38,10 +39,12 @@ CASES = {
 @pytest.fixture(scope="module")
 def jobs(workshop):
     assert len(workshop.index.select("photo", "train")) == 30
-    return {
+    found = {
         name: workshop.recorded(workshop.separate_towers() | UNEVEN | changes).last(stage)
         for name, (stage, changes) in CASES.items()
     }
+    found["fine-tuning"][1]["validation"] = workshop.eval_set.pictures, workshop.eval_set.labels
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +69,7 @@ def test_two_workers_train_as_one(case, jobs, pair):
     alone, expected = observed(*jobs[case])
     for output, gradients in (worker[case] for worker in pair):
         assert_same_gradients(gradients, expected)
-        torch.testing.assert_close(under("curve", output), under("curve", alone), rtol=1e-4, atol=1e-6)
+        for curves in ("curve", "validation"):
+            torch.testing.assert_close(under(curves, output), under(curves, alone), rtol=1e-4, atol=1e-6)
         for name in {"x", "worded"} & set(alone):
             torch.testing.assert_close(output[name], alone[name], rtol=0, atol=1e-4)
