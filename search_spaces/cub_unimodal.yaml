@@ -1,4 +1,4 @@
-# The whole pipeline for a GPU cluster: fine-tune an ImageNet ViT into BERT's space on four workers, at a
+# The whole pipeline for a GPU cluster: fine-tune an ImageNet ViT into BERT's space on all its GPUs, at a
 # global batch of 512 for 90 epochs, and then run the search of cub.yaml on that tower.
 extends: [cub, shared/finetune]
 

@@ -19,6 +19,7 @@ from orchestrator.report import (
     write_report,
     write_study_report,
 )
+from orchestrator.storage.activity import NOW, Now
 from orchestrator.storage.lease import holder
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, TrialRecord
@@ -31,13 +32,18 @@ def status(location: str) -> None:
     if study := StudyFolder.at(location):
         print_study(study, new_console())
         return
-    sweep, console = SweepFolder.open(location), new_console()
-    record, trials, driver = sweep.record(), sweep.trials(), holder(sweep / "lease.json")
+    sweep, console = SweepFolder(Place.parse(location)), new_console()
+    if (driver := holder(sweep / "lease.json")) and sweep.record() is None:
+        console.print(f"{sweep.place.name}: starting ({driver})", style="bold")
+        return
+    record, trials = SweepFolder.open(location).record(), sweep.trials()
     assert record is not None
     state = f"running ({driver})" if driver else "stopped" if record.state == "running" else record.state
     console.print(f"{record.name}: {state}. Selection: {record.selection}", style="bold")
     if record.error:
         console.print(record.error, style="red", soft_wrap=True)
+    for line in now.lines if driver and (now := Now.read(sweep / NOW)) else ():
+        console.print(line, soft_wrap=True)
     if trials:
         console.print(trials_table(trials, max(record.trials, len(trials)), most=50))
     print_failures(trials, console)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -60,8 +61,8 @@ def train_rows(session: Session, winner: Winner, trials: Sequence[TrialRecord]) 
     tests = {domain: EvalSet.of(images) for domain, images in held_out_sets(plan.index).items()}
     seeds, task = plan.spec.compare.seeds, session.final_task
 
-    def repeat(ensemble: Ensemble) -> Repeat:
-        pipeline = session.pipeline(callers=seeds * (1 + len(footings)))
+    def repeat(name: str, ensemble: Ensemble) -> Repeat:
+        pipeline = session.pipeline(callers=seeds * (1 + len(footings)), row=name)
         model = ensemble.fit(pipeline)
         scores = score(pipeline, model, [*tests.values()]) if tests else []
         return Repeat(ensemble, model, dict(zip(tests, scores, strict=True)), pipeline.curves())
@@ -69,14 +70,14 @@ def train_rows(session: Session, winner: Winner, trials: Sequence[TrialRecord]) 
     def train(name: str) -> Row:
         with needed(f"The comparison's row '{name}'", AFTER_A_FAILED_ROW):
             changes = chosen if name == BEST else _settled(session, *footings[name], trials)
-            return Row(changes, side_by_side(repeat, over_seeds(changes)))
+            return Row(changes, side_by_side(partial(repeat, name), over_seeds(changes)))
 
     def over_seeds(changes: Mapping[str, Any]) -> list[Ensemble]:
         first = plan.spec.ensemble.with_values(changes)
         return [Ensemble(first.with_values({"seed": first.seed + i}), task) for i in range(seeds)]
 
     with needed(f"The comparison's row '{BEST}'", AFTER_A_FAILED_ROW):
-        train_together(session, over_seeds(chosen))
+        train_together(session, over_seeds(chosen), BEST)
     names = [BEST, *footings]
     return dict(zip(names, side_by_side(train, names), strict=True))
 
@@ -106,7 +107,9 @@ def _settled(
             grid["prompts.use"] = list(dict.fromkeys(used))
     if not grid or not session.plan.eval_sets:
         return row
-    return row | _best_cell(session, spec.ensemble.with_values({**row, "cropping": PLAIN["cropping"]}), grid)
+    return row | _best_cell(
+        session, name, spec.ensemble.with_values({**row, "cropping": PLAIN["cropping"]}), grid
+    )
 
 
 def _inherited(session: Session, name: str, winner: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,12 +124,12 @@ def _inherited(session: Session, name: str, winner: Mapping[str, Any]) -> dict[s
 
 
 def _best_cell(
-    session: Session, settings: EnsembleSettings, grid: Mapping[str, Sequence[Any]]
+    session: Session, name: str, settings: EnsembleSettings, grid: Mapping[str, Sequence[Any]]
 ) -> dict[str, Any]:
     cells = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
     def merit(cell: Mapping[str, Any]) -> tuple[float, float]:
-        validation = session.judge(settings.with_values(cell), session.pipeline(callers=len(cells)))
+        validation = session.judge(settings.with_values(cell), session.pipeline(len(cells), name))
         return validation.objective, -validation.loss
 
     merits = side_by_side(merit, cells)

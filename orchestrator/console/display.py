@@ -2,10 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import TYPE_CHECKING, Self
 
 from rich.console import Console, Group, RenderableType
@@ -16,6 +15,7 @@ from rich.text import Text
 
 from orchestrator.console.terminal import duration, new_console, trial_line, trials_table
 from orchestrator.errors import StorageError
+from orchestrator.storage.activity import Activity
 from orchestrator.storage.records import TrialRecord
 
 if TYPE_CHECKING:
@@ -34,13 +34,16 @@ SLOW_SECONDS = 20
 
 
 @dataclass(eq=False)
-class Activity:
+class Work:
+    """Something that this process does, or a batch of jobs that it waits for."""
+
     label: str
     major: bool = True
     pending: list["Job"] = field(default_factory=list)
     jobs: int = 0
     fraction: float = 0
-    detail: str = ""
+    images: int = 0
+    """Where the jobs are shards of one pass over them."""
     began: float = field(default_factory=time.monotonic)
     mentioned: float = field(default_factory=time.monotonic)
 
@@ -48,25 +51,51 @@ class Activity:
     def seconds(self) -> float:
         return time.monotonic() - self.began
 
-    def poll(self) -> None:
-        partly = 0.0
-        for job in self.pending[:JOBS_POLLED]:
-            if (progress := job.store.progress(job.id)) is None:
-                continue
-            if progress.done == progress.total:
+    @property
+    def detail(self) -> str:
+        if not self.fraction:
+            return ""
+        speed = f"{self.fraction * self.images / self.seconds:,.1f} images/s, " * bool(self.images)
+        return f"{self.fraction:.0%}, {speed}{duration(self.seconds * (1 / self.fraction - 1))} left"
+
+    def poll(self, running: Mapping[str, Activity]) -> None:
+        for job in [job for job in self.pending if job.id not in running][:JOBS_POLLED]:
+            if job.store.is_finished(job.id):
                 self.pending.remove(job)
-                continue
-            partly += progress.done / progress.total
-            if progress.loss is not None:
-                self.detail = f"epoch {progress.done}/{progress.total}, loss {progress.loss:.3f}"
+        partly = sum(_fraction(running[job.id]) for job in self.pending if job.id in running)
         if self.jobs:
             self.fraction = (self.jobs - len(self.pending) + partly) / self.jobs
+
+
+def _fraction(activity: Activity) -> float:
+    return activity.done / activity.total if activity.total else 0
+
+
+def _label(stage: str) -> str:
+    return STAGE_NAMES.get(stage, f"Stage '{stage}'")
+
+
+def _described(activity: Activity, turn: str | None) -> tuple[str, str]:
+    """Whose stage it is, and how it is going."""
+    latest = {name: line[-1][1] for name, line in activity.curves.items() if line}
+    parts = [f"{'epoch' if activity.curves else 'image'} {activity.done}/{activity.total}"] * bool(
+        activity.total
+    )
+    for name, form in (("loss", "loss {:.3f}"), ("val_accuracy", "validation accuracy {:.1f}")):
+        parts += [form.format(latest[name])] if name in latest else []
+    if activity.images_a_second is not None and activity.seconds_left is not None:
+        parts += [f"{activity.images_a_second:,.1f} images/s", f"{duration(activity.seconds_left)} left"]
+    whose = "; ".join(filter(None, [activity.owner, turn]))
+    return f"{_label(activity.stage)} ({whose})", ", ".join(parts) or "starting"
 
 
 class Display:
     def __init__(self, console: Console | None = None) -> None:
         self.console = console or new_console()
-        self._activities: list[Activity] = []
+        self._works: list[Work] = []
+        self._running: dict[str, Activity] = {}
+        self._turns: Mapping[str, str] = {}
+        self._mentioned: dict[str, float] = {}
         self._trials: dict[int, TrialRecord] = {}
         self._total = 0
         self._closed = threading.Event()
@@ -101,23 +130,64 @@ class Display:
     @contextmanager
     def counting(self, label: str) -> Iterator[Callable[[int, int], None]]:
         """For work in this process, which reports (done, total) itself."""
-        activity = Activity(label, major=False)
+        work = Work(label, major=False)
 
         def advance(done: int, total: int) -> None:
-            activity.fraction = done / total if total else 0
+            work.fraction = done / total if total else 0
 
-        with self._shown(activity):
+        with self._shown(work):
             yield advance
 
     @contextmanager
     def watching(self, jobs: Sequence["Job"], workers: int) -> Iterator[None]:
         name = jobs[0].stage.name
-        label = STAGE_NAMES.get(name, f"Stage '{name}'")
+        label = _label(name)
         if images := sum(len(job.inputs.get("pictures", ())) for job in jobs):
             label += f" ({images:,} images)" if "images" not in label else f" ({images:,})"
         label += f" on {workers} Ray Train workers" if workers > 1 else ""
-        with self._shown(Activity(label, name in STAGE_NAMES or workers > 1, list(jobs), len(jobs))):
+        work = Work(label, name in STAGE_NAMES or workers > 1)
+        if jobs[0].stage.per_picture:
+            work.pending, work.jobs, work.images = list(jobs), len(jobs), images
+        with self._shown(work):
             yield
+
+    def show_running(self, activities: Sequence[Activity], turns: Mapping[str, str]) -> None:
+        """`turns` has words such as `2 of 6`, by a stage's id."""
+        self._running, self._turns = {activity.id: activity for activity in activities}, turns
+        self._mentioned = {name: at for name, at in self._mentioned.items() if name in self._running}
+        for activity in () if self.console.is_terminal else self._stages():
+            last = self._mentioned.get(activity.id)
+            if activity.images_a_second if last is None else time.monotonic() - last > PLAIN_LINE_SECONDS:
+                self._mentioned[activity.id] = time.monotonic()
+                self.say(self._line(activity))
+
+    def now(self) -> list[str]:
+        """A line for each thing that is running."""
+        works = [f"{work.label}: {work.detail or 'starting'}" for work in self._major_works()]
+        return works + [*map(self._line, self._stages())]
+
+    def _line(self, activity: Activity) -> str:
+        return ": ".join(_described(activity, self._turns.get(activity.id)))
+
+    def _major_works(self) -> list[Work]:
+        """Without those that have a line for each of their jobs."""
+        told = {_label(activity.stage) for activity in self._stages()}
+        return [
+            work
+            for work in list(self._works)
+            if (work.major or work.fraction or work.seconds > SLOW_SECONDS)
+            and (work.jobs or not work.label.startswith(tuple(told)))
+        ]
+
+    def _stages(self) -> list[Activity]:
+        """Shards are shown together, as their batch."""
+        shards = {job.id for work in list(self._works) for job in list(work.pending)}
+        return [
+            activity
+            for activity in self._running.values()
+            if activity.id not in shards
+            and (activity.stage in STAGE_NAMES or activity.seconds > SLOW_SECONDS)
+        ]
 
     def show_trials(self, trials: Sequence[TrialRecord], total: int) -> None:
         self._trials = {trial.number: trial for trial in trials if trial.finished}
@@ -136,45 +206,44 @@ class Display:
             self._draw(trials_table(trials, self._total, most=20))
 
     @contextmanager
-    def _shown(self, activity: Activity) -> Iterator[None]:
-        if activity.major and not self.console.is_terminal:
-            self.say(f"{activity.label} ...")
-        self._activities.append(activity)
+    def _shown(self, work: Work) -> Iterator[None]:
+        if work.major and not self.console.is_terminal:
+            self.say(f"{work.label} ...")
+        self._works.append(work)
         try:
             yield
         finally:
-            self._activities.remove(activity)
-        if activity.major:
-            self.say(f"{activity.label}: done in {duration(activity.seconds)}")
+            self._works.remove(work)
+        if work.major:
+            self.say(f"{work.label}: done in {duration(work.seconds)}")
 
     def _draw(self, *lasting: RenderableType, soft_wrap: bool = False) -> None:
         """One at a time: a print that overlaps a refresh erases the lines above the live view."""
         with self._drawing:
             if self._live.is_started:
                 self._live.refresh()
-            for activity in lasting:
-                self.console.print(activity, soft_wrap=soft_wrap)
+            for renderable in lasting:
+                self.console.print(renderable, soft_wrap=soft_wrap)
 
     def _poll(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
             self._draw()
-            for activity in list(self._activities):
+            for work in list(self._works):
                 with suppress(StorageError):
-                    activity.poll()
-                due = time.monotonic() - activity.mentioned > PLAIN_LINE_SECONDS
-                if due and activity.fraction and not self.console.is_terminal:
-                    activity.mentioned = time.monotonic()
-                    self.say(f"{activity.label}: {activity.fraction:.0%} {activity.detail}".rstrip())
+                    work.poll(self._running)
+                due = time.monotonic() - work.mentioned > PLAIN_LINE_SECONDS
+                if due and work.fraction and not self.console.is_terminal:
+                    work.mentioned = time.monotonic()
+                    self.say(f"{work.label}: {work.detail}")
 
     def _render(self) -> RenderableType:
         bars = Table.grid(padding=(0, 2))
-        shown = (
-            activity
-            for activity in list(self._activities)
-            if activity.major or activity.fraction or activity.seconds > SLOW_SECONDS
-        )
-        for activity in islice(shown, BARS_SHOWN):
-            bar = ProgressBar(total=1, completed=activity.fraction, width=20, pulse=not activity.fraction)
-            bars.add_row(Text(activity.label), bar, duration(activity.seconds), Text(activity.detail, "dim"))
+        rows = [(work.label, work.fraction, work.seconds, work.detail) for work in self._major_works()]
+        for activity in self._stages():
+            label, detail = _described(activity, self._turns.get(activity.id))
+            rows.append((label, _fraction(activity), activity.seconds, detail))
+        for label, fraction, seconds, detail in rows[:BARS_SHOWN]:
+            bar = ProgressBar(total=1, completed=fraction, width=12, pulse=not fraction)
+            bars.add_row(Text(label), bar, duration(seconds), Text(detail, "dim"))
         trials = list(self._trials.values())
         return Group(bars, trials_table(trials, self._total, most=12)) if trials else bars

@@ -56,6 +56,7 @@ def sweep_page(sweep: SweepFolder, results: Results) -> str:
         object_size=result_plots.object_size(results.methods),
         exhibits=exhibits,
         counts=_counts(results),
+        spent=_spent(results),
         provenance=_provenance(record) if record else {},
     )
 
@@ -107,6 +108,19 @@ def _leaders(results: Results, leaders: list[TrialRecord], chosen: list[int]) ->
         for trial in leaders
     ]
     return Table("The leading trials", ["Trial", "Objective", "Loss", *names], rows)
+
+
+def _spent(results: Results) -> Table | None:
+    rows = [
+        [stage, f"{spent.runs:,}", figure(spent.seconds / 60), figure(spent.gpu_hours, digits=2)]
+        for stage, spent in results.spent.items()
+    ]
+    note = "Stages that ran side by side each count in full. Those that were stored already count nothing."
+    return (
+        Table("What the sweep spent", ["Stage", "Runs", "Minutes", "GPU-hours"], rows, [note])
+        if rows
+        else None
+    )
 
 
 def _trust(results: Results) -> Table | None:

@@ -1,7 +1,7 @@
 """Sends stages to the cluster, for a process that holds no CPU or GPU itself."""
 
-from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,9 @@ from orchestrator.runtime.placement import Placement, Share
 from orchestrator.runtime.threads import off_main_thread, recalls_threads, results_of, side_by_side
 from orchestrator.stages.pipeline import Job
 from widin.core.devices import native_bf16, pick_device
+
+BETWEEN_STAGES_SECONDS = 10
+"""How long a trial keeps an idle GPU. It may be waiting for another trial's Train job, which needs that GPU."""
 
 
 def _run(work: Work, share: Share) -> Any:
@@ -37,15 +40,27 @@ class Dispatcher:
     callers: int = 1
     """How many others dispatch at the same time, this one included."""
     gpu_workers: GpuWorkers | None = None
-    """Long-lived ones. Without them, a launch starts its own and ends them."""
+    """Where there are GPUs, they do all the work of one worker."""
+
+    @contextmanager
+    def with_own_workers(self) -> Iterator["Dispatcher"]:
+        """For one trial, whose stages then share their processes."""
+        if not self.placement.uses_gpus:
+            yield self
+            return
+        with closing(GpuWorkers.filling(self.placement, BETWEEN_STAGES_SECONDS)) as own:
+            yield replace(self, gpu_workers=own)
 
     def launch(self, jobs: Sequence[Job], workers: int) -> None:
         stage = jobs[0].stage
         # Callers mostly want the same images embedded, and then all but one of them only wait.
         share = self.placement.share(len(jobs) * (1 if stage.heavy else self.callers), workers, stage.heavy)
+        held = self.gpu_workers.share if self.gpu_workers and workers == 1 else share
+        jobs = [replace(job, gpus=held.gpus) for job in jobs]
         if workers == 1:
-            works = [_on_cpu(job.execute) if stage.brief else job.execute for job in jobs]
-            self._run(works, replace(share, gpus=0) if stage.brief else share, stage.name)
+            self._run(
+                [_on_cpu(job.execute) if stage.brief else job.execute for job in jobs], share, stage.name
+            )
             return
         groups = max(1, min(len(jobs), self.placement.at_once(workers, stage.heavy)))
         with self.gpu_workers.standing_aside() if self.gpu_workers else nullcontext():
@@ -59,10 +74,6 @@ class Dispatcher:
     def _run(self, works: Sequence[Work], share: Share, name: str) -> list[Any]:
         if self.gpu_workers:  # Work for a CPU goes there too, because they may hold every core.
             return self.gpu_workers.run(works)
-        if share.gpus:
-            own = GpuWorkers(share, self.placement.capacity.slots(share.cpus, share.gpus))
-            with closing(own), own.standing_aside():
-                return own.run(works)
         task = _run_task.options(num_cpus=share.cpus, name=name)
         return _awaited([task.remote(work, share) for work in works])
 

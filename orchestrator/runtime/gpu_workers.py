@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import ray
 import torch
 from ray.exceptions import RayError, RayTaskError
 
-from orchestrator.runtime.placement import Share
+from orchestrator.runtime.placement import Placement, Share
 from orchestrator.runtime.threads import Recalled, Waiter, gathered, results_of
 
 RETRIES = 3
@@ -51,12 +51,18 @@ class _Call:
 class GpuWorkers:
     """Up to `most` workers, started as work comes. Any number of threads may give them work at once."""
 
-    def __init__(self, share: Share, most: int) -> None:
-        self._share, self._most = share, most
+    def __init__(self, share: Share, most: int, idle_seconds: float = IDLE_SECONDS) -> None:
+        self.share, self._most, self._idle_seconds = share, most, idle_seconds
         self._changed = threading.Condition()
         self._queue: deque[_Call] = deque()
         self._workers = self._busy = self._standing_aside = 0
         self._closed = False
+
+    @classmethod
+    def filling(cls, placement: Placement, idle_seconds: float = IDLE_SECONDS) -> Self:
+        """Up to one for each GPU."""
+        room = placement.at_once(1, heavy=True)
+        return cls(placement.share(room, heavy=True), room, idle_seconds)
 
     def run(self, works: Sequence[Work]) -> list[Any]:
         """Raises the first error at once, and then drops the works that have not begun."""
@@ -103,7 +109,7 @@ class GpuWorkers:
 
     def _drive(self) -> None:
         """One worker's life. If work is left at its end, another takes its place."""
-        actor = _Actor.options(num_cpus=self._share.cpus, num_gpus=self._share.gpus).remote()
+        actor = _Actor.options(num_cpus=self.share.cpus, num_gpus=self.share.gpus).remote()
         try:
             came_up = False
             with suppress(RayError):
@@ -121,7 +127,7 @@ class GpuWorkers:
 
     def _take(self) -> _Call | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._queue or self._unwanted(), IDLE_SECONDS)
+            self._changed.wait_for(lambda: self._queue or self._unwanted(), self._idle_seconds)
             if not self._queue:
                 return None
             self._busy += 1
@@ -135,7 +141,7 @@ class GpuWorkers:
             if came_up:  # One that died while it was idle is no fault of this call.
                 results_of([actor.ready.remote()], lambda: self._closed)
                 began = True
-            (result,) = results_of([actor.run.remote(call.work, self._share)], lambda: self._closed)
+            (result,) = results_of([actor.run.remote(call.work, self.share)], lambda: self._closed)
         except RayTaskError as error:
             error.cause.__cause__ = error  # for the worker's traceback
             call.future.set_exception(error.cause)

@@ -1,6 +1,6 @@
 """How much of the cluster each piece of work reserves."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -10,7 +10,7 @@ from orchestrator.runtime.needs import Needs
 from orchestrator.spec.resources import ResourceSettings
 from widin.core.devices import pick_device
 
-GPU_SHARE = 0.25
+GPU_SHARES = (1, 0.5, 0.33, 0.25)
 MOST_THREADS = 8
 """More do not speed up sums on CPUs. A GPU that runs an image model gets all its cores, to decode on."""
 
@@ -44,13 +44,32 @@ class Placement:
     def uses_gpus(self) -> bool:
         return self.gpus(1, heavy=True) > 0
 
+    @property
+    def whole_gpus(self) -> int:
+        """How many workers of one Train job can each have a GPU now. It would wait for nodes that may never come."""
+        gpus = self.gpus(2, heavy=True)
+        return (
+            Capacity(self.capacity.nodes).slots(self.settings.cpus_per_worker or 1, gpus) if gpus >= 1 else 0
+        )
+
+    def evenly(self, jobs: int) -> int:
+        """The most of these light jobs that load every GPU alike. Ray packs shares, so any more would idle some."""
+        whole = self.at_once(1, heavy=True)
+        shared_out = self.capacity.gpus and self.settings.gpus_per_worker is None
+        return jobs - jobs % whole if shared_out and jobs > whole > 0 else jobs
+
+    def roomier_than(self, share: Share) -> "Placement":
+        """With at least twice that share of a GPU for each worker, up to a whole one."""
+        gpus = min(part for part in GPU_SHARES if part >= min(1, 2 * share.gpus))
+        return replace(self, settings=self.settings.with_values({"gpus_per_worker": gpus}))
+
     def gpus(self, workers: int, heavy: bool) -> float:
         if self.settings.gpus_per_worker is not None:
             return self.settings.gpus_per_worker
         if not self.capacity.gpus:
             return 0
         if workers == 1:
-            return 1 if heavy else GPU_SHARE
+            return 1 if heavy else GPU_SHARES[-1]
         # Ranks cannot share a GPU. Light stages do well enough on CPUs; an image model does not.
         return 1 if heavy or workers <= self.capacity.gpus else 0
 
@@ -67,9 +86,8 @@ class Placement:
             needed = max(needed, self.capacity.slots(least_cpus, gpus))
         if gpus and self.settings.gpus_per_worker is None:
             # Ray packs shares onto one GPU, so few jobs must take larger ones to use them all.
-            gpus = max(
-                gpus, next((one for one in (1, 0.5) if self.capacity.slots(least_cpus, one) >= needed), 0)
-            )
+            roomy = (part for part in GPU_SHARES if self.capacity.slots(least_cpus, part) >= needed)
+            gpus = max(gpus, next(roomy, 0))
         if self.settings.cpus_per_worker:
             return Share(least_cpus, gpus, self.needs)
         most = self.capacity.largest_cpus if feeds_gpu else MOST_THREADS

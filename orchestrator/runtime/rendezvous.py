@@ -15,11 +15,20 @@ from typing import Any
 
 import ray
 import torch
+from ray.exceptions import RayTaskError
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, get_device
 
+from orchestrator.errors import one_line
 from orchestrator.runtime.gpus import gpu_device
+from orchestrator.runtime.needs import UnfitNode
 from orchestrator.storage.scratch import scratch_folder
+
+MEETING_SECONDS = 60
+NETWORK_ADVICE = (
+    "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME on every node to the interface that joins the nodes, open the "
+    "ports between them, and give containers shared memory. With NCCL_DEBUG=INFO, Ray's log says more."
+)
 
 
 @contextmanager
@@ -34,6 +43,8 @@ def torch_config() -> Iterator[TorchConfig]:
 
 @dataclass
 class _Config(TorchConfig):
+    meeting_seconds: float = MEETING_SECONDS
+
     @property
     def backend_cls(self) -> Any:
         return _Backend
@@ -52,7 +63,18 @@ class _Backend(Backend):
             worker_group.execute_single_async(rank, _join, backend, url, rank, size, timeout)
             for rank in range(size)
         ]
-        ray.get(joining)
+        # The group's own timeout must allow for a long stage, and does not cover all of NCCL's start.
+        done, late = ray.wait(joining, num_returns=size, timeout=backend_config.meeting_seconds)
+        faults = [f"{len(late)} gave no answer in {backend_config.meeting_seconds:g} s"] * bool(late)
+        for joined in done:
+            try:
+                ray.get(joined)  # A death is no fault of the network, and passes through.
+            except RayTaskError as error:
+                faults.insert(0, one_line(str(error.cause)))
+        if faults:
+            raise UnfitNode(
+                f"The {size} workers cannot reach each other over {backend}: {faults[0]}\n{NETWORK_ADVICE}"
+            )
 
 
 def _free_address() -> str:
@@ -73,3 +95,7 @@ def _join(backend: str, url: str, rank: int, size: int, timeout: timedelta) -> N
     if backend == "nccl":
         torch.cuda.set_device(get_device())
     torch.distributed.init_process_group(backend, url, timeout, world_size=size, rank=rank)
+    present = torch.ones(1, device=get_device() if backend == "nccl" else None)
+    torch.distributed.all_reduce(present)
+    if present.item() != size:
+        raise RuntimeError(f"their sum of ones is {present.item():g}")

@@ -1,5 +1,6 @@
 """A plan joined to a running cluster: how the driver gets stages run."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from orchestrator.spec.messages import located
 from orchestrator.spec.plan import Plan
 from orchestrator.stages.pipeline import Pipeline
 from orchestrator.stages.store import StageStore
+from orchestrator.storage.activity import Board
 from orchestrator.storage.place import Place
 from widin.core.devices import native_bf16, pick_device
 from widin.core.stage import Runner
@@ -36,22 +38,24 @@ class Session:
     store: StageStore
     placement: Placement
     display: Observer
+    board: Board | None = None
+    """Where its stages are shown and charged."""
     _pipelines: list[Pipeline] = field(default_factory=list)
     workers: GpuWorkers = field(init=False)
     """They keep their GPUs while idle, so whatever reserves its own runs inside `workers.standing_aside()`."""
 
     def __post_init__(self) -> None:
-        room = self.placement.at_once(1, heavy=True)
-        self.workers = GpuWorkers(self.placement.share(room, heavy=True), room)
+        self.workers = GpuWorkers.filling(self.placement)
 
     def dispatcher(self, callers: int = 1) -> Dispatcher:
         """For the driver's own threads. It cannot travel to a trial."""
         return Dispatcher(self.placement, callers, self.workers if self.placement.uses_gpus else None)
 
-    def pipeline(self, callers: int = 1) -> Pipeline:
-        """`callers` is how many pipelines will be busy at once."""
+    def pipeline(self, callers: int = 1, row: str | None = None) -> Pipeline:
+        """`callers` is how many pipelines will be busy at once. `row` is the comparison's that it works for."""
         seconds = self.plan.spec.resources.checkpoint_seconds
-        pipeline = Pipeline(self.store, self.dispatcher(callers), seconds, self.display.watching)
+        board = self.board and replace(self.board, row=row)
+        pipeline = Pipeline(self.store, self.dispatcher(callers), seconds, self.display.watching, board)
         self._pipelines.append(pipeline)
         return pipeline
 
@@ -61,6 +65,11 @@ class Session:
         if not self.plan.refits:
             return self.task
         return replace(self.task, train=self.plan.index.of_sources("train", "val"), validation=None)
+
+    def take_on(self, plan: Plan) -> None:
+        """In place of its own, on the same hardware."""
+        self.task = replace(plan.task, precision=self.task.precision, gpus=self.task.gpus)
+        self.plan = replace(plan, task=self.task)
 
     def judge(self, settings: EnsembleSettings, runner: Runner) -> Validation:
         plan = self.plan
@@ -85,6 +94,7 @@ def session_for(
     with connected(address, log_file), losses_told(display.warn):
         needs = Needs.of(plan, storage)
         placement = Placement(Capacity.measure(), plan.spec.resources, needs)
+        plan = replace(plan, task=replace(plan.task, gpus=_gpus_a_tower(plan, placement)))
         with located(plan.document):
             _require_room(plan, placement)
         devices = check_nodes(storage, needs.files, gpus=placement.uses_gpus)
@@ -94,6 +104,15 @@ def session_for(
         with closing(session.workers):
             session.task = replace(plan.task, precision=precision or _native_precision(session))
             yield session
+
+
+def _gpus_a_tower(plan: Plan, placement: Placement) -> int:
+    """Towers that can train side by side share the GPUs out, and then exchange no gradients."""
+    search = plan.spec.search
+    steps = (step for ensemble in plan.searched for step in ensemble.steps)
+    searched = any(step.stage.heavy and step.stage.costly and plan.is_searched(step) for step in steps)
+    towers = math.ceil(plan.trials / search.heads_per_projector) if searched else 1
+    return placement.whole_gpus // min(towers, search.concurrency or towers)
 
 
 def _require_room(plan: Plan, placement: Placement) -> None:

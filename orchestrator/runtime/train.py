@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import ray.train.torch
-import torch
 from ray.exceptions import OutOfMemoryError, RayActorError
-from ray.train import RunConfig, ScalingConfig, WorkerGroupError
+from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchTrainer
 
 from orchestrator.errors import StorageError
@@ -16,10 +15,11 @@ from orchestrator.runtime.placement import Share
 from orchestrator.runtime.rendezvous import torch_config
 from orchestrator.stages.pipeline import Job
 from orchestrator.storage.place import Place
+from widin.core.devices import is_out_of_memory
 from widin.core.errors import Diverged, InputError
 
 ATTEMPTS = 4
-LASTING = (Diverged, InputError, StorageError, MemoryError, torch.OutOfMemoryError)
+LASTING = (Diverged, InputError, StorageError, MemoryError)
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +43,10 @@ def _fit(jobs: Sequence[Job], workers: int, share: Share, folder: Place) -> None
                 num_workers=workers, use_gpu=share.gpus > 0, resources_per_worker=reservation
             ),
             run_config=RunConfig(
-                name=folder.name, storage_path=folder.parent.path, storage_filesystem=folder.filesystem
+                name=folder.name,
+                storage_path=folder.parent.path,
+                storage_filesystem=folder.filesystem,
+                failure_config=FailureConfig(controller_failure_limit=0),  # By default it never gives up.
             ),
         ).fit()
 
@@ -51,6 +54,7 @@ def _fit(jobs: Sequence[Job], workers: int, share: Share, folder: Place) -> None
 def train_on_workers(jobs: Sequence[Job], workers: int, share: Share) -> None:
     """After a worker's death the group starts again, and the stage goes on from its own checkpoint.
 
+    After running out of GPU memory it does too, since each worker then sizes its micro-batch afresh.
     Train's retries are not used: they would also repeat errors that must come again.
     """
     job = jobs[0]
@@ -61,16 +65,19 @@ def train_on_workers(jobs: Sequence[Job], workers: int, share: Share) -> None:
             try:
                 _fit(unfinished, workers, share, scratch / f"{job.stage.name}-{attempt}")
                 return
-            except WorkerGroupError as failure:
-                causes = list(failure.worker_failures.values())
-                if lasting := [cause for cause in causes if isinstance(cause, LASTING)]:
-                    raise lasting[0] from failure
-                if attempt == ATTEMPTS:
-                    raise causes[0] from failure
-                log.warning("A worker of %s failed: %s", job.id, causes[0])
-            except (RayActorError, OutOfMemoryError) as death:
-                if attempt == ATTEMPTS:
-                    raise
-                log.warning("The controller of %s died: %s", job.id, death)
+            except (WorkerGroupError, ControllerError, RayActorError, OutOfMemoryError) as failure:
+                causes = _causes(failure)
+                lasting = [cause for cause in causes if isinstance(cause, LASTING)]
+                if lasting or attempt == ATTEMPTS:
+                    cause = (lasting or causes)[0]
+                    raise cause from (failure.__cause__ if cause is failure else failure)
+                log.warning("The workers of %s failed: %s", job.id, causes[0])
     finally:
         scratch.remove()
+
+
+def _causes(failure: Exception) -> list[Exception]:
+    """When one worker runs out of memory, the others fail only because it has gone."""
+    if isinstance(failure, WorkerGroupError) and failure.worker_failures:
+        return sorted(failure.worker_failures.values(), key=lambda cause: not is_out_of_memory(cause))
+    return [failure.controller_failure if isinstance(failure, ControllerError) else failure]

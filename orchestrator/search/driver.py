@@ -5,12 +5,13 @@ from functools import partial
 
 from orchestrator.errors import needed
 from orchestrator.runtime.dispatch import Dispatcher
+from orchestrator.runtime.placement import Share
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread
 from orchestrator.search.ledger import Ledger
 from orchestrator.search.pace import too_few_trials
+from orchestrator.search.slots import needs_of_a_trial, trial_slots
 from orchestrator.search.trial import TrialKit
-from orchestrator.spec.plan import Plan
 from widin.core.graph import Computation
 from widin.methods.ensemble import Ensemble
 from widin.model.scoring import detections
@@ -21,7 +22,7 @@ from widin.recipe.ensemble import EnsembleSettings
 def run_shared_stages(session: Session) -> None:
     plan, pipeline = session.plan, session.pipeline()
     # These stages can take hours, after which the advice would come too late.
-    if warning := too_few_trials(plan.spec, plan.trials, _slots(session)):
+    if warning := too_few_trials(plan.spec, plan.trials, trial_slots(plan, session.placement)):
         session.display.warn(warning)
     pictures = [eval_set.pictures for eval_set in plan.eval_sets.values()]
 
@@ -57,29 +58,29 @@ def run_search(session: Session, ledger: Ledger) -> None:
     from orchestrator.search.tuner import run_trials
 
     plan, placement = session.plan, session.placement
-    workers, heavy = _needs_of_a_trial(plan)
-    ledger.slots = _slots(session)
-    concurrency = max(1, min(ledger.slots, ledger.waiting))
-    session.display.say(f"Search: {ledger.waiting} trial(s) to run, {concurrency} at a time")
-    place = Dispatcher(placement, concurrency) if workers > 1 else placement.share(concurrency, 1, heavy)
-    kit = TrialKit.of(plan, session.task, session.store, place)
-    with session.workers.standing_aside():
-        if plan.spec.search.space:
-            run_trials(ledger, kit, concurrency)
-        elif record := ledger.begin():
-            # The only trial's stages have run already, and a Tune actor would take seconds to start.
-            alone = replace(kit, place=Dispatcher(placement))
-            ledger.end(off_main_thread(lambda: alone.run(record, at_rung=lambda _: None)))
+    workers, heavy = needs_of_a_trial(plan)
 
+    def kit_for(place: Share | Dispatcher) -> TrialKit:
+        return replace(TrialKit.of(plan, session.task, session.store, place), board=session.board)
 
-def _needs_of_a_trial(plan: Plan) -> tuple[int, bool]:
-    """Its number of workers, and whether each takes a whole GPU."""
-    steps = [step for ensemble in plan.searched for step in ensemble.steps if plan.is_searched(step)]
-    return max((step.workers for step in steps), default=1), any(
-        step.stage.heavy and step.stage.costly for step in steps
-    )
-
-
-def _slots(session: Session) -> int:
-    room = session.placement.at_once(*_needs_of_a_trial(session.plan))
-    return max(1, min(session.plan.spec.search.concurrency or room, room))
+    while ledger.waiting:
+        ledger.slots, ledger.crowded = trial_slots(plan, placement), False
+        concurrency = min(ledger.slots, trial_slots(plan, placement, ledger.waiting))
+        session.display.say(f"Search: {ledger.waiting} trial(s) to run, {concurrency} at a time")
+        share = placement.share(concurrency, 1, heavy)
+        with session.workers.standing_aside():
+            if plan.spec.search.space:
+                run_trials(
+                    ledger, kit_for(Dispatcher(placement, concurrency) if workers > 1 else share), concurrency
+                )
+            elif record := ledger.begin():
+                # The only trial's stages have run already, and a Tune actor would take seconds to start.
+                run_alone = partial(kit_for(Dispatcher(placement)).run, record, at_rung=lambda _: None)
+                ledger.end(off_main_thread(run_alone))
+        if not ledger.crowded:
+            break
+        placement = placement.roomier_than(share)
+        gpus = placement.settings.gpus_per_worker
+        session.display.warn(
+            f"A trial ran out of GPU memory. It runs again, and trials now take {gpus:g} of a GPU."
+        )

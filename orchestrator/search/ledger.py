@@ -38,6 +38,8 @@ class Ledger:
         self._restarts: deque[int] = deque()
         self.fault: str | None = None
         """Why the search cannot go on, through no trial's fault."""
+        self.crowded = False
+        """A trial needs more of a GPU than trials have, so no other begins until the caller has made room."""
         self.exhausted = False
         """No untried point was left for a trial."""
 
@@ -58,7 +60,7 @@ class Ledger:
         """None where no trial is left, or where the next had better wait for a running one."""
         if self._restarts:
             return self.records[self._restarts.popleft()]
-        if not self.waiting:
+        if not self.waiting or self.crowded:
             return None
         pace = Pace.of(self._spec, self._trials, max(self.slots, self._running + 1))
         is_new = self._waiting[0] not in self.records
@@ -82,6 +84,12 @@ class Ledger:
         self._running -= 1
         self._failures += record.state == "failed"
         self._record(record.model_copy(update={"ended": time.time()}))
+
+    def starved(self, number: int) -> None:
+        """The trial ran out of memory on a GPU that it shared. It is the next to begin."""
+        self._running -= 1
+        self._waiting.appendleft(number)
+        self.crowded = True
 
     def died(self, number: int, cause: str) -> None:
         """The trial's process or node is gone. It begins again, from its checkpoints, a few times."""

@@ -8,6 +8,8 @@ from orchestrator.spec.schema import Spec
 
 RANDOM_TRIALS = 8
 """TPE starts after this many results."""
+FIRST_PROJECTORS = 3
+"""No head goes to a projector before so many have begun: until then, none can be called a better one."""
 PROJECTORS_A_SLOT = 1.5
 """A first wave, drawn at random, and half as many again that TPE chooses."""
 LEAST_SHARING = 1.5

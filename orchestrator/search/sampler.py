@@ -11,7 +11,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from orchestrator.search.pace import RANDOM_TRIALS, Pace
+from orchestrator.search.pace import FIRST_PROJECTORS, RANDOM_TRIALS, Pace
 from orchestrator.search.projectors import Projectors
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Dimension, Params
@@ -105,7 +105,8 @@ class Sampler:
 
     def _shared_projector(self, pace: Pace, cell: Params) -> Params:
         owed = self._projectors.heads_owed(pace.further_heads)
-        return self._projectors.most_deserving(cell) if owed > 0 else {}
+        due = owed > 0 and self._projectors.started >= FIRST_PROJECTORS
+        return self._projectors.most_deserving(cell) if due else {}
 
     def _candidates(self, number: int, pace: Pace) -> Iterator[Params]:
         grids = {key: dimension.grid for key, dimension in self._space.dimensions.items() if dimension.grid}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -10,9 +11,11 @@ import torch
 from orchestrator.errors import StorageError, reason
 from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.placement import Share
-from orchestrator.stages.pipeline import InProcess, Launcher, Pipeline
+from orchestrator.stages.pipeline import InProcess, Pipeline
 from orchestrator.stages.store import StageStore
+from orchestrator.storage.activity import Board
 from orchestrator.storage.records import TrialRecord
+from widin.core.devices import is_out_of_memory
 from widin.core.graph import Computation
 from widin.evaluation.selection import Selection
 from widin.fitting.lab import Task
@@ -24,6 +27,10 @@ if TYPE_CHECKING:
     from orchestrator.spec.plan import Plan
 
 log = logging.getLogger(__name__)
+
+
+class Starved(Exception):
+    """A trial ran out of memory on a GPU that it shared."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class TrialKit:
     checkpoint_seconds: float
     place: Share | Dispatcher
     """What the trial holds, or, where it holds nothing, how it reaches the cluster."""
+    board: Board | None = None
 
     @classmethod
     def of(cls, plan: "Plan", task: Task, store: StageStore, place: Share | Dispatcher) -> Self:
@@ -46,9 +54,19 @@ class TrialKit:
 
     def run(self, record: TrialRecord, at_rung: Callable[[TrialRecord], None]) -> TrialRecord:
         """Gives the finished record. `at_rung` does not return if the trial is pruned."""
-        launcher: Launcher = InProcess(self.place.occupy()) if isinstance(self.place, Share) else self.place
-        pipeline = Pipeline(self.store, launcher, self.checkpoint_seconds)
+        place, board = self.place, self.board and replace(self.board, trial=record.number)
+        with (
+            nullcontext(InProcess(place.occupy(), place.gpus))
+            if isinstance(place, Share)
+            else place.with_own_workers()
+        ) as launcher:
+            return self._run(
+                record, at_rung, Pipeline(self.store, launcher, self.checkpoint_seconds, board=board)
+            )
 
+    def _run(
+        self, record: TrialRecord, at_rung: Callable[[TrialRecord], None], pipeline: Pipeline
+    ) -> TrialRecord:
         def validate(fit: Callable[[Task], Model]) -> None:
             if self.eval_sets:
                 found = self.selection.judge(pipeline, fit, self.task, self.eval_sets)
@@ -68,6 +86,8 @@ class TrialKit:
         except StorageError:
             raise
         except Exception as error:
+            if is_out_of_memory(error) and isinstance(self.place, Share) and 0 < self.place.gpus < 1:
+                raise Starved from error
             # After a CUDA error, every later trial in this process would fail. Tune replaces one that raises.
             if isinstance(error, torch.AcceleratorError) and isinstance(self.place, Share):
                 raise

@@ -16,7 +16,7 @@ from orchestrator.runtime.placement import Share
 from orchestrator.runtime.ray_internals import adjusted_tune
 from orchestrator.runtime.start import quiet_environment
 from orchestrator.search.ledger import Ledger
-from orchestrator.search.trial import TrialKit
+from orchestrator.search.trial import Starved, TrialKit
 from orchestrator.storage.records import TrialRecord
 from orchestrator.storage.scratch import scratch_folder
 
@@ -37,6 +37,8 @@ def _run_trial(config: dict[str, str], kit: TrialKit) -> None:
             TrialRecord.model_validate_json(config["record"]),
             at_rung=lambda record: tune.report({"record": record.model_dump_json()}),
         )
+    except Starved:
+        tune.report({"starved": config["record"], "done": True})
     except StorageError as error:
         tune.report({"fault": str(error), "done": True})
     else:
@@ -75,6 +77,9 @@ class _LedgerSearcher(_OnLedger, Searcher):
             return
         if "fault" in result:
             self._ledger.fault = result["fault"]
+            return
+        if "starved" in result:
+            self._ledger.starved(TrialRecord.model_validate_json(result["starved"]).number)
             return
         record = TrialRecord.model_validate_json(result["record"])
         with self._noting_faults():

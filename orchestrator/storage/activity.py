@@ -7,6 +7,8 @@ from orchestrator.storage.place import Place, in_parallel
 from orchestrator.storage.records import Curves, Stored
 from orchestrator.storage.results import Spending
 
+NOW = "now.json"
+
 
 class Activity(Stored):
     """One worker's view of one stage."""

@@ -65,8 +65,9 @@ def as_stored(spec: Spec, sweep: SweepFolder, record: SweepRecord, edited: Colle
     today = spec.model_dump(mode="json")
     now, stored = dict(by_path(today)), _stored_values(record, sweep, today)
     values = dict(by_path(spec.model_dump(mode="json", exclude_unset=True)))
+    free = () if record.settings.get("align.batch_norm") == "train" else UNHASHED
     for path in {**stored, **now}:
-        if stored.get(path, ...) != now.get(path, ...) and _follows_the_store(path, edited):
+        if stored.get(path, ...) != now.get(path, ...) and _follows_the_store(path, edited, free):
             values[path] = stored.get(path, ...)
     tree: Tree = {"data": {}}
     for path, value in values.items():
@@ -79,10 +80,10 @@ def as_stored(spec: Spec, sweep: SweepFolder, record: SweepRecord, edited: Colle
     return spec.rebuilt(tree | {"search": search})
 
 
-def _follows_the_store(path: Path, edited: Collection[str]) -> bool:
+def _follows_the_store(path: Path, edited: Collection[str], free: Collection[str]) -> bool:
     key = ".".join(path)
     touched = is_within(key, edited) or any(is_within(other, [key]) for other in edited)
-    return not (touched or is_within(key, OF_THIS_START) or path[-1] in UNHASHED)
+    return not (touched or is_within(key, OF_THIS_START) or path[-1] in free)
 
 
 def _stored_values(record: SweepRecord, sweep: SweepFolder, today: Tree) -> dict[Path, Any]:

@@ -1,12 +1,15 @@
 """Keeps MLflow up to date from a background thread, so that a sweep never waits for it."""
 
 import logging
+import math
 import threading
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import SweepFailed
+from orchestrator.storage.activity import Activity
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.lease import holder
 from orchestrator.storage.place import Place
@@ -30,6 +33,7 @@ OFF = "none"
 """The tracking URI that mirrors nothing."""
 _LONGEST_PAUSE = 10.0
 _TRIES_AT_CLOSE = 3
+_LIVE_SECONDS = 5
 
 
 class Mirror:
@@ -43,6 +47,9 @@ class Mirror:
         self._closing = threading.Event()
         self._changed_trials: dict[int, TrialRecord] = {}
         self._sweep_changed = True
+        self._activities: dict[tuple[str, int], Activity] = {}
+        self._lines: Sequence[str] = ()
+        self._told = -math.inf
         self._problem: str | None = None
         self._thread = threading.Thread(target=self._work, name="mlflow-mirror", daemon=True)
 
@@ -62,6 +69,17 @@ class Mirror:
         with self._lock:
             self._sweep_changed = True
         self._wake.set()
+
+    def stages_changed(self, activities: Sequence[Activity], lines: Sequence[str]) -> None:
+        """`lines` say what is running now."""
+        if self._uri == OFF:
+            return
+        with self._lock:
+            self._activities |= {(activity.id, activity.rank): activity for activity in activities}
+            self._lines = lines
+        if not lines or time.monotonic() - self._told > _LIVE_SECONDS:
+            self._told = time.monotonic()
+            self._wake.set()
 
     def close(self, timeout: float) -> str | None:
         """None when MLflow has everything, or else the reason why it has not."""
@@ -83,8 +101,9 @@ class Mirror:
             with self._lock:
                 trials, self._changed_trials = self._changed_trials, {}
                 sweep_changed, self._sweep_changed = self._sweep_changed, False
+                live, self._activities = ([*self._activities.values()], self._lines), {}
             try:
-                self._reconciler.reconcile(trials, sweep_changed=sweep_changed, afresh=last)
+                self._reconciler.reconcile(trials, live, sweep_changed=sweep_changed, afresh=last)
             except Exception as error:
                 self._note(error)
                 tries_left -= last
@@ -116,7 +135,14 @@ class _Reconciler:
         self._read_stored_trials = False
         self._in_step: tuple[Writer, SweepRecord] | None = None
 
-    def reconcile(self, changed: dict[int, TrialRecord], *, sweep_changed: bool, afresh: bool) -> None:
+    def reconcile(
+        self,
+        changed: dict[int, TrialRecord],
+        live: tuple[Sequence[Activity], Sequence[str]] = ((), ()),
+        *,
+        sweep_changed: bool,
+        afresh: bool,
+    ) -> None:
         """`afresh` reads MLflow again and checks every run, as happens anyway after an error."""
         self._trials |= changed
         in_step, self._in_step = self._in_step, None
@@ -134,6 +160,7 @@ class _Reconciler:
         for number in sorted(due):
             writer.write_trial(sweep, self._trials[number])
         writer.write_progress(sweep, self._trials)
+        writer.write_live(*live)
         if sweep_changed:
             writer.write_files(self._folder)
         self._in_step = writer, sweep

@@ -195,6 +195,9 @@ def _result_points(results: Results, moment: int) -> Iterator[Point]:
         if trial.number == results.best_trial and trial.objective is not None:
             yield Point("objective", trial.objective, moment)
     yield from method_points(results.methods, moment)
+    for stage, spending in results.spent.items():
+        for name, value in spending.model_dump().items():
+            yield Point(legal_key("spent", stage, name), value, moment)
 
 
 def method_points(methods: Mapping[str, MethodResult], moment: int) -> Iterator[Point]:

@@ -1,7 +1,7 @@
 """Brings one sweep's MLflow runs up to its records. Any step may be cut short and made again."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,14 +11,17 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from orchestrator.report import members_of, model_sentence, read_verdict
 from orchestrator.report.choice import chosen_trials
 from orchestrator.report.formats import markdown_text
+from orchestrator.storage.activity import Activity
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.storage.results import Results
 from orchestrator.tracking import artifacts
 from orchestrator.tracking.connection import open_experiment
+from orchestrator.tracking.live import LIVE, RUNNING, live_points
 from orchestrator.tracking.runs import (
     COLOUR,
     DESCRIPTION,
     LEADERBOARD,
+    LONGEST_VALUE,
     REASON,
     STATE,
     SWEEP_ID,
@@ -59,7 +62,8 @@ class _KnownRun:
     @classmethod
     def of(cls, run: Run) -> "_KnownRun":
         data = run.data
-        return cls(run.info.run_id, run.info.status, dict(data.params), dict(data.tags), bool(data.metrics))
+        has_metrics = any(not key.startswith(f"{LIVE}/") for key in data.metrics)
+        return cls(run.info.run_id, run.info.status, dict(data.params), dict(data.tags), has_metrics)
 
 
 class Writer:
@@ -74,6 +78,7 @@ class Writer:
     ) -> None:
         self._client, self._rewrite_params = client, rewrite_params
         self._outcome: Outcome | None = None
+        self._epochs_sent: dict[str, int] = {}
         self._experiment = open_experiment(client, sweep.name, artifact_root)
         self._runs = self._find_runs(sweep.id)
         """By trial number as text, and the parent under None."""
@@ -131,6 +136,20 @@ class Writer:
         if points := list(islice(progress_points(trials, sweep.state == "complete"), sent, None)):
             self._client.log_batch(parent.id, metrics=_metrics(points), synchronous=True)
             self._set_tag(parent, MIRRORED_POINTS, str(sent + len(points)))
+
+    def write_live(self, activities: Iterable[Activity], lines: Sequence[str]) -> None:
+        by_run: dict[str, list[Point]] = {}
+        for activity in activities:
+            if run := self._runs.get(None if activity.trial is None else str(activity.trial)):
+                sent = self._epochs_sent.get(activity.id, 0)
+                by_run.setdefault(run.id, []).extend(live_points(activity, sent))
+                if not activity.rank:
+                    self._epochs_sent[activity.id] = activity.done
+        for run_id, points in by_run.items():
+            self._client.log_batch(run_id, metrics=_metrics(points), synchronous=True)
+        parent, text = self._runs[None], "\n".join(lines)[:LONGEST_VALUE]
+        if parent.tags.get(RUNNING, "") != text:
+            self._set_tag(parent, RUNNING, text)
 
     def write_files(self, folder: SweepFolder) -> None:
         parent = self._runs[None]

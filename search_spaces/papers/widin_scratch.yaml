@@ -2,7 +2,8 @@
 extends: [shared/cub_painting, shared/clip_text, shared/finetune]
 
 encoders: {image: timm:resnet18, pretrained: false}
-align: {batch_norm: train}  # an untrained tower has no statistics to keep
+# An untrained tower has no statistics to keep. They depend on the number of workers, so that is fixed.
+align: {batch_norm: train, workers: 4}
 
 published:
   where: WIDIn, C.3. CUB-Painting, a ResNet-18 from scratch

@@ -16,7 +16,7 @@ from widin.encoders import ImageEncoder
 
 @contextmanager
 def memory_for(images):
-    """An image tower that keeps activations for more images runs out of memory. Gives the sizes that it was asked for."""
+    """A tower that trains on more images at once runs out of memory. Gives the sizes that were tried."""
     sizes = []
 
     def check(module, inputs):

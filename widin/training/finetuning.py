@@ -122,7 +122,7 @@ def _finetune(
         max(1, PIXELS_OFF_CUDA // encoder.input_size**2) if may_shrink and device.type != "cuda" else share
     )
     micro_batch = _MicroBatch(min(share, settings.micro_batch or usual), may_shrink)
-    parallel = _in_parallel(network, micro_batch, blank) if context.world_size > 1 else None
+    parallel = _in_parallel(network, micro_batch, blank, share) if context.world_size > 1 else None
     forward = parallel or network
 
     def decode(row: int, draw: int) -> Tensor:
@@ -189,7 +189,9 @@ def _finetune(
     )
 
 
-def _in_parallel(network: _Network, micro_batch: _MicroBatch, blank: Tensor) -> DistributedDataParallel:
+def _in_parallel(
+    network: _Network, micro_batch: _MicroBatch, blank: Tensor, share: int
+) -> DistributedDataParallel:
     """Sums gradients while the backward pass runs. First, each worker finds a micro-batch that fits."""
 
     def try_size() -> None:
@@ -198,11 +200,10 @@ def _in_parallel(network: _Network, micro_batch: _MicroBatch, blank: Tensor) -> 
         reserved.append(blank.new_empty(2 * share, *blank.shape[1:]))
         network(blank.repeat(micro_batch.size, 1, 1, 1)).sum().backward()
 
-    share = micro_batch.size
     if micro_batch.may_shrink:
         micro_batch.fitting(try_size)
     # Towers have weights that their embedding does not depend on, such as a mask token.
-    return DistributedDataParallel(network, broadcast_buffers=False, find_unused_parameters=True)
+    return DistributedDataParallel(network, forward_sync_buffers=False, find_unused_parameters=True)
 
 
 def _validator(
