@@ -104,12 +104,18 @@ def study_command(**options: Any) -> None:
 @cli.command()
 @click.argument("spec")
 @set_option
+@click.option("--trials", type=click.IntRange(min=1), help="The total, earlier trials included.")
+@click.option(
+    "--estimate", is_flag=True, help="Time a few steps of each stage, and say what the sweep will take."
+)
+@storage_option
+@address_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def check_command(spec: str, assignments: tuple[str, ...], as_json: bool) -> None:
-    """Validate a spec, and show its data and its plan."""
+def check_command(**options: Any) -> None:
+    """Validate a spec, and show its data, its plan and its cost."""
     from orchestrator.cli.check import check
 
-    check(spec, assignments, as_json)
+    check(**options)
 
 
 @cli.command()

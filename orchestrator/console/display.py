@@ -164,7 +164,7 @@ class Display:
     def now(self) -> list[str]:
         """A line for each thing that is running."""
         works = [f"{work.label}: {work.detail or 'starting'}" for work in self._major_works()]
-        return works + [*map(self._line, self._stages())]
+        return [*works, *map(self._line, self._stages())]
 
     def _line(self, activity: Activity) -> str:
         return ": ".join(_described(activity, self._turns.get(activity.id)))

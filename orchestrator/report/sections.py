@@ -26,7 +26,7 @@ def sweep_page(sweep: SweepFolder, results: Results) -> str:
     others = [trial.curves for trial in leaders if trial.number != results.best_trial]
     exhibits = Exhibits.read(sweep / "exhibits.json") or Exhibits()
     audit = Audit.read(sweep / "audit.json")
-    shares = importances(results.trials)
+    shares = results.importance or importances(results.trials)
     members, predictions = members_of(sweep, results), read_predictions(sweep)
     return render(
         "sweep.html",

@@ -11,7 +11,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from orchestrator.search.pace import FIRST_PROJECTORS, RANDOM_TRIALS, Pace
+from orchestrator.search.pace import FIRST_PROJECTORS, RANDOM_TRIALS, Pace, samples_some_key
 from orchestrator.search.projectors import Projectors
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Dimension, Params
@@ -64,7 +64,7 @@ class Sampler:
     def awaits_results(self, pace: Pace, left: int) -> bool:
         """Whether the next of the `left` trials is better begun after a running one has ended."""
         projectors = self._projectors
-        if not projectors.training or not self._samples_some_key:
+        if not projectors.training or not samples_some_key(self._spec):
             return False
         if self._shared_projector(pace, {}):
             return False
@@ -97,12 +97,6 @@ class Sampler:
         enough = record.number != 0 and len(others) >= TRIALS_BEFORE_PRUNING
         return enough and max(record.rungs.values()) < median(others)
 
-    @property
-    def _samples_some_key(self) -> bool:
-        return self._spec.search.sampler != "grid" and not all(
-            dimension.grid for dimension in self._space.dimensions.values()
-        )
-
     def _shared_projector(self, pace: Pace, cell: Params) -> Params:
         owed = self._projectors.heads_owed(pace.further_heads)
         due = owed > 0 and self._projectors.started >= FIRST_PROJECTORS
@@ -110,7 +104,7 @@ class Sampler:
 
     def _candidates(self, number: int, pace: Pace) -> Iterator[Params]:
         grids = {key: dimension.grid for key, dimension in self._space.dimensions.items() if dimension.grid}
-        if self._samples_some_key:
+        if samples_some_key(self._spec):
             # A cell to which no range applies is soon used up, and then passes its turn to the next.
             turns = 1 if self._space.finite else math.prod(map(len, grids.values()))
             for values in islice(cycle(product(*grids.values())), number - 1, number - 1 + turns):

@@ -5,9 +5,9 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 
 from orchestrator.console.display import Display
+from orchestrator.cost.work import planned_work, runs_by_stage
 from orchestrator.errors import StorageError, SweepFailed, reason
 from orchestrator.report import write_report
 from orchestrator.runtime.preflight import check_storage
@@ -15,15 +15,18 @@ from orchestrator.runtime.session import Session, session_for
 from orchestrator.runtime.start import log_file
 from orchestrator.search.driver import run_search, run_shared_stages
 from orchestrator.search.ledger import Ledger
+from orchestrator.search.slots import trial_slots
 from orchestrator.spec.document import spec_yaml
 from orchestrator.spec.plan import Plan
 from orchestrator.spec.warnings import spec_warnings
+from orchestrator.storage.activity import Board
 from orchestrator.storage.lease import Lease, leased
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, SweepRecord, SweepState, TrialRecord, ranked
 from orchestrator.storage.replacing import complete_switch
 from orchestrator.sweep.draft import Draft
 from orchestrator.sweep.identity import continued, new_record
+from orchestrator.sweep.monitor import monitored
 from orchestrator.sweep.outputs import conclude
 from orchestrator.sweep.scope import Scope
 from orchestrator.sweep.time_limit import omissions, schedule
@@ -47,9 +50,11 @@ def run_sweep(
             # Only now, so that a request that the cluster refuses leaves a finished sweep as it was.
             record.precision = session.task.precision
             (sweep / "spec.yaml").write(spec_yaml(plan.spec))
+            session.board = board = Board(sweep.place)
             last_trial = _take_on(session, sweep, record, began)
             end = tracking.enter_context(_tracked(sweep, record, lease, mirror, display))
             try:
+                tracking.enter_context(monitored(board, display, mirror, _planned_runs(session, sweep)))
                 trials, shortfall = _search(session, sweep, lease, mirror, display, last_trial)
                 rows, seeds = len(session.plan.rows), session.plan.spec.compare.seeds
                 display.say(f"Comparison: the winner and {rows} other row(s), {seeds} seed(s)")
@@ -66,6 +71,15 @@ def run_sweep(
                 record.stages = sorted({*record.stages, *session.stages()})
         _hand_over(draft, lease)
     return sweep
+
+
+def _planned_runs(session: Session, sweep: SweepFolder) -> dict[str, int]:
+    """Of the costly stages."""
+    plan = session.plan
+    if not any(step.stage.costly for ensemble in plan.ensembles for step in ensemble.steps):
+        return {}
+    works = planned_work(plan, session.task, sweep, trial_slots(plan, session.placement))
+    return runs_by_stage(work for work in works if work.step.stage.costly)
 
 
 def _hand_over(draft: Draft, lease: Lease) -> None:
@@ -104,20 +118,19 @@ def _take_on(session: Session, sweep: SweepFolder, record: SweepRecord, began: f
     """Narrows the session to what there is time for. Gives the moment after which no trial begins."""
     whole, search = session.plan, session.plan.spec.search
     earlier = Scope.of(sweep) if sweep.trials() else None
-    scope, last_trial = Scope(), began + 60 * (search.time_budget_minutes or math.inf)
+    scope, one_seed, last_trial = Scope(), False, began + 60 * (search.time_budget_minutes or math.inf)
     if search.time_limit_minutes:
-        planned = schedule(session, began, earlier)
-        scope, last_trial = planned.scope, min(last_trial, planned.last_trial)
+        planned = schedule(session, sweep, began, earlier)
+        scope, one_seed, last_trial = planned.scope, planned.one_seed, min(last_trial, planned.last_trial)
     if earlier and earlier != scope:
         # Trials on other images cannot be compared with the new ones. The model stays until there is a better.
         (sweep / "trials").copy_to(sweep / f"earlier-trials/{record.id}")
         (sweep / "trials").remove()
         record.replaces, record.id = [*record.replaces, record.id], uuid.uuid4().hex
     scope.store(sweep)
-    if scope != Scope():
+    if one_seed:
         compare = whole.spec.compare.model_dump(mode="json", exclude_unset=True) | {"seeds": 1}
-        session.plan = scope.narrow(whole, {"compare": compare})
-        session.task = replace(session.plan.task, precision=session.task.precision)
+        session.take_on(scope.narrow(whole, {"compare": compare}))
         session.display.warn(" ".join(omissions(whole, session.plan)))
     return last_trial
 

@@ -14,11 +14,13 @@ from orchestrator.compare.summary import Summary
 from orchestrator.compare.trust import calibrated
 from orchestrator.compare.winner import choose_winner
 from orchestrator.errors import needed
+from orchestrator.report.importance import importances
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread
 from orchestrator.spec.document import spec_yaml
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.warnings import data_warnings
+from orchestrator.storage.activity import Board
 from orchestrator.storage.models import store_parts
 from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import BEST, FINAL_MODEL, Results
@@ -57,6 +59,7 @@ def conclude(
     wants_final = session.plan.spec.final_fit or (sweep / FINAL_MODEL / DESCRIPTION).exists()
     final = off_main_thread(lambda: _final_fit(session, winner.ensemble)) if wants_final else None
 
+    results.spent, results.importance = Board(sweep.place).spending(), importances(results.trials)
     draft, table = Draft.of(sweep), io.BytesIO()
     if not _differs(results, sweep):
         with suppress(FileNotFoundError):

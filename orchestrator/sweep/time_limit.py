@@ -1,15 +1,18 @@
-"""Fits a sweep into `search.time_limit_minutes`: it measures the encoders, and takes on what there is time for."""
+"""Fits a sweep into `search.time_limit_minutes`: it times its stages, and takes on what there is time for."""
 
 import time
 from bisect import bisect_right
 from dataclasses import dataclass, replace
+from functools import partial
 
 from orchestrator.compare.rows import held_out_sets
-from orchestrator.compare.speed import speed_of
+from orchestrator.cost.estimate import CLOSING_STARTS, SEARCH_STARTS, STARTS_AN_ENCODER, Estimator, estimating
+from orchestrator.cost.work import Work, planned_work
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread
 from orchestrator.spec.plan import Plan
 from orchestrator.stages.per_picture import PictureStage
+from orchestrator.storage.records import SweepFolder
 from orchestrator.sweep.scope import Scope, sampled, source_lead
 from widin.core.graph import Computation
 from widin.core.pictures import Chained, Pictures
@@ -20,8 +23,6 @@ from widin.model.towers import EMBED, embed
 SHARES = [0.98**step for step in reversed(range(600))]
 LEAST_TO_ADD = 10
 """Another encoder is worth a smaller sample while that keeps this many training images a class."""
-# In units of the command's own start, which shows how fast this machine imports, loads and starts processes.
-SEARCH_STARTS, CLOSING_STARTS, STARTS_AN_ENCODER = 0.8, 0.5, 0.2
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,40 @@ class Schedule:
     scope: Scope
     last_trial: float
     """When the last trial may begin, in seconds since 1970."""
+    one_seed: bool
+    """Whether the comparison has no time for more."""
 
 
-def schedule(session: Session, began: float, earlier: Scope | None) -> Schedule:
+def schedule(session: Session, sweep: SweepFolder, began: float, earlier: Scope | None) -> Schedule:
     """`earlier` is what the stored trials ran on. The scope is never less than that."""
+    with estimating(session) as estimator:
+        return _schedule(session, estimator, sweep, began, earlier)
+
+
+def _schedule(
+    session: Session, estimator: Estimator, sweep: SweepFolder, began: float, earlier: Scope | None
+) -> Schedule:
     plan = session.plan
     assert plan.spec.search.time_limit_minutes is not None
     began += plan.document.download_seconds
     end = began + 60 * plan.spec.search.time_limit_minutes
     labs = _with_most_views(session)
-    speeds = {name: _images_a_second(session, lab) for name, lab in labs.items()}
+    speeds = {name: estimator.images_a_second(lab) for name, lab in labs.items()}
     cheapest_first = sorted(speeds, key=lambda name: -speeds[name])
     start = time.time() - began
+    shortest, all_seeds = (_training(session, sweep, seeds) for seeds in (1, plan.spec.compare.seeds))
+    estimator.seconds(all_seeds)  # Timing the stages takes time too.
+
+    def training(works: list[Work], names: list[str], share: float) -> float:
+        theirs = [work for work in works if names == [""] or str(work.candidate) in names]
+        return estimator.seconds(theirs, min(1, share * source_lead(plan.index)))
+
+    def needed_for(works: list[Work], names: list[str], share: float) -> float:
+        part = replace(plan, index=sampled(plan.index, share))
+        embedding = sum(
+            _unseen(session, labs[name], _needed(session, part, labs[name])) / speeds[name] for name in names
+        )
+        return embedding + training(works, names, share)
 
     def closing(encoders: int) -> float:
         return start * (CLOSING_STARTS + STARTS_AN_ENCODER * encoders)
@@ -49,10 +72,7 @@ def schedule(session: Session, began: float, earlier: Scope | None) -> Schedule:
         return max(0, end - time.time() - closing(encoders) - SEARCH_STARTS * start)
 
     def affordable(names: list[str]) -> float:
-        def seconds(share: float) -> float:
-            part = replace(plan, index=sampled(plan.index, share))
-            return sum(_unseen(session, part, labs[name]) / speeds[name] for name in names)
-
+        seconds = partial(needed_for, shortest, names)
         # However short the time, the sweep ends with a model.
         return SHARES[max(0, bisect_right(SHARES, spare_seconds(len(names)), key=seconds) - 1)]
 
@@ -67,7 +87,32 @@ def schedule(session: Session, began: float, earlier: Scope | None) -> Schedule:
         if waiting := [name for name in cheapest_first if name in scope.left_out]:
             images = spare_seconds(len(speeds) - len(waiting)) * speeds[waiting[0]]
             _embed_ahead(session, labs[waiting[0]], least, images)
-    return Schedule(scope, end - closing(len(speeds) - len(scope.left_out)))
+    taken = [name for name in cheapest_first if name not in scope.left_out]
+    one_seed = scope != Scope() or (
+        training(all_seeds, taken, 1) > training(shortest, taken, 1)
+        and needed_for(all_seeds, taken, 1) > spare_seconds(len(taken))
+    )
+    # After the last trial has begun, it and the comparison train, and the test images are embedded.
+    later = [work for work in (shortest if one_seed else all_seeds) if work.phase != "shared"]
+    tests = Chained([*held_out_sets(sampled(plan.index, scope.share)).values()])
+    testing = sum(_unseen(session, labs[name], tests) / speeds[name] for name in taken)
+    return Schedule(
+        scope, end - closing(len(taken)) - testing - training(later, taken, scope.share), one_seed
+    )
+
+
+def _training(session: Session, sweep: SweepFolder, seeds: int) -> list[Work]:
+    """The costly stages of one trial and of the comparison, and what fine-tuned towers embed."""
+    plan = session.plan
+    if not any(step.stage.costly for ensemble in plan.ensembles for step in ensemble.steps):
+        return []
+    spec = plan.spec.model_copy(update={"compare": plan.spec.compare.model_copy(update={"seeds": seeds})})
+    works = planned_work(replace(plan, spec=spec), session.task, sweep, slots=1, most_trials=1)
+    return [
+        work
+        for work in works
+        if work.step.stage.costly or (work.step.stage == EMBED and work.lab.tower.steps)
+    ]
 
 
 def omissions(whole: Plan, taken: Plan) -> list[str]:
@@ -98,12 +143,6 @@ def _with_most_views(session: Session) -> dict[str, Lab]:
     }
 
 
-def _images_a_second(session: Session, lab: Lab) -> float:
-    """On the whole cluster."""
-    share = session.placement.share(1, heavy=True)
-    return speed_of(session, lab).images_a_second * session.placement.capacity.slots(share.cpus, share.gpus)
-
-
 def _needed(session: Session, plan: Plan, lab: Lab) -> Pictures:
     sample = replace(lab, task=replace(lab.task, train=plan.index.of_sources("train")))
     validation = [eval_set.pictures for eval_set in (*plan.eval_sets.values(), *plan.calibration_sets)]
@@ -121,13 +160,9 @@ def _new(session: Session, lab: Lab, pictures: Pictures) -> int:
     return PictureStage(session.store, EMBED, {"tower": tower}).count_new(pictures)
 
 
-def _unseen(session: Session, plan: Plan, lab: Lab) -> int:
-    """How many passes of an image through the tower the plan still needs."""
-    pictures = _needed(session, plan, lab)
-    if lab.recipe.align.mode == "finetune":  # A step forwards and backwards costs about three passes.
-        images = len(plan.index.of_sources("train"))
-        return len(pictures) + 3 * lab.recipe.align.epochs_for(images) * images
-    return _new(session, lab, pictures)
+def _unseen(session: Session, lab: Lab, pictures: Pictures) -> int:
+    """What a tower embeds after fine-tuning is counted with that."""
+    return 0 if lab.tower.steps or not len(pictures) else _new(session, lab, pictures)
 
 
 def _embed_ahead(session: Session, lab: Lab, share: float, images: float) -> None:

@@ -44,8 +44,8 @@ class Context:
     world_size: int = 1
     report: Callable[[Progress], None] = lambda progress: None
     checkpoints: Checkpoints | None = None
-    rehearsal: Callable[[float], None] | None = None
-    """With it, a training takes only a few steps, and tells it how many seconds the rest would take."""
+    rehearsal: Callable[[float, float], None] | None = None
+    """With it, a training takes only a few steps, and tells it their seconds and those of all the steps."""
 
     def counter(self, total: int) -> Callable[[int], None]:
         """Reports progress towards `total`, given how many more items are done."""

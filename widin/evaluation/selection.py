@@ -76,6 +76,10 @@ class Selection:
         """The sets that a model of all the sources has not trained on."""
         return {VAL: eval_sets[VAL]} if self.holds_out else eval_sets
 
+    def tasks(self, task: Task) -> list[Task]:
+        """Each that `judge` trains on."""
+        return [*(task.without(source) for source in task.sources if self.holds_out), task]
+
     def judge(
         self, runner: Runner, fit: Callable[[Task], Model], task: Task, eval_sets: Mapping[str, EvalSet]
     ) -> Validation:

@@ -126,10 +126,12 @@ def train(
         _with_pixels(context, schedule, decode, batch_size) if decode else schedule(context)
     ) as batches:
         if context.rehearsal:
-            means, skipped = _rehearse(context, train_on, batches, len(epochs) * size)
             began = time.perf_counter()
+            means, whole = _rehearse(context, train_on, batches, len(epochs) * size)
+            trained = time.perf_counter()
             note(total, means)
-            context.rehearsal(skipped + (time.perf_counter() - began) * (len(epochs[::stride]) - 1))
+            ended = time.perf_counter()
+            context.rehearsal(ended - began, whole + (ended - trained) * len(epochs[::stride]))
             return result()
         if settings.epochs is None:
             steps = range(epochs.start * batches_an_epoch, total * batches_an_epoch)
@@ -152,7 +154,7 @@ def _rehearse(
     batches: Iterator[Batch],
     rows: int,
 ) -> tuple[dict[str, float], float]:
-    """Takes 1, 2, 4, ... steps until they can be timed. Gives their means, and the seconds that the rest would take."""
+    """Takes 1, 2, 4, ... steps until they can be timed. Gives their means, and the seconds for all the rows."""
     taken: list[int] = []
 
     def counted(steps: int) -> Iterator[Batch]:
@@ -166,7 +168,7 @@ def _rehearse(
         seconds = mean_over_workers(context, time.perf_counter() - began)
         # The first step warms up, and counts only where no more can be afforded.
         if sum(taken) == rows or seconds > (REHEARSED_SECONDS if before else SLOW_STEP_SECONDS):
-            return means, seconds / sum(taken[before:]) * (rows - sum(taken))
+            return means, seconds / sum(taken[before:]) * rows
 
 
 def _decaying(

@@ -64,8 +64,20 @@ def test_check_shows_the_data_and_the_plan(workshop, tmp_path):
     described = json.loads(invoke("check", tmp_path / "tiny.yaml", "--json", "--set", "head.workers=2"))
     assert described["classes"] == ["goldfish", "ostrich", "tench"]
     assert sum(described["counts"]["photo"].values()) == described["counts"]["sketch"]["test"] == 42
-    assert [stage["stage"] for stage in described["stages"]] == ["embed", "anchors", "word", "head", "score"]
-    assert described["stages"][3] == {"stage": "head", "searched": True, "workers": 2}
+    assert [stage["stage"] for stage in described["stages"]] == [
+        "embed",
+        "anchors",
+        "word",
+        "head",
+        "probe",
+        "score",
+    ]
+    assert described["stages"][3] == {
+        "stage": "head",
+        "searched": True,
+        "workers": 2,
+        "runs": described["trials"] + 2,
+    }
     assert described["trials"] == 3
     assert "The spec is valid." in invoke("check", tmp_path / "tiny.yaml")
 

@@ -80,3 +80,13 @@ def test_trials_rank_by_objective_then_loss_then_age():
     trials = [make_trial(number, objective=one, loss=loss) for number, (one, loss) in enumerate(figures)]
     trials += [make_trial(4, "pruned", objective=99), make_trial(5, "failed"), make_trial(6, "running")]
     assert [one.number for one in ranked(trials)] == [2, 3, 1, 0]
+
+
+def test_after_a_starved_trial_none_begins_until_there_is_room_and_then_it_is_first():
+    ledger = ledger_of(SPEC, 5)
+    first, second = ledger.begin(), ledger.begin()
+    ledger.starved(second.number)
+    ledger.end(succeed(first))
+    assert (ledger.begin(), ledger.running, ledger.waiting) == (None, 0, 4)
+    ledger.crowded = False
+    assert ledger.begin().params == second.params

@@ -1,0 +1,1 @@
+"""What a sweep will compute, and what that will take."""
