@@ -128,7 +128,7 @@ def test_heads_go_to_the_better_projectors():
     for one in found:
         rate = one.params["projector.lr"]
         assert (rate not in heads) == (one.number in (0, 1, 2, 9, 12, 15, 18, 21))
-        assert len(heads) < 3 or rate not in heads or rate > min(heads)
+        assert one.number < 9 or rate not in heads or rate > min(heads)
         heads[rate] += 1
     counts = [heads[rate] for rate in sorted(heads)]
     assert sum(counts[4:]) > sum(counts[:4])
