@@ -160,7 +160,9 @@ def _tracked(
     finally:
         end(state)
         stopped = state == "interrupted"
-        behind = mirror.close(MIRROR_SECONDS_WHEN_STOPPED if stopped else MIRROR_SECONDS)
+        behind = mirror.close(
+            MIRROR_SECONDS_WHEN_STOPPED if stopped else MIRROR_SECONDS, waits_for_uploads=not stopped
+        )
         if behind and not stopped:
             display.warn(
                 f"MLflow is behind: {behind} The next start, or `widin-orch ui`, brings it up to date."

@@ -26,8 +26,8 @@ from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import BEST, FINAL_MODEL, Results
 from orchestrator.storage.scratch import scratch_folder
 from orchestrator.sweep.draft import Draft
+from widin.core.pictures import Chained, Pictures
 from widin.core.settings import assign
-from widin.data import ImageSet
 from widin.methods.ensemble import Ensemble
 from widin.model.calibration import Calibration, Presence
 from widin.model.description import DESCRIPTION
@@ -71,13 +71,23 @@ def conclude(
     results.saved_model.precision = [member.tower.precision for member in winner.model.members]
     about, index = _about(winner.ensemble.settings, results), session.plan.index
     scored = about | {"saved_model": results.saved_model.model_dump()}
-    _save_model(session, winner.model, calibration, scored, index.of_sources("train", "val"), draft, "model")
+    peeked = [index.select(target, "test") for target in index.targets if results.selection == "oracle"]
+    seen = Chained([index.of_sources("train", "val"), *peeked])
+    _save_model(session, winner.model, calibration, scored, seen, draft, "model")
     if final:
         everything = index.of_sources("train", "val", "test")
         results.final_model_images = len(everything)
         # It has no images left to be calibrated on, and a tower that was fine-tuned again has other class means.
         borrowed = calibration if _towers(final) == _towers(winner.model) else None
-        _save_model(session, final, borrowed, about | {"scored": False}, everything, draft, FINAL_MODEL)
+        _save_model(
+            session,
+            final,
+            borrowed,
+            about | {"scored": False},
+            Chained([everything, *peeked]),
+            draft,
+            FINAL_MODEL,
+        )
     results.write(draft / "results.json")
     return draft
 
@@ -130,7 +140,7 @@ def _save_model(
     model: Model,
     calibration: Calibration | Presence | None,
     about: dict[str, Any],
-    seen: ImageSet,
+    seen: Pictures,
     draft: Draft,
     name: str,
 ) -> None:

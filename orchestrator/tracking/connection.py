@@ -4,8 +4,9 @@ import logging
 import os
 import re
 import sqlite3
-from collections.abc import Mapping
-from contextlib import closing, suppress
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from urllib.parse import quote, unquote
 
 from platformdirs import user_cache_path
 
+from orchestrator.runtime.overrides import environment
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.place import Place
 from orchestrator.storage.scratch import scratch_folder
@@ -21,6 +23,9 @@ from widin.core.hashing import digest_of
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+CALL_SECONDS, UPLOAD_SECONDS = 15, 600
+_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+uploading = threading.Event()
 _SILENCE = logging.NullHandler()
 _SQLITE = "sqlite:///"
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
@@ -63,7 +68,7 @@ def configure_mlflow() -> None:
     # The mirror retries by itself, after it has looked. A blind retry can create a run twice.
     os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
     for name, value in {
-        "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+        _TIMEOUT: str(CALL_SECONDS),
         "MLFLOW_CONFIGURE_LOGGING": "false",  # it would close this process's log files
         "MLFLOW_DISABLE_AGENT_HINT": "true",
         "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -72,6 +77,17 @@ def configure_mlflow() -> None:
         "MLFLOW_MODEL_CATALOG_URI": "",
     }.items():
         os.environ.setdefault(name, value)
+
+
+@contextmanager
+def time_to_upload() -> Iterator[None]:
+    """A server answers an upload only when it has passed the file on. MLflow has one timeout for all requests."""
+    uploading.set()
+    try:
+        with environment(**{_TIMEOUT: str(max(UPLOAD_SECONDS, int(os.environ.get(_TIMEOUT, 0))))}):
+            yield
+    finally:
+        uploading.clear()
 
 
 def connect(uri: str) -> "MlflowClient":

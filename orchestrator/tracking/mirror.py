@@ -5,15 +5,17 @@ import math
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import SweepFailed
+from orchestrator.errors import StorageError, SweepFailed
 from orchestrator.storage.activity import Activity
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.lease import holder
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
+from orchestrator.storage.replacing import complete_switch
 from orchestrator.storage.studies import StudyFolder
 from orchestrator.tracking.connection import (
     artifact_root,
@@ -22,6 +24,7 @@ from orchestrator.tracking.connection import (
     display_uri,
     follow_move,
     rewrite_params,
+    uploading,
 )
 
 if TYPE_CHECKING:
@@ -81,13 +84,17 @@ class Mirror:
             self._told = time.monotonic()
             self._wake.set()
 
-    def close(self, timeout: float) -> str | None:
+    def close(self, timeout: float, *, waits_for_uploads: bool = False) -> str | None:
         """None when MLflow has everything, or else the reason why it has not."""
         if self._thread.ident is None:
             return None if self._uri == OFF else "The MLflow mirror was not started."
         self._closing.set()
         self._wake.set()
-        self._thread.join(timeout)
+        left = timeout
+        while left > 0 and self._thread.is_alive():
+            self._thread.join(turn := min(left, 1))
+            # An upload that is cut short begins anew, so on a slow line it would never end.
+            left -= 0 if waits_for_uploads and uploading.is_set() else turn
         if self._thread.is_alive():
             late = f"MLflow at {display_uri(self._uri)} did not catch up within {timeout:g} s."
             return self._problem or late
@@ -196,6 +203,8 @@ def rebuild(storage: Place, uri: str) -> int:
     for folder in folders:
         try:
             driven = holder(folder / "lease.json") is not None
+            with suppress(StorageError):  # It may be read-only.
+                complete_switch(folder.place)
             _Reconciler(folder, storage, uri, driven=driven).reconcile({}, sweep_changed=True, afresh=True)
         except Exception as error:
             where = f"{folder.place} to MLflow at {display_uri(uri)}"

@@ -36,19 +36,19 @@ _MODEL_NEEDS = (
     "transformers",
 )
 
+# No schema describes "text, bytes, pictures or arrays, in any column", so the model checks its input itself.
 _SIGNATURE = ModelSignature(
-    inputs=Schema([ColSpec(DataType.string, "image")]),
     outputs=Schema([ColSpec(DataType.string, "label"), ColSpec(DataType.double, "score")]),
     params=ParamSchema([ParamSpec("top", DataType.long, 1), ParamSpec("sure", DataType.boolean, False)]),
 )
 _MULTI_LABEL_SIGNATURE = ModelSignature(
-    inputs=_SIGNATURE.inputs,
+    params=_SIGNATURE.params,
     outputs=Schema([ColSpec(Array(DataType.string), "label"), ColSpec(Array(DataType.double), "score")]),
 )
 
 
 def package_model(classifier: Path, destination: Path, run_id: str) -> None:
-    """The model carries `widin` itself, so that it loads wherever its requirements can be installed."""
+    """It carries `widin` itself, so that it loads wherever its requirements can be installed."""
     save_model(
         str(destination),
         python_model=str(Path(__file__).with_name("widin_model.py")),
@@ -60,7 +60,6 @@ def package_model(classifier: Path, destination: Path, run_id: str) -> None:
         if json.loads((classifier / DESCRIPTION).read_bytes()).get("presence")
         else _SIGNATURE,
         input_example=pd.DataFrame({"image": [_example()]}),
-        metadata={"widin.checks_its_input": True},
     )
 
 

@@ -67,7 +67,7 @@ class Parent(NamedTuple):
         files = f"{runs}/{self.run}/artifacts"
         return (
             f"[Leaderboard]({runs}?viewStateShareKey={LEADERBOARD}) · "
-            f"[Report]({files}/report.html) · [Model]({files}/model)"
+            f"[Report]({files}/report.html) · [Model](#/experiments/{self.experiment}/models)"
         )
 
     def after_links(self, *paragraphs: str) -> str:
@@ -267,7 +267,7 @@ def _describe(sweep: SweepRecord, outcome: Outcome | None, parent: Parent) -> st
 
 def loading_snippet(run_id: str) -> str:
     return _verbatim(
-        f'model = mlflow.pyfunc.load_model("runs:/{run_id}/model")\nmodel.predict(["photo.jpg"])'
+        f'model = mlflow.pyfunc.load_model("runs:/{run_id}/model")\nmodel.predict([open("photo.jpg", "rb").read()])'
     )
 
 

@@ -8,7 +8,7 @@ from orchestrator.report.formats import markdown_text, to_markdown
 from orchestrator.storage.place import Place
 from orchestrator.storage.scratch import scratch_folder
 from orchestrator.storage.studies import StudyFolder
-from orchestrator.tracking.connection import open_experiment
+from orchestrator.tracking.connection import open_experiment, time_to_upload
 from orchestrator.tracking.runs import DESCRIPTION, LONGEST_VALUE, legal_key, method_points
 from orchestrator.tracking.writer import MIRRORED
 from widin.core.hashing import digest_of
@@ -30,7 +30,7 @@ def write_study(client: MlflowClient, study: StudyFolder, artifact_root: str | N
     metrics = [Metric(*point) for point in method_points(results.methods, run.start_time)]
     params = [Param("protocol", results.protocol), Param("repeats", str(results.repeats))]
     client.log_batch(run.run_id, metrics=metrics, params=params, synchronous=True)
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, time_to_upload():
         (study.place / "tables").copy_to(Place(str(scratch / "files/tables")))
         for name in ("report.html", "results.json", "study.yaml"):
             (scratch / "files" / name).write_bytes((study.place / name).read())

@@ -1,11 +1,10 @@
 """The saved classifier as an MLflow model. MLflow stores this file and runs it, in place of a pickle."""
 
-import base64
-import binascii
 import json
-import os
 import sys
-from collections.abc import Mapping
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,25 +12,25 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
-from mlflow.pyfunc import PyFuncModel
+from mlflow.pyfunc import scoring_server
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
+from starlette.requests import Request
+from starlette.responses import JSONResponse
 
 import widin
-from widin.model.given import each_of
+from widin.model.requests import MOST_BYTES, MOST_IMAGES, answers_to, over_the_limit
 
-SERVERS = ("mlflow.pyfunc.scoring_server.app", "mlserver")
-SERVING_VARIABLES = ("WIDIN_SERVING", "IS_IN_DB_MODEL_SERVING_ENV")
-SHORTEST_BASE64 = 60
+LONGEST_REASON = 400
+MOST_JSON_VALUES = 64 * MOST_IMAGES
+"""Parsed, a body of tiny values takes dozens of times its size."""
+_one_request_at_a_time = threading.Lock()
+"""So that the limits of one request bound the memory of all."""
 
 
-class BadRequest(MlflowException):
+class BadRequest(MlflowException, widin.InputError):
     def __init__(self, reason: str) -> None:
-        super().__init__(reason, INVALID_PARAMETER_VALUE)
-        self._reason = reason[:500]
-
-    def serialize_as_json(self) -> str:
-        """The server puts the whole request in front of `message`."""
-        return json.dumps({"error_code": self.error_code, "message": self._reason})
+        MlflowException.__init__(self, reason, INVALID_PARAMETER_VALUE)
+        self.key = None
 
 
 class WidinModel(PythonModel):
@@ -39,83 +38,103 @@ class WidinModel(PythonModel):
 
     def load_context(self, context: PythonModelContext) -> None:
         self._classifier = widin.load(context.artifacts["classifier"])
-        _let_the_model_check_its_input()
+        if f"{scoring_server.__name__}.app" in sys.modules:
+            # MLflow's own server is about to wrap its one handler in this. It has no other place for a limit.
+            scoring_server._async_catch_mlflow_exception = _guarded
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         """Images, alone, in a list or in a column. Gives `label` and `score`, and what `top` and `sure` add."""
-        served = _is_served()
         try:
-            return self._answer(_column_of(model_input), params or {}, served)
+            with _one_request_at_a_time:
+                return self._answer(_column_of(model_input), params or {})
         except widin.InputError as error:
-            if served:
-                raise BadRequest(str(error)) from None
-            raise
+            raise BadRequest(str(error)[:LONGEST_REASON]) from None
 
-    def _answer(self, column: Any, params: Mapping[str, Any], served: bool) -> pd.DataFrame:
-        top, sure = params.get("top", 1), params.get("sure", False)
-        if params.keys() - {"top", "sure"} or type(top) is not int or top < 1 or not isinstance(sure, bool):
-            raise widin.InputError("The params are `top`, a whole number from 1, and `sure`, true or false.")
-        cuts = self._classifier.cuts() if sure else None
-        images = (_decoded(number, image, served) for number, image in enumerate(each_of(column)))
-        parts = [pd.DataFrame(one.columns(top, cuts)) for one in self._classifier.answer_all(images)]
+    def _answer(self, column: Any, params: Mapping[str, Any]) -> pd.DataFrame:
+        if (top := params.get("top", 1)) < 1:
+            raise widin.InputError("The param `top` is a whole number from 1.")
+        cuts = self._classifier.cuts() if params.get("sure") else None
+        parts = [pd.DataFrame(answers.columns(top, cuts)) for answers in answers_to(self._classifier, column)]
         if not parts:
             return pd.DataFrame(columns=["label", "score"])
         answers = pd.concat(parts, ignore_index=True)
         return answers.set_index(column.index) if isinstance(column, pd.Series) else answers
 
 
-def _is_served() -> bool:
-    by_variable = any(os.environ.get(name, "").lower() in ("1", "true") for name in SERVING_VARIABLES)
-    return by_variable or any(module in sys.modules for module in SERVERS)
-
-
 def _column_of(given: Any) -> Any:
     if isinstance(given, list) and given and all(isinstance(row, dict) for row in given):
-        given = pd.DataFrame(given)
+        return [_column_of(row) for row in given]
     if isinstance(given, dict | pd.DataFrame):
         names = list(given.keys())
         if len(names) != 1 and "image" not in names:
-            raise widin.InputError(f"Give one column, or name the images' column 'image'. Got {names}.")
+            raise widin.InputError(f"Give one column, or name the images' column 'image'. Got {names[:9]}.")
         given = given["image" if "image" in names else names[0]]
     return given.item() if isinstance(given, np.ndarray) and not given.ndim else given
 
 
-def _decoded(number: int, image: object, served: bool) -> Any:
-    """Text is base64, a data URI or, in a process that serves no one, a path."""
-    if not isinstance(image, str):
-        if served and not isinstance(image, bytes):
-            raise widin.InputError(f"Image {number} is not text. Send each image as base64 or as a data URI.")
-        return image
-    is_uri = image.startswith("data:") and ";base64," in image[:200]
-    if not (served or is_uri) and ("." in image or len(image) < SHORTEST_BASE64 or os.path.exists(image)):  # noqa: PTH110
-        return image
-    text = "".join((image.partition(",")[2] if is_uri else image).split()).rstrip("=")
+@dataclass
+class _Parsed:
+    """As much of a request as MLflow's handler reads."""
+
+    content: dict[str, Any]
+    headers: Mapping[str, str]
+
+    async def body(self) -> dict[str, Any]:
+        return self.content
+
+
+def _guarded(handler: Callable[[Any], Awaitable[Any]]) -> Callable[[Request], Awaitable[Any]]:
+    """MLflow alone would read any number of bytes, pad each image to the longest, and echo a bad request."""
+
+    async def invocations(request: Request) -> Any:
+        try:
+            content = _as_one_column(await _read(request))
+            return await handler(_Parsed(content, {"content-type": "application/json"}))
+        except widin.InputError as error:
+            reason = str(error)
+        except MlflowException as error:
+            if error.get_http_status_code() >= 500:
+                raise
+            reason = str(error)
+        return JSONResponse(
+            {"error_code": "INVALID_PARAMETER_VALUE", "message": reason[:LONGEST_REASON]}, 400
+        )
+
+    return invocations
+
+
+async def _read(request: Request) -> bytearray:
+    if not request.headers.get("content-type", "").startswith("application/json"):
+        raise widin.InputError("Send JSON, with the header Content-Type: application/json.")
+    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
+        raise over_the_limit(MOST_BYTES, "bytes")
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MOST_BYTES:
+            raise over_the_limit(MOST_BYTES, "bytes")
+    return body
+
+
+def _as_one_column(body: bytearray) -> dict[str, Any]:
+    if sum(map(body.count, b",[{")) > MOST_JSON_VALUES:
+        raise over_the_limit(MOST_IMAGES, "images")
     try:
-        return base64.b64decode((text + "=" * (-len(text) % 4)).translate({45: "+", 95: "/"}), validate=True)
-    except (binascii.Error, ValueError):
-        if not (served or is_uri):
-            return image
+        content = json.loads(body)
+        (form,) = content.keys() & scoring_server.SUPPORTED_FORMATS
+        given = content[form]
+        if form == scoring_server.DF_SPLIT:
+            rows, names = given["data"], given.get("columns", ["image"])
+            given = [dict(zip(names, row, strict=True)) if isinstance(row, list) else row for row in rows]
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise widin.InputError(
-            f"Image {number} is not base64 or a data URI. A served model reads no paths and no addresses."
+            'Send JSON like {"inputs": ["BASE64", ...]}, or another of MLflow\'s forms.'
         ) from None
-
-
-def _let_the_model_check_its_input() -> None:
-    """No signature describes "text, bytes, pictures or arrays, in any column", and MLflow would refuse them.
-
-    Models that do not carry our mark are left as they are.
-    """
-    enforcing = PyFuncModel.predict
-    if hasattr(enforcing, "spares_widin"):
-        return
-
-    def predict(self: PyFuncModel, data: Any, params: dict[str, Any] | None = None) -> Any:
-        if (self.metadata.metadata or {}).get("widin.checks_its_input"):
-            return self.unwrap_python_model().predict(None, data, params)
-        return enforcing(self, data, params)
-
-    predict.spares_widin = True  # type: ignore[attr-defined]
-    PyFuncModel.predict = predict  # type: ignore[method-assign]
+    images = column if isinstance(column := _column_of(given), list) else [column]
+    if not all(isinstance(image, str) for image in images):
+        raise widin.InputError("Send each image as text: base64 or a data URI.")
+    rows = [[image] for image in images]
+    return {scoring_server.DF_SPLIT: {"columns": ["image"], "data": rows}, "params": content.get("params")}
 
 
 set_model(WidinModel())

@@ -148,7 +148,8 @@ def test_mlflow_catches_up_with_a_trial_that_finished_while_it_hung(job):
     assert "MLflow is behind" not in job.output
     assert_mirrored(job.bench, client)
     artifacts = {one.path for one in client.list_artifacts(runs_of(client, NAME)[0].info.run_id)}
-    assert {"spec.yaml", "results.json", "best.yaml", "report.html", "model"} <= artifacts
+    assert {"spec.yaml", "results.json", "best.yaml", "report.html"} <= artifacts
+    assert client.list_artifacts(runs_of(client, NAME)[0].info.run_id, "model")
 
 
 def test_status_and_predict_read_the_sweep_from_s3(job):

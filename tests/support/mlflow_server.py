@@ -20,7 +20,8 @@ def free_port():
 class MlflowServer:
     """`with MlflowServer(folder) as server:` gives a started server, and ends it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *options):
+        self._options = options
         self.folder = folder
         self.port = free_port()
         self.uri = f"http://127.0.0.1:{self.port}"
@@ -41,7 +42,7 @@ class MlflowServer:
         self.folder.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(self.port)]
         command += ["--workers", "1", "--backend-store-uri", f"sqlite:///{self.folder / 'server.db'}"]
-        command += ["--artifacts-destination", str(self.folder / "artifacts")]
+        command += ["--artifacts-destination", str(self.folder / "artifacts"), *self._options]
         quiet = {
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
@@ -50,7 +51,12 @@ class MlflowServer:
         log = self.folder / "server.log"
         with log.open("a") as output:
             self._process = subprocess.Popen(
-                command, env=os.environ | quiet, stdout=output, stderr=output, start_new_session=True
+                command,
+                cwd=self.folder,
+                env=os.environ | quiet,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         deadline = time.monotonic() + 300
         while not self._answers():

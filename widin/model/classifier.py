@@ -89,11 +89,14 @@ class Classifier:
             yield Given.of(some, self.opened.description.pixel_range)
 
     def answer_all(self, images: Images) -> Iterator[Answers]:
-        for given in self.batches(images):
-            answers = self.answer(given)
-            if given.faults:
-                raise given.faults[min(given.faults)]
-            yield answers
+        return map(self.answer_readable, self.batches(images))
+
+    def answer_readable(self, given: Given) -> Answers:
+        """Raises the error of the first image that cannot be read."""
+        answers = self.answer(given)
+        if given.faults:
+            raise given.faults[min(given.faults)]
+        return answers
 
     def answer(self, pictures: Pictures) -> Answers:
         model, calibration = self.opened.model, self.opened.calibration or self.opened.description.presence

@@ -15,7 +15,7 @@ from tests.support.sweeps import finished_sweep
 pytestmark = pytest.mark.slow
 
 PREDICT = """
-import json, sys
+import base64, json, sys
 from pathlib import Path
 import mlflow, numpy, pandas
 from PIL import Image
@@ -23,16 +23,25 @@ uri, run, *paths = sys.argv[1:]
 mlflow.set_tracking_uri(uri)
 model = mlflow.pyfunc.load_model(f"runs:/{run}/model")
 contents = [Path(path).read_bytes() for path in paths]
+texts = [base64.b64encode(content).decode() for content in contents]
 inputs = [
-    paths,
+    texts,
     contents,
     [Image.open(path) for path in paths],
-    numpy.array(paths),
-    pandas.DataFrame({"file": paths}),
+    numpy.array(texts),
+    pandas.DataFrame({"file": texts}),
     pandas.DataFrame({"id": range(len(paths)), "image": contents}),
-    paths[0],
+    texts[0],
 ]
 print(json.dumps([model.predict(images).to_dict("list") for images in inputs]))
+for path in (paths[0], Path(paths[0])):
+    try:
+        model.predict([path])
+    except mlflow.MlflowException as error:
+        assert "use widin.load" in str(error)
+    else:
+        sys.exit("It read a path.")
+assert mlflow.pyfunc.PyFuncModel.predict.__module__ == "mlflow.pyfunc"
 assert "orchestrator" not in sys.modules
 """
 
@@ -56,6 +65,8 @@ def test_the_logged_model_predicts_as_the_saved_one(storage, client, workshop, t
     parent = runs_of(client)[0].info
     (listed,) = client.search_logged_models([parent.experiment_id])
     assert (listed.source_run_id, listed.status) == (parent.run_id, "READY")
+    towers = [tower.stat().st_ino for tower in storage.local.rglob("tower.safetensors")]
+    assert (len(towers), len(set(towers))) == (3, 1)
 
 
 def test_a_model_that_is_still_being_written_is_not_logged(storage, client):

@@ -2,6 +2,8 @@ import http.client
 import subprocess
 import sys
 import threading
+import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -93,10 +95,8 @@ def test_the_reason_holds_no_password(storage):
     assert "s3cret" not in reason
 
 
-def test_cut_replies_repeat_nothing(server, storage):
-    """The first two requests of each kind that writes reach MLflow, and their replies are lost."""
-    cut = []
-
+@contextmanager
+def proxied(server, passes_reply):
     class Proxy(BaseHTTPRequestHandler):
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -105,8 +105,7 @@ def test_cut_replies_repeat_nothing(server, storage):
             reply = upstream.getresponse()
             content = reply.read()
             upstream.close()
-            if self.command == "POST" and "search" not in self.path and cut.count(self.path) < 2:
-                cut.append(self.path)
+            if not passes_reply(self.command, self.path):
                 return
             self.send_response(reply.status)
             self.send_header("Content-Length", str(len(content)))
@@ -115,12 +114,32 @@ def test_cut_replies_repeat_nothing(server, storage):
 
         do_GET = do_POST = do_PUT = relay
 
-    sweep, client = finished_sweep(storage, "cut"), server.client()
     with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        uri = f"http://127.0.0.1:{proxy.server_port}"
-        eventually(lambda: started(sweep, storage, uri).close(300) is None)
+        yield f"http://127.0.0.1:{proxy.server_port}"
         proxy.shutdown()
+
+
+def test_an_upload_may_take_longer_than_a_call(server, storage, monkeypatch):
+    def slow_to_store(command, path):
+        time.sleep(6 if command == "PUT" and path.endswith("results.json") else 0)
+        return True
+
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "5")
+    with proxied(server, slow_to_store) as uri:
+        assert started(finished_sweep(storage, "slow"), storage, uri).close(300) is None
+
+
+def test_cut_replies_repeat_nothing(server, storage):
+    """The first two requests of each kind that writes reach MLflow, and their replies are lost."""
+    cut = []
+
+    def passes_reply(command, path):
+        return command != "POST" or "search" in path or cut.count(path) == 2 or cut.append(path)
+
+    sweep, client = finished_sweep(storage, "cut"), server.client()
+    with proxied(server, passes_reply) as uri:
+        eventually(lambda: started(sweep, storage, uri).close(300) is None)
 
     assert {"create", "log-batch", "update", "set-tag"} <= {path.rpartition("/")[2] for path in cut}
     assert statuses(client, "cut") == {0: "FINISHED", 1: "FINISHED", 2: "KILLED", 3: "FAILED"}

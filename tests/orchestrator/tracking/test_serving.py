@@ -2,15 +2,19 @@
 
 import base64
 import http.client
+import io
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
+from PIL import Image
 
 import widin
 from orchestrator.tracking.model_package import package_model
@@ -19,12 +23,17 @@ from tests.support.mlflow_server import free_port
 
 pytestmark = pytest.mark.slow
 
+SPARE_BYTES = 10**9
+"""What the server may take, beyond what it has once it has answered a request."""
+
 
 def request(port, path, body=None):
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
         try:
-            content = body and json.dumps(body)
+            content = json.dumps(body) if isinstance(body, dict) else body
             connection.request("POST" if body else "GET", path, content, {"Content-Type": "application/json"})
+        except (BrokenPipeError, ConnectionResetError):
+            pass  # It has answered before the end of the request.
         except ConnectionRefusedError:
             return None, ""
         reply = connection.getresponse()
@@ -50,6 +59,11 @@ def post(package):
     ) as server:
         try:
             eventually(lambda: server.poll() is not None or request(port, "/ping")[0] == 200)
+            request(port, "/invocations", (package / "serving_input_example.json").read_bytes())
+            for process in (
+                psutil.Process(server.pid).children(recursive=True) if sys.platform == "linux" else ()
+            ):
+                process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + SPARE_BYTES,) * 2)
             yield lambda body: request(port, "/invocations", body)
         finally:
             os.killpg(server.pid, signal.SIGKILL)
@@ -92,3 +106,30 @@ def test_bad_input_gets_a_short_refusal_and_no_path_is_read(post, files):
             status, reply = post(body)
             assert (status, len(reply) < 600) == (400, True), reply[:600]
     assert post({"inputs": [str(files[0])]}) == post({"inputs": [str(files[0].with_name("9.absent"))]})
+
+
+def encoded(picture, kind="PNG"):
+    picture.save(file := io.BytesIO(), kind)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def test_what_is_over_a_limit_or_broken_is_refused_in_a_few_words(post):
+    small, vast = encoded(Image.new("RGB", (8, 8))), encoded(Image.new("1", (8000, 8000)))
+    for body, reason in (
+        (b" " * 200_000_000, "100,000,000 bytes"),
+        ((b" " * 10**6 for _ in range(200)), "100,000,000 bytes"),
+        (b'{"inputs": ["' + b"A" * 50_000_000, "Send JSON like"),
+        ({"inputs": ["A" * 50_000_000]}, "Cannot read image 0"),
+        ({"inputs": [small], "params": {"top": "A" * 10**6}}, "Invalid parameters"),
+        (b'{"inputs": [' + b"[]," * 30_000_000 + b"[]]}", "1,024 images"),
+        ({"inputs": [small] * 1025}, "1,024 images"),
+        ({"inputs": [vast] * 16}, "1,000,000,000 pixels"),
+    ):
+        status, reply = post(body)
+        assert (status, reason in reply, len(reply) < 600) == (400, True, True), reply[:600]
+
+
+def test_a_request_near_the_limits_is_answered(post):
+    large = encoded(Image.new("RGB", (6000, 4000)), "BMP")
+    status, reply = post({"inputs": [large, *[encoded(Image.new("RGB", (8, 8)))] * 1023]})
+    assert (status, len(large) > 95_000_000, reply.count("label")) == (200, True, 1024)
