@@ -21,4 +21,4 @@ def export(model: str, folder: Path) -> None:
     )
     if classifier.opened.precision_note:
         click.echo("It computes in fp32. To compare it with this model, give `predict` --precision fp32.")
-    click.echo(f"Try it with onnxruntime, Pillow and numpy installed: python {folder / 'example.py'} IMAGE")
+    click.echo(f"Install its requirements.txt, and try it: python {folder / 'example.py'} IMAGE")

@@ -17,6 +17,7 @@ from orchestrator.storage.activity import Board
 from orchestrator.storage.records import TrialRecord
 from widin.core.devices import is_out_of_memory
 from widin.core.graph import Computation
+from widin.data.images import UnreadableImageError
 from widin.evaluation.selection import Selection
 from widin.fitting.lab import Task
 from widin.methods.ensemble import Ensemble
@@ -85,6 +86,10 @@ class TrialKit:
             validate(lambda task: replace(ensemble, task=task).fit(pipeline))
         except StorageError:
             raise
+        except (
+            UnreadableImageError
+        ) as error:  # It was readable when it was indexed, so this is no trial's fault.
+            raise StorageError(str(error)) from error
         except Exception as error:
             if is_out_of_memory(error) and isinstance(self.place, Share) and 0 < self.place.gpus < 1:
                 raise Starved from error

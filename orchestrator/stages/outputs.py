@@ -75,6 +75,7 @@ class StoredTensors(Mapping[str, Tensor]):
     file: Place
     fingerprint: str
     validation: Validated | None = None
+    data_files: Mapping[str, str] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Tensor:
         return self._tensors[name]

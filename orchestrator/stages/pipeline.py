@@ -24,6 +24,7 @@ from widin.core.devices import true_fp32
 from widin.core.hashing import digest_of
 from widin.core.stage import VALIDATION, Context, Stage, Tensors, curve_epochs, under
 from widin.core.stage_ids import describe
+from widin.plugins import data_files
 
 Watcher = Callable[[Sequence["Job"], int], AbstractContextManager[object]]
 """Shows jobs while they run, given their number of workers."""
@@ -73,13 +74,13 @@ class Job:
         started = time.monotonic()
         journal = Journal(self.store.folder(self.id), self.checkpoint_seconds)
         context = replace(context, checkpoints=journal if context.rank == 0 else None)
-        with true_fp32:
+        with true_fp32, data_files.recorded() as read:
             output = dict(self.stage.compute(context, **self.inputs))
         if context.rank == 0:
             points = {name: output.pop(f"{VALIDATION}/{name}").tolist() for name in under(VALIDATION, output)}
             curves = {name: line for name, line in points.items() if np.isfinite(line).all()}
             validation = Validated(images=_validated_on(self.inputs), curves=curves) if curves else None
-            self.store.put(self.id, output, time.monotonic() - started, validation)
+            self.store.put(self.id, output, time.monotonic() - started, validation, read)
             journal.clear()
 
 
@@ -164,6 +165,20 @@ class Pipeline:
             Job(stage, stage.id(given), given, self.store, self.checkpoint_seconds, self.board)
             for given in inputs
         ]
+        outputs = self._outputs_of(jobs, workers)
+        return [self._for_todays_files(*done, workers) for done in zip(jobs, outputs, strict=True)]
+
+    def _for_todays_files(self, job: Job, output: StoredTensors, workers: int) -> StoredTensors:
+        """Which files a plug-in reads is known only once it has run. Where they have changed, they enter a new id."""
+        earlier = None
+        # Equal changes twice running are of files that only the workers can see.
+        while (changes := data_files.changed(output.data_files)) and changes != earlier:
+            self.used.pop(job.id, None)
+            job, earlier = replace(job, id=f"{job.stage.name}-{digest_of(job.id, changes)[:24]}"), changes
+            (output,) = self._outputs_of([job], workers)
+        return output
+
+    def _outputs_of(self, jobs: Sequence[Job], workers: int) -> list[StoredTensors]:
         by_id, outputs = {job.id: job for job in jobs}, dict(self.used)
         while wanted := [stage_id for stage_id in by_id if stage_id not in outputs]:
             with _shared_out(self.store.storage, wanted) as mine:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +28,8 @@ class Manifest(Stored):
     size: int
     seconds: float
     validation: Validated | None = None
+    data_files: Mapping[str, str] = {}
+    """The digest of each file that a plug-in read for it."""
 
 
 @lru_cache(maxsize=16)
@@ -74,13 +76,23 @@ class StageStore:
         }
 
     def put(
-        self, stage_id: str, tensors: Tensors, seconds: float, validation: Validated | None = None
+        self,
+        stage_id: str,
+        tensors: Tensors,
+        seconds: float,
+        validation: Validated | None = None,
+        data_files: Mapping[str, str] | None = None,
     ) -> None:
         """Of attempts that finish together the first stays, so that everyone goes on from one output."""
         pieces, folder = serialised(tensors), self.folder(stage_id)
         digest, size = sha256_of(pieces).hex(), sum(map(len, pieces))
         manifest = Manifest(
-            attempt=uuid.uuid4().hex[:12], digest=digest, size=size, seconds=seconds, validation=validation
+            attempt=uuid.uuid4().hex[:12],
+            digest=digest,
+            size=size,
+            seconds=seconds,
+            validation=validation,
+            data_files=data_files or {},
         )
         output = self._output(stage_id, manifest)
         output.write(pieces)
@@ -98,7 +110,10 @@ class StageStore:
 
     def _output(self, stage_id: str, manifest: Manifest) -> StoredTensors:
         return StoredTensors(
-            self.folder(stage_id) / manifest.attempt / OUTPUT, manifest.digest, manifest.validation
+            self.folder(stage_id) / manifest.attempt / OUTPUT,
+            manifest.digest,
+            manifest.validation,
+            manifest.data_files,
         )
 
 

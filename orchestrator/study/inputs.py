@@ -10,7 +10,7 @@ from orchestrator.console.display import Display
 from orchestrator.spec.plan import Plan, make_plan
 from orchestrator.storage.records import SweepFolder
 from orchestrator.study.folds import Fold
-from orchestrator.sweep.identity import continued, new_record
+from orchestrator.sweep.identity import check_data_files, continued, new_record
 from orchestrator.sweep.request import Request
 from widin.core.errors import InputError
 from widin.data import Index
@@ -41,6 +41,8 @@ def inputs_of(request: Request, folds: Sequence[Fold], scratch: Path, display: D
         record = new_record(plan)
         if sweep.has_results() and (stored := sweep.record()):
             continued(stored, record, plan)
+            if plan.spec.loaded:
+                check_data_files(sweep)
         found[fold.name] = Inputs(_on_disk(plan.index, scratch / f"{number}.arrow"), record.encoders)
     if plan_of(folds[0]).index.fingerprints() != found[folds[0].name].index.fingerprints():
         raise InputError(

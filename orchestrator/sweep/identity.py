@@ -10,11 +10,13 @@ from typing import Any
 from orchestrator.spec.document import Document
 from orchestrator.spec.plan import Plan
 from orchestrator.spec.schema import Spec
-from orchestrator.storage.records import SweepRecord
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.records import SweepFolder, SweepRecord
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of, file_digest
 from widin.core.settings import UNHASHED, flatten, is_within, later_fields
 from widin.fitting.lab import Task
+from widin.plugins import data_files
 from widin.recipe.encoders import KEYS
 from widin.recipe.ensemble import EnsembleSettings
 
@@ -67,6 +69,17 @@ def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
         )
     kept = {"id", "replaces", "started", "stages", "precision"}
     return new.model_copy(update=stored.model_dump(include=kept))
+
+
+def check_data_files(sweep: SweepFolder) -> None:
+    """Raises InputError if a plug-in read a file for the sweep's trials that has other contents now."""
+    store, stages = StageStore(sweep.storage), {stage for trial in sweep.trials() for stage in trial.stages}
+    for output in store.get_each(stages, verify=False).values():
+        if edited := [file for file, digest in data_files.changed(output.data_files).items() if digest]:
+            raise AnotherSweep(
+                f"The sweep '{sweep.place.name}' exists already, and its plug-in read an earlier {edited[0]}. "
+                "Undo that, or give this one a new name with --set name=NAME."
+            )
 
 
 def changed_settings(stored: SweepRecord, spec: Spec, contents_changed: bool = False) -> list[str]:

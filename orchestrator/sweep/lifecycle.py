@@ -25,7 +25,7 @@ from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, SweepRecord, SweepState, TrialRecord, ranked
 from orchestrator.storage.replacing import complete_switch
 from orchestrator.sweep.draft import Draft
-from orchestrator.sweep.identity import continued, new_record
+from orchestrator.sweep.identity import check_data_files, continued, new_record
 from orchestrator.sweep.monitor import monitored
 from orchestrator.sweep.outputs import conclude
 from orchestrator.sweep.scope import Scope
@@ -105,6 +105,8 @@ def _open(sweep: SweepFolder, plan: Plan) -> SweepRecord:
                 "Give the sweep a new name with --set name=NAME: its stored stages will be reused."
             )
         record = continued(stored, record, plan)
+        if plan.spec.loaded:
+            check_data_files(sweep)
     elif stored is not None:
         try:
             record = continued(stored, record, plan)

@@ -61,6 +61,15 @@ class Files:
         folder = self.folder()
         return digest_of(sorted(_content_digest(folder / name) for name in self.names))
 
+    def is_fully_listed(self) -> bool:
+        """Whether a file that was not found is known not to exist. Offline, a cache may just lack it."""
+        from huggingface_hub import get_cached_repo_tree
+        from huggingface_hub.errors import CachedRepoTreeNotFoundError
+
+        with suppress(CachedRepoTreeNotFoundError):
+            return self.revision is None or bool(get_cached_repo_tree(self.location, revision=self.revision))
+        return False
+
     def incomplete(self, message: str) -> InputError:
         """Offline, the hub's client gives what its cache holds, and another library may have cached only a part."""
         if self.revision is not None:
@@ -173,10 +182,10 @@ def _snapshot(
     try:
         with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
             return Path(snapshot_download(repo, revision=revision, allow_patterns=wanted))
-    except (OSError, ValueError) as error:
+    except Exception as error:  # The errors of the client's HTTP library, such as a proxy's, are no OSError.
         raise InputError(
             f"'{repo}' is not a folder here, and the Hugging Face hub did not give it. Check the spelling "
-            f"and the network; a private model needs `hf auth login`. ({_first_line(error)})"
+            f"and the network or its proxy; a private model needs `hf auth login`. ({_first_line(error)})"
         ) from error
 
 

@@ -65,7 +65,7 @@ def resolve_text(location: str, config: EncodersConfig) -> EncoderRef:
         pooling = None
     else:
         _require_bert_like(location, model)
-        pooling = config.text_pooling or _trained_pooling(home)
+        pooling = config.text_pooling or _trained_pooling(home, model)
     tokenizer = find(home.location, TOKENIZER_FILES, needs=[VOCABULARIES], revision=home.revision)
     if not set(tokenizer.names) - {"tokenizer_config.json", "special_tokens_map.json"}:
         raise home.incomplete(f"{location} has no tokenizer files. Save its tokenizer beside it.")
@@ -112,11 +112,18 @@ def _require_bert_like(location: str, model: dict[str, Any]) -> None:
         )
 
 
-def _trained_pooling(home: Files) -> str:
+def _trained_pooling(home: Files, model: dict[str, Any]) -> str:
     # A cache that transformers filled lacks these files even where the model has them, so ask the hub.
     files = find(home.location, _SENTENCE_FILES, needs=[["1_Pooling/config.json"]], revision=home.revision)
     if "1_Pooling/config.json" not in files.names:
-        return "cls"
+        # sentence-transformers saves a bare transformer, so one with a head is none of theirs.
+        has_head = any(not name.endswith("Model") for name in model.get("architectures") or ())
+        if has_head or home.is_fully_listed():
+            return "cls"
+        raise InputError(
+            f"The cache does not say how {home.location} pools its tokens, and the hub cannot be reached. "
+            "Try again online, or set encoders.text_pooling to mean or cls, as its model card says."
+        )
     settings = files.json("1_Pooling/config.json")
     modes = [key.split("_", 2)[2] for key, on in settings.items() if key.startswith("pooling_mode_") and on]
     mode = str(settings.get("pooling_mode") or "+".join(modes))

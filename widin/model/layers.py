@@ -46,7 +46,8 @@ def _cosine(x: Tensor, weight: Tensor, temperature: float, adapter: Tensor | Non
 
 def _cache(x: Tensor, keys: Tensor, labels: Tensor, classes: int, beta: float) -> Tensor:
     affinity = torch.exp(-beta * (1 - x @ keys.T))
-    return x.new_zeros(x.shape[0], classes).index_add(1, labels, affinity)
+    # Not `index_add`: in ONNX Runtime, its threads race to add to one class.
+    return affinity @ (labels[:, None] == torch.arange(classes, device=labels.device)).to(affinity.dtype)
 
 
 def _wording(words: Tensor, text: Mapping[str, Any], slots: Sequence[Sequence[str]]) -> Tensor:

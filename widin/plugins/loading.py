@@ -13,7 +13,8 @@ from pydantic import ValidationError
 
 from widin.core.errors import InputError, suggest
 from widin.core.hashing import digest_of
-from widin.plugins.code import Code, installed_roots, is_taken, module_file
+from widin.plugins import data_files
+from widin.plugins.code import Code, forget_imported, installed_roots, is_taken, module_file
 from widin.plugins.declarations import Method
 from widin.recipe.methods import ENTRY_POINTS
 
@@ -47,6 +48,8 @@ class Plugin:
         return folder == self.folder or any(found)
 
     def value(self) -> Any:
+        if data_files.forget_if_outdated(self.code.fingerprint):
+            forget_imported()
         with self.blamed("cannot be imported"):
             names = vars(self.code.imported(self.module))
         if self.attribute not in names:
@@ -80,7 +83,8 @@ class Plugin:
     def blamed(self, what: str = "failed") -> Iterator[None]:
         """Errors inside become one message, with the last line of the plug-in's own files that led to them."""
         try:
-            yield
+            with data_files.watched(self.code.fingerprint, self.file.parent):
+                yield
         except torch.AcceleratorError:  # The process must end, whoever caused it.
             raise
         except (Exception, SystemExit) as error:

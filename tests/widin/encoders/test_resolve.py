@@ -1,12 +1,15 @@
 import json
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
-from huggingface_hub import constants
+from huggingface_hub import close_session, constants
 from safetensors.torch import load_file
 
+from orchestrator.runtime.overrides import environment
 from tests.support import models
 from tests.support.encoder_zoo import edit_json, folder_of, pictures, towers
 from widin.core.errors import InputError
@@ -239,3 +242,37 @@ def test_pooling_can_be_overridden_and_is_never_guessed(zoo, copy_of):
         towers(image, name)
     overridden, plain = towers(image, name, text_pooling="cls").text, towers(image, zoo("bert")).text
     assert torch.equal(load_text(overridden).encode(["a dog"]), load_text(plain).encode(["a dog"]))
+
+
+def test_offline_a_pooling_that_the_cache_lacks_is_not_guessed(zoo, hub_cache):
+    snapshot = hub_cache / "models--lab--sentences/snapshots" / ("a" * 40)
+    models.tiny_bert(snapshot, pooling=None)
+    (snapshot.parents[1] / "refs").mkdir()
+    (snapshot.parents[1] / "refs/main").write_text(snapshot.name)
+    with pytest.raises(InputError, match=r"online, or set encoders\.text_pooling"):
+        towers(zoo("vit"), "hf:lab/sentences")
+    config = json.loads((snapshot / "config.json").read_text())
+    (snapshot / "config.json").write_text(json.dumps(config | {"architectures": ["BertForMaskedLM"]}))
+    assert towers(zoo("vit"), "hf:lab/sentences").text.architecture["pooling"] == "cls"
+
+
+def test_a_hub_behind_a_failing_proxy_is_a_message(hub_cache, monkeypatch):
+    class Proxy(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_error(502)
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{proxy.server_port}"
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "ENDPOINT", f"https://{address}")
+        close_session()  # The next one reads the environment again.
+        try:
+            with (
+                environment(https_proxy=f"http://{address}", no_proxy=None, NO_PROXY=None),
+                pytest.raises(InputError, match=r"proxy.*502"),
+            ):
+                towers("hf:lab/vit")
+        finally:
+            close_session()
+            proxy.shutdown()

@@ -1,9 +1,11 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 from PIL import Image
 
@@ -14,8 +16,11 @@ from tests.support.workshop import CLASSES
 from widin.core.errors import InputError
 from widin.encoders import EncodersConfig, load_image, resolve
 from widin.model.export import classify, export_onnx
+from widin.model.export.graph import _heads_difference
 from widin.model.export.preprocessing import steps_of
 from widin.model.folder import save
+from widin.model.head import Head
+from widin.model.layers import KINDS, UNIT, Layer, new_mlp, unit
 
 pytestmark = pytest.mark.slow
 
@@ -41,8 +46,45 @@ def test_an_exported_mix_runs_without_pytorch_and_agrees(workshop, tmp_path):
     classifier = widin.load(model, "cpu")
     np.testing.assert_allclose(found["probabilities"], classifier.predict_proba(files), atol=1e-3)
     assert found["sure"] == classifier.is_sure(files).tolist()
-    printed = subprocess.check_output([sys.executable, tmp_path / "out/example.py", files[0]], text=True)
-    assert f": {classifier.predict(files[0])[0].label} (" in printed
+    Image.open(files[0]).save(phone := tmp_path / "phone.heic")
+    printed = subprocess.check_output([sys.executable, tmp_path / "out/example.py", phone], text=True)
+    assert f": {classifier.predict(phone)[0].label} (" in printed
+
+
+def test_every_kind_of_layer_agrees_in_onnx_at_every_batch_size(workshop, tmp_path):
+    generator, width = torch.Generator().manual_seed(0), 32
+
+    def random(*shape):
+        return torch.randn(shape, generator=generator)
+
+    classify_rows = Layer("linear", {"weight": random(3, width)})
+    # Many keys for each class, and all close, as in a real cache.
+    keys, labels = unit(1 + 0.3 * random(600, width)), torch.arange(600) % 3
+    chains = [
+        (UNIT, Layer("cache", {"keys": keys, "labels": labels}, {"classes": 3, "beta": 5.5})),
+        (Layer("centred", {"centre": random(width)}), Layer("relu"), Layer("gelu"), classify_rows),
+        (
+            UNIT,
+            Layer("residual", new_mlp(width, 8, width, generator)),
+            Layer("mlp", new_mlp(width, 8, 3, generator)),
+        ),
+        (
+            Layer("columns", {}, {"start": 0, "stop": 8}),
+            Layer("cosine", {"weight": random(3, 8)}, {"temperature": 1}),
+        ),
+    ]
+    guided = {
+        "sentences": unit(random(3, 2, width)),
+        "query": random(width, width),
+        "log_temperature": random(1),
+    }
+    chains.append((Layer("guided", guided | new_mlp(width, 8, 3, generator)),))
+    plain = workshop.fit({"method": "zero_shot"})
+    members = [replace(plain.members[0], head=Head.sum([(0.3, Head.of(*chain)) for chain in chains]))]
+    kinds = {layer.kind for member in members for _, layers in member.head.branches for layer in layers}
+    assert kinds | {"wording"} == KINDS.keys()
+    save(replace(plain, members=members), CLASSES, tmp_path, {})
+    assert _heads_difference(widin.load(tmp_path, "cpu").opened) < 1e-4
 
 
 @pytest.mark.parametrize("kind", ["clip", "siglip", "dinov2", "open_clip", "timm_resnet"])

@@ -13,7 +13,10 @@ import widin
 from orchestrator.spec.document import spec_yaml
 from orchestrator.spec.reading import read_spec
 from orchestrator.spec.warnings import spec_warnings
-from tests.support.workshop import CLASSES, QUICK, Recording
+from orchestrator.storage.place import Place
+from orchestrator.sweep.identity import check_data_files
+from tests.support.sweeps import make_trial, start_sweep
+from tests.support.workshop import CLASSES, QUICK, Recording, pipeline_in
 from widin.core.errors import InputError
 from widin.model.folder import save
 from widin.plugins import Method, Normalize, Residual, check_contract
@@ -220,3 +223,43 @@ def test_the_contract_passes_sound_methods():
 def test_the_contract_names_the_rule_that_is_broken(fit, message):
     with pytest.raises((AssertionError, InputError), match=message):
         check_contract(Method("faulty", fit))
+
+
+READING = """from functools import cache
+from pathlib import Path
+from torch import nn
+from widin.plugins import Method
+
+read = cache(lambda: float((Path(__file__).parent / "data" / "gain.txt").read_text()))
+{at_import}
+
+def fit(data, settings):
+    with open(Path(__file__).with_name("fits.log"), "a+") as log:
+        log.write("x")
+    layer = nn.Linear(data.x.shape[1], data.classes)
+    nn.init.constant_(layer.bias, read())
+    return layer
+
+METHOD = Method("reading", fit)
+"""
+
+
+@pytest.mark.parametrize("at_import", ["read()", ""])
+def test_a_data_file_that_it_reads_decides_which_stage_is_reused(workshop, tmp_path, at_import):
+    def bias_with(gain):
+        write(tmp_path, {"reading.py": READING.format(at_import=at_import), "data/gain.txt": gain})
+        plan, runner = (
+            workshop.plan(tmp_path, {"method": "reading.py:METHOD"}),
+            pipeline_in(tmp_path / "runs"),
+        )
+        tensors = plan.ensembles[0].fit(runner).members[0].head.tensors()
+        sweep.write_trial(make_trial(0, stages=list(runner.used)))
+        return next(tensor for name, tensor in tensors.items() if name.endswith("bias"))[0].item()
+
+    sweep = start_sweep(Place.parse(tmp_path / "runs"))
+    assert [*map(bias_with, ["1", "20", "1", "20"])] == [1, 20, 1, 20]
+    assert (tmp_path / "fits.log").read_text() == "xx"
+    check_data_files(sweep)
+    write(tmp_path, {"data/gain.txt": "300"})
+    with pytest.raises(InputError, match=r"read an earlier .*gain\.txt"):
+        check_data_files(sweep)

@@ -1,4 +1,4 @@
-"""Runs the exported model beside this file. It needs onnxruntime, Pillow and numpy."""
+"""Runs the exported model beside this file. It needs only what requirements.txt lists."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 Source = str | Path | Image.Image
 
@@ -44,9 +44,19 @@ class Classifier:
         return [(self.classes[row.argmax()], float(row.max())) for row in self.predict_proba(images)]
 
 
+def opened(file: str | Path) -> Image.Image:
+    try:
+        return Image.open(file)
+    except UnidentifiedImageError:
+        from pillow_heif import register_heif_opener  # Only HEIC files need it.
+
+        register_heif_opener()
+        return Image.open(file)
+
+
 def as_rgb(source: Source, pixel_range: Sequence[float] | None) -> Image.Image:
     """Upright, on white where it is transparent, and with 8 bits a channel."""
-    given = source if isinstance(source, Image.Image) else Image.open(source)
+    given = source if isinstance(source, Image.Image) else opened(source)
     if (
         pixel_range
         and any(";16" in str(tile.args) for tile in getattr(given, "tile", []))

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from widin.core.errors import InputError
+from widin.core.signals import uninterrupted
 from widin.model.classifier import Classifier
 from widin.model.export import classify
 from widin.model.export.preprocessing import steps_of, trial_pictures
@@ -20,18 +21,19 @@ from widin.model.folder import Opened
 from widin.model.layers import unit
 
 TOLERANCE = 1e-3
+HEAD_BATCHES = (1, 7, 96, 128, 256, 1000)
+"""A runtime picks its kernels and threads by size. Towers are too slow to be tried at these."""
+REQUIREMENTS = "numpy\nonnxruntime\npillow\npillow-heif\n"
 _SETTINGS = "preprocessing.json"
 
 
-class _Graph(nn.Module):
+class _Heads(nn.Module):
     def __init__(self, opened: Opened) -> None:
         super().__init__()
-        self.towers = nn.ModuleList(member.tower.load() for member in opened.model.members)
         self._heads = [member.head for member in opened.model.members]
         self._calibration = opened.calibration
 
-    def forward(self, pixels: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        embeddings = [tower(batch) for tower, batch in zip(self.towers, pixels, strict=True)]
+    def forward(self, embeddings: Sequence[Tensor]) -> tuple[Tensor, ...]:
         logits = torch.stack(
             [head(features) for head, features in zip(self._heads, embeddings, strict=True)]
         ).sum(0)
@@ -39,6 +41,16 @@ class _Graph(nn.Module):
             return (logits.softmax(1),)
         distances = self._calibration.distances([unit(features) for features in embeddings])
         return (logits / self._calibration.fitted.temperature).softmax(1), distances
+
+
+class _Graph(nn.Module):
+    def __init__(self, opened: Opened) -> None:
+        super().__init__()
+        self.towers = nn.ModuleList(member.tower.load() for member in opened.model.members)
+        self.heads = _Heads(opened)
+
+    def forward(self, pixels: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return self.heads.forward([tower(batch) for tower, batch in zip(self.towers, pixels, strict=True)])
 
 
 def export_onnx(classifier: Classifier, folder: Path) -> float:
@@ -63,18 +75,43 @@ def export_onnx(classifier: Classifier, folder: Path) -> float:
         (draft / _SETTINGS).write_text(json.dumps(settings, indent=1, ensure_ascii=False), encoding="utf-8")
         shutil.copyfile(classify.__file__, draft / "classify.py")
         shutil.copyfile(Path(__file__).with_name("example.py.txt"), draft / "example.py")
-        _write_graph(opened, {name: steps["crop"] for name, steps in inputs.items()}, draft / "model.onnx")
-        pictures = trial_pictures()
-        exported = classify.Classifier(draft).predict_proba(pictures)
-        difference = float(np.abs(exported - classifier.predict_proba(pictures)).max())
+        (draft / "requirements.txt").write_text(REQUIREMENTS, encoding="utf-8")
+        blank = {name: torch.zeros(2, 3, steps["crop"], steps["crop"]) for name, steps in inputs.items()}
+        _write_graph(_Graph(opened), blank, opened, draft / "model.onnx")
+        pictures, exported = trial_pictures(), classify.Classifier(draft)
+        expected = classifier.predict_proba(pictures)
+        gaps = [np.abs(exported.predict_proba(pictures[:size]) - expected[:size]).max() for size in (1, None)]
+        difference = float(np.max([*gaps, _heads_difference(opened)]))
         if not difference <= TOLERANCE:
             raise InputError(
                 f"This model cannot be exported: in ONNX its probabilities move by {difference:.2g}."
             )
         folder.mkdir(exist_ok=True)
-        for file in draft.iterdir():
-            shutil.move(file, folder / file.name)
+        uninterrupted(lambda: [shutil.move(file, folder / file.name) for file in draft.iterdir()])
     return difference
+
+
+@torch.no_grad()
+def _heads_difference(opened: Opened) -> float:
+    """The heads alone, on blends of the trial pictures' embeddings and of those that the heads have stored."""
+    import onnxruntime
+
+    pictures, heads, embeddings = trial_pictures(), _Heads(opened), {}
+    for at, member in enumerate(opened.model.members):
+        tower = member.tower.load()
+        own = tower(torch.stack([*map(tower.preprocess, pictures)]))
+        stored = [rows for rows in member.head.tensors().values() if rows.shape[1:] == own.shape[1:]]
+        known = unit(torch.cat([own, *stored])) * own.norm(dim=1).mean()
+        drawn = torch.randint(len(known), (2, max(HEAD_BATCHES)), generator=torch.Generator().manual_seed(0))
+        embeddings[f"embeddings_{at + 1}"] = torch.lerp(known[drawn[0]], known[drawn[1]], 0.3)
+    expected = heads([*embeddings.values()])[0].numpy()
+    with tempfile.TemporaryDirectory() as scratch:
+        samples = {name: rows[:2].clone() for name, rows in embeddings.items()}
+        _write_graph(heads, samples, opened, file := Path(scratch, "heads.onnx"))
+        session = onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
+        batches = ({name: rows[:size].numpy() for name, rows in embeddings.items()} for size in HEAD_BATCHES)
+        found = [session.run(None, batch)[0] for batch in batches]
+    return float(np.max([np.abs(rows - expected[: len(rows)]).max() for rows in found]))
 
 
 def _check_exportable(opened: Opened) -> None:
@@ -95,19 +132,19 @@ def _check_exportable(opened: Opened) -> None:
         )
 
 
-def _write_graph(opened: Opened, sides: dict[str, int], file: Path) -> None:
+def _write_graph(network: nn.Module, samples: dict[str, Tensor], opened: Opened, file: Path) -> None:
     batch = torch.export.Dim("images")
     # The exporter's remarks are about its own insides. What matters is checked afterwards.
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             torch.onnx.export(
-                _Graph(opened).eval(),
-                ([torch.zeros(2, 3, side, side) for side in sides.values()],),
+                network.eval(),
+                ([*samples.values()],),
                 file,
-                input_names=list(sides),
+                input_names=list(samples),
                 output_names=["probabilities", *(["distance"] if opened.calibration else [])],
-                dynamic_shapes=([{0: batch} for _ in sides],),
+                dynamic_shapes=([{0: batch} for _ in samples],),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
