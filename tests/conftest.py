@@ -53,7 +53,7 @@ def workshop(tmp_path_factory):
 @pytest.fixture
 def own_cache(monkeypatch, tmp_path):
     """Keeps a plan's notes on image files out of the user's cache."""
-    monkeypatch.setattr("orchestrator.spec.plan.user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr("orchestrator.spec.indexing.user_cache_path", lambda name: tmp_path / "cache")
 
 
 @pytest.fixture(autouse=True)

@@ -16,13 +16,16 @@ from orchestrator.storage.models import loaded
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of
 from widin.data import find_images
-from widin.data.images import UnreadableImageError, checked
+from widin.data.build import FAULTS_SHOWN
+from widin.data.files import on_skipped
+from widin.data.images import Checked, UnreadableImageError, checked
+from widin.data.remarks import on_unread
 
 if TYPE_CHECKING:
     from widin.model.calibration import Cuts
     from widin.model.classifier import Classifier
 
-FAULTS_SHOWN, CHECKED_AT_ONCE = 1000, 256
+CHECKED_AT_ONCE = 256
 
 
 def predict(
@@ -37,7 +40,8 @@ def predict(
     precision: Literal["fp32", "bf16"] | None,
 ) -> None:
     check_output(output)
-    total = sum(1 for _ in find_images(images))
+    others: list[str] = []
+    total = sum(1 for _ in find_images(images, others))
     sure = sure or min_score is not None or max_distance is not None
     # A live bar would be torn by rows on the same terminal.
     console = new_console(stderr=True, plain=output is None and new_console().is_terminal)
@@ -50,8 +54,9 @@ def predict(
         journal.resume(_in_batches(find_images(images)))
         if done := journal.total("answered", "skipped"):
             display.say(f"Going on after the {done:,} images that an earlier run classified.")
-        if not skip_unreadable:
-            _refuse_unreadable(islice(find_images(images), done, None), total - done, display)
+        unread = _check(islice(find_images(images), done, None), total - done, skip_unreadable, display)
+        for note in (*on_skipped(others), *unread):
+            display.say(f"Note: {note}")
         with rows_to(output, kept=journal.total("size")) as rows:
             left = islice(find_images(images), done, None)
             _write(classifier, left, total, top, cuts, sure, rows, journal, display)
@@ -90,7 +95,7 @@ def _write(
         for batch in _in_batches(files):
             key, (given,) = journal.key_of(batch), classifier.batches(batch)
             answers, written, sure = classifier.answer(given), b"", 0
-            for _, fault in sorted(given.faults.items()):
+            for _, fault in sorted(given.faults.items())[: max(0, FAULTS_SHOWN - journal.total("skipped"))]:
                 display.say(f"Skipped: {fault}", "yellow")
             if kept := [at for at, number in enumerate(given.numbers) if number not in given.faults]:
                 answers = answers.take(kept)
@@ -109,25 +114,32 @@ def _in_batches(files: Iterator[Path]) -> Iterator[list[Path]]:
     return iter(lambda: [*islice(files, IMAGES_AT_ONCE)], [])
 
 
-def _refuse_unreadable(files: Iterator[Path], total: int, display: Display) -> None:
-    """Before any is classified, so that a bad file cannot end the run after hours."""
+def _check(files: Iterator[Path], total: int, skip_unreadable: bool, display: Display) -> list[str]:
+    """Before any is classified, so that a bad file cannot end the run after hours. Gives notes on what is not read."""
     shown: list[str] = []
+    unread: list[tuple[str, str]] = []
     done = count = 0
     with ThreadPoolExecutor() as pool, display.counting(f"Checking {total:,} images") as advance:
-        while some := list(islice(files, CHECKED_AT_ONCE)):
-            faults = list(filter(None, pool.map(_fault, some)))
-            shown, done, count = [*shown, *faults][:FAULTS_SHOWN], done + len(some), count + len(faults)
+        while batch := list(islice(files, CHECKED_AT_ONCE)):
+            found = dict(zip(map(str, batch), pool.map(_checked, batch), strict=True))
+            faults = [facts for facts in found.values() if isinstance(facts, str)]
+            unread += [
+                (name, part) for name, facts in found.items() if (part := getattr(facts, "unread", None))
+            ]
+            shown, done, count = [*shown, *faults][:FAULTS_SHOWN], done + len(batch), count + len(faults)
             advance(done, total)
-    if count:
-        listed = "".join(f"\n  {fault}" for fault in shown)
+    if count and not skip_unreadable:
+        listed = "".join(f"\n  {fault}" for fault in shown) + f"\n  and {count - len(shown):,} more" * (
+            count > len(shown)
+        )
         raise InputError(
             f"{count:,} image(s) cannot be read:{listed}\nTo classify the others, add --skip-unreadable."
         )
+    return on_unread(unread)
 
 
-def _fault(file: Path) -> str | None:
+def _checked(file: Path) -> Checked | str:
     try:
-        checked(file)
+        return checked(file)
     except UnreadableImageError as error:
         return str(error)
-    return None

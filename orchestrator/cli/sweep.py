@@ -74,7 +74,7 @@ def audit(location: str, address: str | None) -> None:
         copy.write_bytes((folder / "spec.yaml").read())
         spec, document = read_spec(copy)
         assert record is not None
-        plan = planned(as_stored(spec, folder, record), document, display)
+        plan = planned(as_stored(spec, folder, record), document, display, sweep=folder)
         found = run_audit(plan, folder, address, display)
         best = max(found.trials, key=lambda trial: trial.target)
         display.say(f"Chosen: trial {found.chosen}, with {best.target - found.regret:.1f} on the targets")

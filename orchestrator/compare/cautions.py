@@ -26,9 +26,15 @@ def near_copy_warnings(session: Session, rows: Mapping[str, Row]) -> list[str]:
     index, runner = session.plan.index, session.pipeline()
     labs = (lab for row in rows.values() for lab in replace(row.repeats[0].ensemble, task=session.task).labs)
     lab = next((lab for lab in labs if method_of(lab.recipe).training_images == "all"), None)
-    if lab is None or index.has_split_groups:
+    if lab is None:
         return []
     compute, exact, warnings = Computation(runner), index.copies_of_training(), []
+    advice = (
+        "One thing may be in several groups, or its groups may be too narrow."
+        if index.has_split_groups
+        else "If several images show one thing, such as a patient or a video, name that column of your table "
+        "with --set data.columns.group=COLUMN."
+    )
     for domain, images in held_out_sets(index).items():
         (test,) = embed(runner, compute(lab.tower), [images])
         known, train = session.task.train, compute(lab.embeddings)
@@ -40,8 +46,7 @@ def near_copy_warnings(session: Session, rows: Mapping[str, Row]) -> list[str]:
         if round(share * len(images)) - exact[domain] >= max(FEWEST, MANY * len(images)):
             warnings.append(
                 f"About {share:.0%} of the test images of {domain} are near copies of training images, so "
-                "their accuracy is optimistic. If several images show one thing, such as a patient or a "
-                "video, name that column of your table with --set data.columns.group=COLUMN."
+                f"their accuracy is optimistic. {advice}"
             )
     return warnings
 

@@ -6,19 +6,19 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from platformdirs import user_cache_path
-
 from orchestrator.spec.document import Document
 from orchestrator.spec.imbalance import for_imbalance
+from orchestrator.spec.indexing import index_for
 from orchestrator.spec.messages import located
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.variants import blaming, changed, variants_of
+from orchestrator.storage.records import SweepFolder
 from widin.core.errors import InputError
 from widin.core.graph import Step
 from widin.core.settings import is_within
 from widin.cropping import resolve_detector
-from widin.data import Index, build_index
-from widin.encoders import resolve
+from widin.data import Index
+from widin.encoders import load_image, load_text, resolve
 from widin.evaluation.calibrating import calibration_sets
 from widin.evaluation.selection import VAL, Selection
 from widin.fitting.lab import Task
@@ -103,8 +103,9 @@ def make_plan(
     document: Document,
     progress: Callable[[int, int], None] | None = None,
     index: Index | None = None,
+    sweep: SweepFolder | None = None,
 ) -> Plan:
-    """Raises InputError for whatever would fail later."""
+    """Raises InputError for whatever would fail later. A `sweep` that has trials keeps its splits."""
     with located(document):
         variants = [spec.ensemble, *variants_of(spec)]
         rows = {
@@ -117,7 +118,7 @@ def make_plan(
                 for settings in (*variants, *rows.values())
                 for component in settings.components
             ]
-        index = index or build_index(spec.data, progress, user_cache_path("widin-orch") / "index")
+        index = index or index_for(spec.data, sweep, progress)
         if (adapted := for_imbalance(spec, variants, index)) is not None:
             return make_plan(adapted, document, index=index)
         guides = {recipe.cropping.detector for recipe in recipes if recipe.cropping.guide == "detector"}
@@ -146,6 +147,7 @@ def make_plan(
                 Ensemble(settings, task).check()
         plan = Plan(spec, document, index, task, variants, _baselines(spec, task) | spec.compare.rows)
         _check_evidence(plan)
+        _check_checkpoints(plan)
         return plan
 
 
@@ -164,6 +166,20 @@ def _check_evidence(plan: Plan) -> None:
         )
     if not plan.eval_sets and plan.trials > 1:
         raise InputError("A search needs validation images, and the source has none.", "data.val_fraction")
+
+
+def _check_checkpoints(plan: Plan) -> None:
+    """Only building a tower shows whether a user's own weights fit it."""
+    labs = [lab for ensemble in plan.ensembles for lab in ensemble.labs if lab.recipe.encoders.image_weights]
+    try:
+        for image in {lab.towers.image for lab in labs}:
+            load_image(image)
+        for text in {lab.towers.text for lab in labs if lab.uses_text and lab.towers.joint}:
+            assert text is not None
+            load_text(text)
+    except InputError as error:
+        error.key = error.key if error.key == "encoders.image_size" else "encoders.image_weights"
+        raise
 
 
 def _check_multi_label(plan: Plan) -> None:

@@ -1,5 +1,6 @@
 """The formats of `results.json`, `predictions.parquet` and `audit.json`. Accuracies are percentages."""
 
+import re
 from typing import Any, Final, Literal, Self
 
 import pyarrow as pa
@@ -21,6 +22,18 @@ PREDICTIONS = pa.schema(
     ]
 )
 """Where images have several classes, the lists `present` and `logits` replace the last two."""
+
+
+_LEAK_NOTE = re.compile(
+    r"Each source is split on its own|Images of the target '.*' whose .* is also in the source"
+)
+_LEAK = "some groups are in several domains, and each domain was split alone"
+
+
+def inflated(cause: str) -> str:
+    return (
+        f"This sweep's figures are inflated: {cause}. For splits that do not leak, run it under a new name."
+    )
 
 
 class Spread(BaseModel):
@@ -182,6 +195,13 @@ class Results(Stored):
         for key, row in self.methods.items():
             if "baseline" not in row.model_fields_set:
                 row.baseline = key not in (BEST, row.label)
+        return self
+
+    @model_validator(mode="after")
+    def _warn_of_a_leak(self) -> Self:
+        """Formats 1 to 3 split each domain alone, and only noted the groups that were in several."""
+        if any(map(_LEAK_NOTE.match, self.notes)) and inflated(_LEAK) not in self.warnings:
+            self.warnings = [inflated(_LEAK), *self.warnings]
         return self
 
     @model_validator(mode="after")

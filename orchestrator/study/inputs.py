@@ -31,7 +31,9 @@ def inputs_of(request: Request, folds: Sequence[Fold], scratch: Path, display: D
         spec, document, _ = request.with_values(fold.changes).settled()
         with display.counting(f"Reading the images of {fold.name}") as advance:
             try:
-                return make_plan(spec, document, advance)
+                return make_plan(
+                    spec, document, advance, sweep=SweepFolder(request.storage / "sweeps" / fold.name)
+                )
             except InputError:
                 display.say(f"The fold {fold.name} cannot run, so none was begun.", "red")
                 raise
@@ -43,7 +45,9 @@ def inputs_of(request: Request, folds: Sequence[Fold], scratch: Path, display: D
             continued(stored, record, plan)
             if plan.spec.loaded:
                 check_data_files(sweep)
-        found[fold.name] = Inputs(_on_disk(plan.index, scratch / f"{number}.arrow"), record.encoders)
+        table = _on_disk(plan.index.table, scratch / f"{number}.arrow")
+        splits = _on_disk(plan.index.splits, scratch / f"{number}-splits.arrow")
+        found[fold.name] = Inputs(replace(plan.index, table=table, splits=splits), record.encoders)
     if plan_of(folds[0]).index.fingerprints() != found[folds[0].name].index.fingerprints():
         raise InputError(
             "The images or their labels changed while they were being read. Run the study again."
@@ -51,8 +55,8 @@ def inputs_of(request: Request, folds: Sequence[Fold], scratch: Path, display: D
     return found
 
 
-def _on_disk(index: Index, file: Path) -> Index:
+def _on_disk(table: pa.Table, file: Path) -> pa.Table:
     """Memory-mapped, since a study of many folds would otherwise hold every one's rows."""
-    with pa.ipc.new_file(str(file), index.table.schema) as writer:
-        writer.write_table(index.table)
-    return replace(index, table=pa.ipc.open_file(pa.memory_map(str(file))).read_all())
+    with pa.ipc.new_file(str(file), table.schema) as writer:
+        writer.write_table(table)
+    return pa.ipc.open_file(pa.memory_map(str(file))).read_all()

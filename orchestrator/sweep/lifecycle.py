@@ -17,6 +17,7 @@ from orchestrator.search.driver import run_search, run_shared_stages
 from orchestrator.search.ledger import Ledger
 from orchestrator.search.slots import trial_slots
 from orchestrator.spec.document import spec_yaml
+from orchestrator.spec.indexing import store_splits
 from orchestrator.spec.plan import Plan
 from orchestrator.spec.warnings import spec_warnings
 from orchestrator.storage.activity import Board
@@ -50,6 +51,7 @@ def run_sweep(
             # Only now, so that a request that the cluster refuses leaves a finished sweep as it was.
             record.precision = session.task.precision
             (sweep / "spec.yaml").write(spec_yaml(plan.spec))
+            store_splits(plan.index, sweep)
             session.board = board = Board(sweep.place)
             last_trial = _take_on(session, sweep, record, began)
             end = tracking.enter_context(_tracked(sweep, record, lease, mirror, display))

@@ -58,7 +58,7 @@ class Request:
         spec, document, note = self.settled(search)
         if note:
             display.say(f"Note: {note}")
-        return planned(spec, document, display, index)
+        return planned(spec, document, display, index, SweepFolder(self.storage / "sweeps" / spec.name))
 
     def settled(self, search: bool = True) -> tuple[Spec, Document, str | None]:
         """The spec to go on under, and a note if that is a stored sweep's."""
@@ -95,12 +95,18 @@ def carry_out(request: Request, search: bool) -> SweepFolder:
         return request.run(request.plan(display, search), display)
 
 
-def planned(spec: Spec, document: Document, display: Display, index: "Index | None" = None) -> "Plan":
+def planned(
+    spec: Spec,
+    document: Document,
+    display: Display,
+    index: "Index | None" = None,
+    sweep: SweepFolder | None = None,
+) -> "Plan":
     from orchestrator.spec.plan import make_plan
     from orchestrator.spec.warnings import data_warnings, spec_warnings
 
     with display.counting("Reading the images") as advance:
-        plan = make_plan(spec, document, advance, index)
+        plan = make_plan(spec, document, advance, index, sweep)
     index = plan.index
     counts = index.counts()
     splits = {

@@ -268,3 +268,16 @@ def as_advised(root, message, **keys):
     tree = {"root": root, **keys}
     assign(tree, key.removeprefix("data."), YAML(typ="safe", pure=True).load(text))
     return build_index(DataConfig(**tree))
+
+
+def clinics(root, patients=40):
+    """Three clinics. The first 24 patients went to a and b, and every fourth one to c. Returns the keys for `data`."""
+    rows = {
+        f"{clinic}/{patient}_{view}.ppm": f"{'xy'[patient // 4 % 2]},{clinic},P{patient}"
+        for clinic, seen in {"a": range(patients), "b": range(24), "c": range(0, patients + 16, 4)}.items()
+        for patient in seen
+        for view in range(2)
+    }
+    stand_ins(root, rows)
+    write_lines(root / "t.csv", ["path,label,domain,patient", *map(",".join, rows.items())])
+    return {"root": root / "t.csv", "source": ["a", "b"], "columns": {"group": "patient"}}

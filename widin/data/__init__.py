@@ -6,7 +6,7 @@ from widin.data.files import find_images
 from widin.data.image_set import ImageSet
 from widin.data.images import PixelRange, open_image, within_aspect
 from widin.data.index import Index
-from widin.data.names import class_key
+from widin.data.names import by_class, class_key
 
 __all__ = [
     "DataConfig",
@@ -15,6 +15,7 @@ __all__ = [
     "PixelRange",
     "build_index",
     "build_test_index",
+    "by_class",
     "class_key",
     "domains_of",
     "find_images",

@@ -17,7 +17,7 @@ from widin.data.files import joined
 from widin.data.images import UnreadableImageError, digest_within, open_image
 from widin.data.parquet_images import read_embedded
 
-_PICTURE_COLUMNS = ["path", "digest", "row", "content", "pixel_range"]
+_PICTURE_COLUMNS = ["path", "digest", "row", "content", "pixel_range", "zip_encoding"]
 
 
 class ImageSet:
@@ -70,7 +70,9 @@ class ImageSet:
 
     @cached_property
     def _folder(self) -> Path:
-        return on_disk(self._root)
+        return on_disk(
+            self._root, self._rows["zip_encoding"][0].as_py() if self._has("zip_encoding") else None
+        )
 
     @cached_property
     def fingerprint(self) -> str:

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from widin.core.errors import InputError
@@ -53,6 +52,8 @@ class Checked(NamedTuple):
     height: int
     brightest: int | None
     """For a file of more than 8 bits a channel: its brightest value as it opens, from 0 to 255."""
+    unread: str | None
+    """What the file holds and a model does not see, in words that follow "Images"."""
 
 
 def open_image(
@@ -71,15 +72,35 @@ def open_image(
 def checked(source: Path | bytes) -> Checked:
     """What `open_image` would give. Reads to the end, so a cut-off file fails."""
     with opened(source) as image:
+        unread = _unread(image)
         if image.format not in ("JPEG", "MPO"):
             is_deep = _is_deep_grey(image) or _is_16_bit_colour(image)
             picture = _as_rgb(image)
-            return Checked(*picture.size, int(np.asarray(picture).max()) if is_deep else None)
-        width, height = image.size
-        on_its_side = _orientation(image) in (5, 6, 7, 8)
+            return Checked(*picture.size, int(np.asarray(picture).max()) if is_deep else None, unread)
+        width, height = image.size[::-1] if _orientation(image) in (5, 6, 7, 8) else image.size
         image.draft(None, (1, 1))  # an eighth of the size decodes several times faster
         _as_rgb(image)
-        return Checked(height, width, None) if on_its_side else Checked(width, height, None)
+        return Checked(width, height, None, unread)
+
+
+def begins_as_image(path: str | Path) -> bool:
+    """By its header alone."""
+    try:
+        with opened(path):
+            return True
+    except UnreadableImageError as error:
+        return error.reason.endswith(_TOO_LARGE)
+
+
+def _unread(image: Image.Image) -> str | None:
+    # A camera's JPEG may have a preview or a depth map as its second picture.
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        return "with several pages or frames, of which only the first is read"
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.SamplesPerPixel, 0) > len({*image.getbands()} - {"X"}):
+        return "with more channels than colour and transparency, of which only those are read"
+    if max(image.size) > MAX_ASPECT * min(image.size):
+        return f"over {MAX_ASPECT} times as long as they are wide, of which only the middle is read"
+    return None
 
 
 def digest_within(pixel_range: PixelRange | None, file_digest: str) -> str:
@@ -177,20 +198,13 @@ def _is_16_bit_colour(image: Image.Image) -> bool:
 
 
 def _colour_within(pixel_range: PixelRange, image: Image.Image, source: str | Path | bytes) -> Image.Image:
-    """Pillow keeps each value's high byte. Told the other byte order, it keeps the low one."""
+    """Pillow keeps only each value's high byte."""
+    import imagecodecs
 
-    def swapped(raw_mode: str) -> str:
-        order = sys.byteorder[0].upper() if raw_mode[-1] == "N" else raw_mode[-1]
-        return raw_mode[:-1] + ("L" if order == "B" else "B")
-
-    with opened(source) as again:
-        assert isinstance(again, ImageFile.ImageFile)
-        for position, tile in enumerate(again.tile):
-            args = tile.args
-            assert args is not None
-            args = swapped(args) if isinstance(args, str) else (swapped(args[0]), *args[1:])
-            again.tile[position] = tile._replace(args=args)
-        low = np.asarray(_upright(again))
-    pixels = np.array(_upright(image))
-    pixels[..., :3] = _eight_bits(pixels[..., :3] * np.float32(256) + low[..., :3], pixel_range)
-    return Image.fromarray(pixels)
+    content = source if isinstance(source, bytes) else Path(source).read_bytes()
+    values = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(content)
+    colour = Image.fromarray(_eight_bits(values[..., :3].astype(np.float32), pixel_range))
+    if image.mode == "RGBA":
+        colour.putalpha(Image.fromarray((values[..., 3] >> 8).astype(np.uint8)))
+    turn = _TO_UPRIGHT.get(_orientation(image))
+    return colour if turn is None else colour.transpose(turn)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +28,7 @@ SCHEMA = pa.schema(
         "content": pa.binary(),
         "pixel_range": pa.list_(pa.float64()),
         "present": pa.list_(pa.bool_()),
+        "zip_encoding": pa.string(),
     }
 )
 
@@ -49,6 +50,10 @@ class Index:
     """How many unreadable images were left out."""
     group_weights: dict[str, float] = field(default_factory=dict)
     """Each evaluation group's share of the official training split."""
+    splits: pa.Table | None = field(default=None, repr=False)
+    """For a sweep to store, and to give `build_index` when it goes on."""
+    leaked: int = 0
+    """How many held-out images a stored sweep's splits keep beside their group or their copy."""
 
     @property
     def source(self) -> str:
@@ -87,15 +92,12 @@ class Index:
 
     def fingerprints(self) -> dict[str, str]:
         """Domain -> a digest of its contents, labels, splits and annotations, wherever its files lie."""
-        fingerprints = {}
-        for domain in self.domains:
-            chosen = pc.equal(self.table["domain"], domain)
-            digest = hashlib.sha256(json.dumps(self.classes).encode())
-            for name in ("digest", "label", "split", "group", "box", *["present"] * self.multi_label):
-                for text in _json_pieces(self.table[name].filter(chosen)):
-                    digest.update(text.encode())
-            fingerprints[domain] = digest.hexdigest()
-        return fingerprints
+        names = ["digest", "label", "split", "group", "box", *["present"] * self.multi_label]
+        rows, classes = self.table.select(names), json.dumps(self.classes)
+        return {
+            domain: digest_of_columns(rows.filter(pc.equal(self.table["domain"], domain)), names, classes)
+            for domain in self.domains
+        }
 
     def select(self, domain: str, split: str) -> ImageSet:
         if domain not in self.domains or split not in SPLITS:
@@ -110,9 +112,17 @@ class Index:
         return ImageSet(rows.drop_columns(unused), self.root)
 
 
-def _json_pieces(column: pa.ChunkedArray, size: int = 10_000) -> Iterator[str]:
-    """The column as a JSON list, without holding all of it."""
-    yield "["
-    for start in range(0, len(column), size):
-        yield (", " if start else "") + json.dumps(column.slice(start, size).to_pylist())[1:-1]
-    yield "]"
+def with_column(rows: pa.Table, name: str, cells: Sequence[object]) -> pa.Table:
+    return rows.set_column(SCHEMA.get_field_index(name), name, pa.array(cells, SCHEMA.field(name).type))
+
+
+def digest_of_columns(rows: pa.Table, names: Iterable[str], opening: str, size: int = 10_000) -> str:
+    """Of each column as a JSON list, without holding all of it."""
+    digest = hashlib.sha256(opening.encode())
+    for name in names:
+        digest.update(b"[")
+        for start in range(0, len(rows), size):
+            cells = json.dumps(rows[name].slice(start, size).to_pylist())[1:-1]
+            digest.update(f"{', ' if start else ''}{cells}".encode())
+        digest.update(b"]")
+    return digest.hexdigest()

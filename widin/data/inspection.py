@@ -22,7 +22,7 @@ from widin.data.listing import Box, Entry
 from widin.data.parquet_images import read_embedded
 
 MAX_FILE_BYTES = 1 << 30
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
 _CHUNK = 64
 # A file written twice within one tick of its file system's clock keeps its times.
 _SETTLED_NS = 2_000_000_000
@@ -34,6 +34,7 @@ FACTS = pa.schema(
         "width": pa.int32(),
         "height": pa.int32(),
         "brightest": pa.uint8(),
+        "unread": pa.string(),
         "mask_box": pa.list_(pa.float64()),
         "stamp": pa.int64(),
         "fault": pa.string(),

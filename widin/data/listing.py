@@ -58,6 +58,8 @@ class Listing:
     group_weights: dict[str, float] = field(default_factory=dict)
     domain_advice: str = ""
     """Where the domains are a guess: how to overrule it."""
+    names: dict[str, str] = field(default_factory=dict)
+    """Label -> its name for prompts, where the data gives both."""
 
 
 def splits_in(name: str) -> list[str]:

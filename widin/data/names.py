@@ -3,16 +3,23 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from widin.core.errors import InputError, suggest
 from widin.data.tables import read_csv, read_json, read_lines
 
+T = TypeVar("T")
+
+BLANKS = {"nan", "NaN", "NA", "<NA>", "N/A", "n/a", "#N/A", "null", "NULL"}
+"""What pandas, R, Excel and databases write for an empty cell."""
 _KEY = "data.class_names"
-_NAME_FILES = ("classnames.txt", "categories.json")
+# pandas writes 1 as 1.0 in a column that has gaps.
+_WHOLE_AS_FLOAT = re.compile(r"(-?\d+)\.0+")
+NAME_FILES = ("classnames.txt", "categories.json")
 _WNID = re.compile(r"n\d{8}")
 _SERIAL_NUMBER = re.compile(r"^(\d+\.\s*|n\d{8}[-_])(?=[^\W\d])")
 # Separators go only from inside a name, and not from between digits: "-1" is not "1", nor "1-12" "11-2".
@@ -20,17 +27,25 @@ _SEPARATOR = re.compile(r"(?<=\D)-(?=.)|(?<=.)-(?=\D)")
 
 
 def class_key(name: str) -> str:
-    """The same for all spellings of a name that differ in case, spaces, hyphens or underscores."""
+    """The same for all spellings of a name that differ in case, spaces, hyphens or underscores, and for 1 and 1.0."""
     folded = unicodedata.normalize("NFKC", name).casefold().strip()
+    if whole := _WHOLE_AS_FLOAT.fullmatch(folded):
+        return whole[1]
     return _SEPARATOR.sub("", re.sub(r"[\s_\u2010-\u2015-]+", "-", folded))
 
 
-def usual_spellings(names: Iterable[str]) -> dict[str, str]:
-    """Each spelling -> the commonest spelling with the same key."""
+def by_class(named: Mapping[str, T]) -> Callable[[str], T | None]:
+    """Looks a name up as it is spelled, since `A` and `a` may be two classes, and else by its key."""
+    by_key = {class_key(name): value for name, value in named.items()}
+    return lambda name: named[name] if name in named else by_key.get(class_key(name))
+
+
+def usual_spellings(names: Iterable[str], parted: Collection[str] = ()) -> dict[str, str]:
+    """Each spelling -> the commonest spelling with the same key. Those in `parted` stay as they are."""
     counts = Counter(names)
     usual: dict[str, str] = {}
-    ranked = sorted(counts, key=lambda name: (-counts[name], name))
-    return {name: usual.setdefault(class_key(name), name) for name in ranked}
+    ranked = sorted(counts, key=lambda name: (bool(_WHOLE_AS_FLOAT.fullmatch(name)), -counts[name], name))
+    return {name: name if name in parted else usual.setdefault(class_key(name), name) for name in ranked}
 
 
 def some(names: Iterable[str], limit: int = 20) -> str:
@@ -44,9 +59,11 @@ def prompt_names(
     given: Mapping[str, str] | Path | None,
     root: Path | None,
     notes: list[str] | None = None,
+    listed: Mapping[str, str] | None = None,
 ) -> list[str]:
-    """The user's names, else those of a file in `root`, else ImageNet's, else the labels tidied."""
-    known = _by_key(_overrides(classes, given)) if given is not None else {}
+    """The user's names, else those `listed` with the data or in a file in `root`, else ImageNet's, else the labels."""
+    own = _overrides(classes, given) if given is not None else {}
+    known = _by_key({**(listed or {}), **own})
     if root and not isinstance(given, Path) and (found := _found_in(root, classes)):
         file, names = found
         if notes is not None and (used := names.keys() - known.keys()):
@@ -54,7 +71,7 @@ def prompt_names(
         known = names | known
     if any(_WNID.fullmatch(label) and class_key(label) not in known for label in classes):
         known = imagenet_names() | known
-    return [known.get(class_key(label)) or tidied(label) for label in classes]
+    return [own.get(label, "").strip() or known.get(class_key(label)) or tidied(label) for label in classes]
 
 
 @cache
@@ -83,7 +100,7 @@ def _by_key(names: Mapping[str, str]) -> dict[str, str]:
 def _found_in(root: Path, classes: list[str]) -> tuple[str, dict[str, str]] | None:
     """The first file in `root` that names some classes, and those names."""
     keys = {class_key(label) for label in classes}
-    for file in _NAME_FILES:
+    for file in NAME_FILES:
         with suppress(InputError):  # nobody asked for it, so it may serve another program
             names = _by_key(_read_names(root / file, keys)) if (root / file).is_file() else {}
             if names := {key: name for key, name in names.items() if key in keys}:

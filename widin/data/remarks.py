@@ -1,12 +1,13 @@
 """What a reader of the results should know about the data."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from widin.data.images import PixelRange
 from widin.data.index import Index
-from widin.data.listing import Entry
 from widin.data.names import some
 
 # Bits of data in a 16-bit file -> the brightest that they can come out, of 255.
@@ -30,26 +31,25 @@ def on_pixel_range(deep: dict[str, list[int]], pixel_range: PixelRange | None) -
     return notes
 
 
-def on_split_groups(domains: dict[str, list[Entry]], sources: list[str], column: str | None) -> list[str]:
-    if column is None:
+def on_unread(parts: Iterable[tuple[str, str | None]]) -> list[str]:
+    """From each image's name and its `Checked.unread`."""
+    names = defaultdict(list)
+    for name, part in parts:
+        if part:
+            names[part].append(name)
+    return [f"Images {part}: {len(found):,} ({some(found, 3)})." for part, found in names.items()]
+
+
+def on_copies(rows: pa.Table) -> list[str]:
+    """Public sets have some, so they are not refused as two labels for one path are."""
+    by_file = rows.group_by("digest", use_threads=False).aggregate([("label", "min"), ("label", "max")])
+    torn = by_file.filter(pc.field("label_min") != pc.field("label_max"))["digest"]
+    if not len(torn):
         return []
-    groups = Counter(entry.split_group for source in sources for entry in domains[source])
-    alone = groups.pop(None, 0)
-    notes = [f"Each {column} stays in one split. The source has {len(groups)} of them."]
-    if alone:
-        notes.append(f"Images of the source with no {column}, each split on its own: {alone}.")
-    homes = Counter(
-        group for one in sources for group in {entry.split_group for entry in domains[one]} - {None}
-    )
-    if spanning := sum(count > 1 for count in homes.values()):
-        notes.append(
-            f"Each source is split on its own, so a {column} that is in several can be trained on in one and "
-            f"tested in another. There are {spanning} such."
-        )
-    for target in (domain for domain in domains if domain not in sources):
-        if shared := sum(entry.split_group in groups for entry in domains[target]):
-            notes.append(f"Images of the target '{target}' whose {column} is also in the source: {shared}.")
-    return notes
+    example = rows["path"].filter(pc.equal(rows["digest"], torn[0])).to_pylist()
+    return [
+        f"Files that are there under several labels, and count under each: {len(torn):,} ({some(example, 3)})."
+    ]
 
 
 def remarks(index: Index) -> list[str]:
@@ -73,7 +73,7 @@ def remarks(index: Index) -> list[str]:
     if shared := [name for name, count in Counter(index.names).items() if count > 1]:
         notes.append(f"Prompts cannot tell apart the classes that share a name: {some(shared)}.")
     known = set(index.classes)
-    if slips := [name for name in index.classes if name[-1] in ".,;" and name[:-1] in known]:
+    if slips := [name for name in index.classes if {name.rstrip(".,;"), name.lstrip("0")} - {name} & known]:
         notes.append(
             f"These differ from another class by a stray mark: {some(map(repr, slips))} (see data.relabel)."
         )

@@ -1,13 +1,14 @@
 """The keys of a spec's `data` section, as the layouts read them."""
 
+import codecs
 import os
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from widin.core.errors import InputError, suggest
-from widin.core.settings import Settings, SpecPath
+from widin.core.settings import AddedLater, Settings, SpecPath
 from widin.data.archives import on_disk
 from widin.data.catalogue import CATALOGUE, locate
 from widin.data.images import PixelRange
@@ -64,6 +65,10 @@ class DataSettings(Settings):
     """Thin the training split until its largest class is this many times its smallest."""
     pixel_range: PixelRange | None = None
     """The values that stand for black and white in files of more than 8 bits: [0, 4095] for 12-bit data."""
+    zip_encoding: str | None = None
+    """Of the names in a zip file that is not in UTF-8, such as `gbk`."""
+    ignore: Annotated[list[str] | Literal["all"], AddedLater("all")] = []
+    """Columns and files to pass over. `all` is whatever neither gives the labels nor is named as an image."""
 
     levels: list[Literal["domain", "split", "class", "any"]] | None = Field(None, min_length=1)
     """folders, parquet: what each level of folders under `root` is, where the guess will not do."""
@@ -111,6 +116,15 @@ class DataSettings(Settings):
             raise ValueError("black must be below white, as in [0, 4095]")
         return pixel_range
 
+    @field_validator("zip_encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str | None) -> str | None:
+        try:
+            "name".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"there is no encoding '{name}'. Examples are gbk, cp932 and cp850.") from None
+        return name and codecs.lookup(name).name
+
     @field_validator("levels")
     @classmethod
     def _names_each_level_once(cls, levels: list[str] | None) -> list[str] | None:
@@ -148,19 +162,23 @@ class DataSettings(Settings):
     def location(self) -> Path:
         """Where the data is on this machine, as an absolute path that exists. An archive is unpacked."""
         if self.root is not None:
-            return _existing(self.root, "data.root")
+            return self._existing(self.root, "data.root")
         if self.dataset is None:
             raise InputError("Say where the images are: set data.root or data.dataset.", key="data.root")
         return locate(self.dataset)
 
     def images_folder(self) -> Path | None:
-        return self.images and _existing(self.images, "data.images")
+        return self.images and self._existing(self.images, "data.images")
 
+    def ignores(self, name: str) -> bool:
+        """Whether `ignore` names a column, or a file by the end of its path."""
+        own = f"/{name.casefold()}"
+        return self.ignore != "all" and any(own.endswith(f"/{given.casefold()}") for given in self.ignore)
 
-def _existing(given: Path, key: str) -> Path:
-    path = on_disk(Path(os.path.normpath(given.absolute())))
-    if not path.exists():
-        siblings = sorted(one.name for one in path.parent.glob("[!.]*"))
-        hint = f" {suggest(given.name, siblings)}" if siblings else ""
-        raise InputError(f"{given} does not exist.{hint}", key=key)
-    return path
+    def _existing(self, given: Path, key: str) -> Path:
+        path = on_disk(Path(os.path.normpath(given.absolute())), self.zip_encoding)
+        if not path.exists():
+            siblings = sorted(sibling.name for sibling in path.parent.glob("[!.]*"))
+            hint = f" {suggest(given.name, siblings)}" if siblings else ""
+            raise InputError(f"{given} does not exist.{hint}", key=key)
+        return path

@@ -6,12 +6,13 @@ from widin.core.errors import InputError, suggest
 from widin.data.advice import set_option
 from widin.data.listing import SPLIT_NAMES, SPLITS
 from widin.data.name_clues import split_mentioned
+from widin.data.names import class_key
 
 
 def splits_of(cells: Sequence[str], split_names: Mapping[str, str], place: Callable[[int], str]) -> list[str]:
     """The split that each cell names. An empty cell stays empty, which leaves the choice to us."""
-    known = {"": "", **SPLIT_NAMES, **{_plain(name): split for name, split in split_names.items()}}
-    values = {cell: known.get(_plain(cell)) for cell in dict.fromkeys(cells)}
+    known = {"": "", **SPLIT_NAMES, **{class_key(name): split for name, split in split_names.items()}}
+    values = {cell: known.get(class_key(cell)) for cell in dict.fromkeys(cells)}
     if unknown := [cell for cell, split in values.items() if split is None]:
         guess = {
             cell: split_mentioned(cell) or (SPLITS[min(at, 2)] if len(unknown) == len(values) else "test")
@@ -23,8 +24,3 @@ def splits_of(cells: Sequence[str], split_names: Mapping[str, str], place: Calla
             key="data.split_names",
         )
     return [values[cell] or "" for cell in cells]
-
-
-def _plain(cell: str) -> str:
-    """pandas writes 1 as 1.0 in a column that has gaps."""
-    return cell.casefold().removesuffix(".0")

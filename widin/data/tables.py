@@ -4,9 +4,8 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
@@ -16,11 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from widin.core.errors import InputError
-from widin.data.advice import set_option
 from widin.data.archives import as_given
 
-DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 20
+_DELIMITERS = ",;\t|"
+HEADER_WITHIN = 20
+
+Rows = Iterator[tuple[int, list[str]]]
+"""Each row's number, as a person would look for it, and its stripped cells."""
 
 
 def read_text(path: Path, key: str) -> str:
@@ -40,9 +41,17 @@ def read_text(path: Path, key: str) -> str:
 def read_json(path: Path, key: str) -> Any:
     text = read_text(path, key)
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=each_key_once)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{as_given(path)} is not valid JSON: {error}.", key=key) from None
+
+
+def each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """`json` would keep the last value of a key, and drop the others."""
+    found = dict(pairs)
+    if len(found) < len(pairs) and (twice := [name for name, value in pairs if found[name] != value]):
+        raise ValueError(f"the key '{twice[0]}' is there twice, with different values")
+    return found
 
 
 def read_lines(path: Path, key: str) -> Iterator[tuple[int, str]]:
@@ -65,45 +74,33 @@ def column_names(header: Sequence[str]) -> list[str]:
     return [name.strip().casefold() for name in header]
 
 
-def check_columns(unused: Sequence[str], absent: Sequence[str], path: Path) -> list[str]:
-    """Refuses a near miss of an `absent` column, `domain` or `split`. Notes columns that might stand for one."""
-    for wanted in absent:
-        for name, plain in zip(unused, column_names(unused), strict=True):
-            if wanted in plain or (plain[:1] == wanted[0] and get_close_matches(plain, [wanted], cutoff=0.8)):
-                key = f"data.columns.{wanted}"
-                raise InputError(
-                    f"{as_given(path)} has a column '{name}' and none called '{wanted}'. If it is the {wanted}, use "
-                    f"{set_option(key, name)}, and otherwise {set_option(key, False)}.",
-                    key=key,
-                )
-    if not absent or not unused:
-        return []
-    shown = ", ".join([*unused[:20], *(["..."] if unused[20:] else [])])
-    return [f"There is no {' or '.join(absent)} column, and these columns are not used: {shown}."]
-
-
 def read_csv(path: Path, columns: Sequence[str], key: str) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row under the header that has `columns`, with its line number."""
+    rows = delimited_rows(path, columns, key)
+    header = column_names(next(rows)[1])
+    if not set(columns) <= set(header):
+        found = f"It begins: {', '.join(header)[:100]}" if any(header) else "It is empty."
+        message = f"{as_given(path)} needs a header row with the columns {', '.join(columns)}. {found}"
+        raise InputError(message, key=key)
+    return ((line, dict(zip(header, cells, strict=False))) for line, cells in rows)
+
+
+def delimited_rows(path: Path, likely_names: Collection[str], key: str) -> Rows:
+    """The header, and then each row, with at least as many cells. `likely_names` are as for `header_among`."""
     text = read_text(path, key)
-    delimiter, header_line, header = _find_header(first_lines(text), columns, path, key)
-    for line, cells in csv_rows(text, delimiter, header_line, header, path, key):
-        yield line, dict(zip(header, cells, strict=False))
+    opening = [line[:100_000] for line in text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN]]
 
+    def cut(delimiter: str) -> list[list[str]]:
+        rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in opening)
+        return [[cell.strip() for cell in row] for row in rows]
 
-def first_lines(text: str) -> list[str]:
-    """Those among which the header is."""
-    return [line[:100_000] for line in text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]]
-
-
-def csv_rows(
-    text: str, delimiter: str, header_line: int, header: list[str], path: Path, key: str
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line number and stripped cells, of which there are at least as many as in the header."""
-    if twice := sorted(name for name, count in Counter(header).items() if name and count > 1):
-        raise InputError(f"{as_given(path)} has more than one column called '{twice[0]}'. Keep one.", key=key)
+    readings = {delimiter: cut(delimiter) for delimiter in _DELIMITERS}
+    delimiter = max(readings, key=lambda mark: sum(len(row) > 1 for row in readings[mark]))
+    header_line, header = header_among(readings[delimiter], likely_names, as_given(path), key)
+    yield header_line, header
     lines = islice(map(itemgetter(0), re.finditer(r".*\n|.+", text)), header_line, None)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = header_line + 1
+    line, plain_header = header_line + 1, column_names(header)
     try:
         for row in rows:
             cells = [cell.strip() for cell in row]
@@ -113,7 +110,7 @@ def csv_rows(
                     f"Put a value that holds '{delimiter}' in double quotes.",
                     key=key,
                 )
-            if any(cells) and column_names(cells) != header:
+            if any(cells) and column_names(cells) != plain_header:
                 yield line, cells + [""] * (len(header) - len(cells))
             line = header_line + rows.line_num + 1
     except csv.Error as error:
@@ -123,16 +120,18 @@ def csv_rows(
         raise InputError(message, key=key) from None
 
 
-def _find_header(
-    lines: list[str], columns: Sequence[str], path: Path, key: str
-) -> tuple[str, int, list[str]]:
-    for number, line in enumerate(lines, 1):
-        for delimiter in DELIMITERS:
-            header = column_names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-            if set(columns) <= set(header):
-                return delimiter, number, header
-    first = next((line.strip() for line in lines if line.strip()), "")
-    found = f"It begins: {first[:100]}" if first else "It is empty."
-    raise InputError(
-        f"{as_given(path)} needs a header row with the columns {', '.join(columns)}. {found}", key=key
-    )
+def header_among(
+    rows: list[list[str]], likely_names: Collection[str], shown: object, key: str
+) -> tuple[int, list[str]]:
+    """The header's number and cells. `likely_names`, in lower case, help to find it below a title."""
+    widths = Counter(sum(map(bool, row)) for row in rows if any(row))
+    usual = max(widths, key=lambda width: (widths[width], width), default=0)
+
+    def merit(row: list[str]) -> tuple[bool, int, bool]:
+        filled, likely = sum(map(bool, row)), sum(name in likely_names for name in column_names(row))
+        return filled >= min(2, usual) or bool(likely), likely, filled + (row[:1] == [""]) >= usual
+
+    header = max(rows, key=merit)  # the first of equals
+    if twice := sorted(name for name, count in Counter(column_names(header)).items() if name and count > 1):
+        raise InputError(f"{shown} has more than one column called '{twice[0]}'. Keep one.", key=key)
+    return rows.index(header) + 1, header

@@ -27,6 +27,10 @@ TOKENIZER_FILES = (
 )
 # These say who wrote a file and where, not what the model computes.
 _PROVENANCE = ("transformers_version", "_name_or_path", "name_or_path")
+# What DistributedDataParallel, torch.compile and the like add to a key. They nest in any order.
+_WRAPPERS = re.compile(
+    r"^(module\.|_orig_mod\.)+|\b(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\."
+)
 
 
 @dataclass(frozen=True)
@@ -148,10 +152,10 @@ def read_weights(path: Path) -> dict[str, torch.Tensor]:
         raise InputError(f"{path} cannot be read as plain weights: {_first_line(error)}") from error
     if not isinstance(state, dict):
         raise InputError(f"{path} holds a {type(state).__name__}, not a state dict.")
-    for wrapper in ("state_dict", "model", "teacher"):
+    for wrapper in ("state_dict", "model_state_dict", "model", "teacher"):
         if isinstance(state.get(wrapper), dict):
             state = state[wrapper]
-    return {key.removeprefix("module.").removeprefix("_orig_mod."): value for key, value in state.items()}
+    return {_WRAPPERS.sub("", str(key)): value for key, value in state.items()}
 
 
 def under(prefix: str, state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

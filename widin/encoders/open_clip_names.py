@@ -42,6 +42,8 @@ class _Model:
 
 def resolve_image(name: str, config: EncodersConfig) -> EncoderRef:
     model = _describe(name)
+    if config.image_weights and not config.as_named and model.location is None and "/" not in name:
+        _refuse_without_tag(name, model)
     return EncoderRef.of(
         f"open_clip:{name}",
         *([model.weights(config)] if config.pretrained else []),
@@ -52,6 +54,25 @@ def resolve_image(name: str, config: EncodersConfig) -> EncoderRef:
         image_size=config.image_size,
         **config.squashing(model.preprocessing.get("resize_mode") not in ("squash", "longest")),
     )
+
+
+def _refuse_without_tag(architecture: str, model: _Model) -> None:
+    """A file of weights holds neither its activation nor its preprocessing."""
+    import open_clip
+
+    tags = open_clip.list_pretrained_tags_by_model(architecture)
+    plain = open_clip.transform.PreprocessCfg()
+
+    def differs(card: dict[str, Any]) -> bool:
+        other_pixels = any(card[key] != getattr(plain, key) for key in _PREPROCESSING if key in card)
+        return other_pixels or (card.get("quick_gelu", False) and not model.shared()["quick_gelu"])
+
+    if telling := [tag for tag in tags if differs(open_clip.get_pretrained_cfg(architecture, tag))]:
+        raise InputError(
+            f"The weights do not say whether they were trained with QuickGELU, nor on what pixels. Add the tag that "
+            f"they were tuned from, as in open_clip:{architecture}/{telling[0]} (its tags: {', '.join(tags)}). "
+            "If they were trained from scratch, set encoders.as_named: true."
+        )
 
 
 def resolve_text(name: str, config: EncodersConfig) -> EncoderRef:

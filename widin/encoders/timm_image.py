@@ -75,6 +75,8 @@ class TimmImageEncoder(ImageEncoder):
 def resolve(name: str, config: EncodersConfig) -> EncoderRef:
     own_weights = config.pretrained and not config.image_weights
     home, model = _describe(name, own_weights)
+    if config.pretrained and not config.as_named and "_clip_" in name:
+        _refuse_plain_gelu(name, config)
     card, arguments = model["pretrained_cfg"], dict(model.get("model_args") or {})
     if model.get("global_pool"):
         arguments["global_pool"] = model["global_pool"]
@@ -106,6 +108,19 @@ def resolve(name: str, config: EncodersConfig) -> EncoderRef:
     )
 
 
+def _refuse_plain_gelu(name: str, config: EncodersConfig) -> None:
+    """timm lists OpenAI's weights under a plain architecture too, which gives other embeddings."""
+    from timm.models import is_model, list_models
+
+    twin, _, tag = name.replace("_clip_", "_clip_quickgelu_").partition(".")
+    is_doubtful = bool(config.image_weights and not tag and is_model(twin))
+    if is_doubtful or (tag and list_models(f"{twin}.{tag}", include_tags=True)):
+        raise InputError(
+            f"timm:{name} has plain GELU, and weights {'that descend from OpenAI' if is_doubtful else f'of {tag}'} "
+            f"need QuickGELU. Write timm:{twin}.{tag or 'openai'} or, for plain GELU, set encoders.as_named: true."
+        )
+
+
 def load(ref: EncoderRef) -> ImageEncoder:
     return TimmImageEncoder(ref.architecture, _state(ref) if ref.files else None)
 
@@ -124,9 +139,9 @@ def load_classifier(ref: EncoderRef) -> tuple[Tensor, Tensor] | None:
 
 
 def _state(ref: EncoderRef) -> dict[str, Tensor]:
-    """The backbone's weights, out of a MoCo v3, DINO or MAE training checkpoint if that is what it is."""
+    """The backbone's weights, out of a MoCo v3, DINO, MAE or Lightning training checkpoint if that is what it is."""
     state = read_weights(ref.files[0].path())
-    state = under("base_encoder.", state) or under("backbone.", state) or state
+    state = under("base_encoder.", state) or under("backbone.", state) or under("model.", state) or state
     return {key: value for key, value in state.items() if not key.startswith(("decoder_", "mask_token"))}
 
 

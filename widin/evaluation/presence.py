@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from torch.nn import functional as F
 
 from widin.core.errors import InputError
-from widin.data import ImageSet, Index, class_key
+from widin.data import ImageSet, Index, by_class
 from widin.data.names import some
 from widin.encoders.prefetch import in_batches
 from widin.model.classifier import IMAGES_AT_ONCE, Classifier
@@ -45,8 +45,8 @@ class MultiLabelCard(BaseModel):
 def multi_label_card(
     classifier: Classifier, index: Index, progress: Callable[[int, int], None]
 ) -> MultiLabelCard:
-    numbers = {class_key(name): at for at, name in enumerate(classifier.classes)}
-    unknown = [name for name in index.classes if class_key(name) not in numbers]
+    number_of = by_class({name: at for at, name in enumerate(classifier.classes)})
+    unknown = [name for name in index.classes if number_of(name) is None]
     if unknown == index.classes:
         raise InputError(
             f"The model has none of these classes: {some(unknown)}. It has: {some(classifier.classes)}."
@@ -61,10 +61,10 @@ def multi_label_card(
         if flags is None
         else torch.tensor(flags)
     )
-    truth = torch.zeros(len(images), len(numbers), dtype=torch.bool)
+    truth = torch.zeros(len(images), len(classifier.classes), dtype=torch.bool)
     for at, name in enumerate(index.classes):
         if name not in unknown:
-            truth[:, numbers[class_key(name)]] = given[:, at]
+            truth[:, number_of(name)] = given[:, at]
     probabilities, seen = torch.cat(parts), None
     is_seen = torch.from_numpy(among(classifier.opened.seen, images.digests))
     if count := int(is_seen.sum()):

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from widin.core.errors import InputError
 from widin.core.intervals import accuracy_interval, images_worth
-from widin.data import ImageSet, Index, class_key
+from widin.data import ImageSet, Index, by_class
 from widin.data.advice import set_option
 from widin.data.names import some
 from widin.encoders.prefetch import in_batches
@@ -66,13 +66,13 @@ class Scorecard(Accuracy):
 
 
 def scorecard(classifier: Classifier, index: Index, progress: Callable[[int, int], None]) -> Scorecard:
-    known = {class_key(name): name for name in classifier.classes}
-    if not known.keys() & set(map(class_key, index.classes)):
+    known = by_class({name: name for name in classifier.classes})
+    if not any(map(known, index.classes)):
         raise InputError(
             f"The model has none of these classes: {some(index.classes)}. It has: {some(classifier.classes)}. "
             f"Map one to the other as in {set_option('data.relabel', {index.classes[0]: classifier.classes[0]})}."
         )
-    names = [known.get(class_key(name), name) for name in index.classes]
+    names = [known(name) or name for name in index.classes]
     every = _answers(classifier, index, progress)
     every["truth"] = [names[label] for label in index.table["label"].to_pylist()]
     every["right"] = every["label"] == every["truth"]
@@ -80,8 +80,8 @@ def scorecard(classifier: Classifier, index: Index, progress: Callable[[int, int
     is_seen = is_known & among(classifier.opened.seen, index.table["digest"].to_pylist())
     only_seen = is_seen.equals(is_known)
     rows = every[is_known if only_seen else is_known & ~is_seen]
-    by_class = dict(iter(rows.groupby("truth")))
-    classes = {name: _accuracy(by_class[name]) for name in classifier.classes if name in by_class}
+    rows_of = dict(iter(rows.groupby("truth")))
+    classes = {name: _accuracy(rows_of[name]) for name in classifier.classes if name in rows_of}
     balanced = fmean(one.accuracy for one in classes.values())
     wrong = rows[~rows["right"]].nlargest(WORST_MISTAKES, "score")
     return Scorecard(
@@ -95,7 +95,7 @@ def scorecard(classifier: Classifier, index: Index, progress: Callable[[int, int
         sure_accuracy=100 * rows["right"][rows["sure"]].mean() if _sure(rows) else None,
         domains={domain: _accuracy(part) for domain, part in rows.groupby("domain")},
         classes=classes,
-        confusion={name: _predicted(by_class[name]) for name in classes},
+        confusion={name: _predicted(rows_of[name]) for name in classes},
         mistakes=[
             WrongAnswer(path=row.path, label=row.truth, predicted=row.label, score=row.score)
             for row in wrong.itertuples()

@@ -25,6 +25,8 @@ class EncodersConfig(Settings):
     """`stock` sends every padded position through the library's forward: the same result, slower."""
     image_weights: SpecPath | None = None
     """A local checkpoint for a `timm:` or `open_clip:` architecture."""
+    as_named: Annotated[bool, AddedLater(True)] = False
+    """Build the image tower as its library does for the name, even where such weights are often trained otherwise."""
     pretrained: bool = True
     """False gives an untrained image tower, the same one every time."""
     text_pooling: Literal["cls", "mean"] | None = None

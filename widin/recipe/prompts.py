@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_
 
 from widin.core.errors import InputError, suggest
 from widin.core.settings import Settings, SpecPath
-from widin.data import class_key
+from widin.data import by_class
 
 PAPER_PROMPT = "the image of {a} {class}"
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
@@ -119,9 +119,9 @@ def read_descriptions(path: Path, classes: Sequence[str], names: Sequence[str]) 
         raise InputError(message, "prompts.descriptions") from None
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {error}", "prompts.descriptions") from error
-    by_key = {class_key(name): found for name, found in phrases.items()}
+    phrases_of = by_class(phrases)
     pairs = list(zip(classes, names, strict=True))
-    found = [by_key.get(class_key(label)) or by_key.get(class_key(name)) or [] for label, name in pairs]
+    found = [phrases_of(label) or phrases_of(name) or [] for label, name in pairs]
     if missing := [name for name, phrases in zip(names, found, strict=True) if not phrases]:
         raise InputError(f"{path} has no phrases for: {', '.join(missing[:20])}.", "prompts.descriptions")
     return found

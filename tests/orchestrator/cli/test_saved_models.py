@@ -219,3 +219,13 @@ def test_evaluate_scores_training_images_apart(workshop, labelled, tmp_path):
         (tmp_path / "trained" / file.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(file, tmp_path / "trained" / file.parent.name)
     assert "say nothing about new ones" in invoke("evaluate", "model", "trained").stdout
+
+
+def test_predict_knows_an_image_by_its_content_and_counts_the_rest(workshop, tmp_path):
+    names = ["1.png", "2.png?w=640", "3.png_large", "img_4"]
+    for name in names:
+        shutil.copy(workshop.data / "photo/tench/0.png", tmp_path / name)
+    (tmp_path / "index.html").write_text("<html>")
+    result = invoke("predict", workshop.saved_model, ".")
+    assert [row["path"] for row in rows_of(result)] == names
+    assert "not images, and were not used: 1 (index.html)" in result.stderr

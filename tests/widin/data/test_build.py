@@ -36,7 +36,8 @@ def test_clutter_and_untidy_names_change_nothing(root, tmp_path):
         (root / linked).symlink_to((root / linked).rename(tmp_path / linked.replace("/", "_")))
     (root / "photo/cat/loop").symlink_to(root)
     untidy = index_of(root)
-    assert (untidy.fingerprints(), untidy.notes) == (clean.fingerprints(), [])
+    assert untidy.fingerprints() == clean.fingerprints()
+    assert untidy.notes == ["Files that are not images, and were not used: 1 (notes.txt)."]
 
 
 def test_unreadable_images_are_all_named_or_counted(root):

@@ -196,3 +196,10 @@ def test_find_images(tmp_path):
         find_images([tmp_path / "c"])
     with pytest.raises(InputError, match="does not exist"):
         find_images([tmp_path / "d"])
+
+
+def test_16_bit_colour_under_a_range_is_turned_upright():
+    upright = np.random.default_rng(0).integers(0, 256, RGB.shape)
+    content = colour_png(np.rot90(upright) * 16)
+    turned = content[:33] + chunk(b"eXIf" + rotated()[1]["exif"].tobytes()[6:]) + content[33:]
+    np.testing.assert_array_equal(open_image(turned, (0, 255 * 16)), upright)

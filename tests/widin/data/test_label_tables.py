@@ -78,7 +78,7 @@ def test_a_table_near_the_images_is_read(tmp_path, name):
     index = index_of(plant(tmp_path, {name: FORMS[name], "info.json": {"year": 2024}}))
     assert column_of(index, "label") == TRUTH
     assert name in index.notes[0]
-    assert not any("info.json" in note for note in index.notes)
+    assert "Files that are not images, and were not used: 1 (info.json)." in index.notes
 
 
 @pytest.mark.parametrize("root", ["labels.csv", "pics", "set.parquet"])
@@ -191,9 +191,8 @@ AGREEING = rows("path,label", "{name},{label}", IN_FOLDERS)
     ("table", "words"),
     [
         (AGREEING, "agrees with them"),
-        (AGREEING.replace(",bus", ",train", 2), "disagrees with them on 2 image"),
         (AGREEING.replace(",bus", ",0").replace(",train", ",1"), "gives them other names"),
-        (rows("path,camera", "{name},c{odd}", IN_FOLDERS), "disagrees with them on 12"),
+        (rows("path,camera", "{name},c{odd}", IN_FOLDERS), "says something else"),
         (rows("path,width,height", "{name},{odd}4,9", IN_FOLDERS), "also names the images"),
         (rows("path,label", "other{n}.jpg,{label}", IN_FOLDERS), "names few or none"),
         ('path,label\n"', "double quote"),
@@ -202,14 +201,16 @@ AGREEING = rows("path,label", "{name},{label}", IN_FOLDERS)
 def test_beside_class_folders_a_table_is_named_and_changes_nothing(tmp_path, table, words):
     plant(tmp_path, {"t.csv": table}, IN_FOLDERS)
     index, old = index_of(tmp_path), index_of(tmp_path, layout="folders")
-    assert (index.fingerprints(), old.notes) == (old.fingerprints(), [])
+    assert index.fingerprints() == old.fingerprints()
     assert ("t.csv" in index.notes[0], words in index.notes[0]) == (True, True)
 
 
-def test_the_advice_beside_class_folders_reads_the_table(tmp_path):
+def test_a_table_that_contradicts_the_class_folders_is_refused_with_both_ways_on(tmp_path):
     plant(tmp_path, {"t.csv": AGREEING.replace(",bus", ",train", 1)}, IN_FOLDERS)
-    index = as_advised(tmp_path, index_of(tmp_path).notes[0])
-    assert column_of(index, "label") == IN_FOLDERS | {"bus/0bus.jpg": "train"}
+    read_it, pass_over = refusal(tmp_path).split("To go on without it")
+    assert "disagrees with the class folders on 1 image" in read_it
+    assert column_of(as_advised(tmp_path, read_it), "label") == IN_FOLDERS | {"bus/0bus.jpg": "train"}
+    assert column_of(as_advised(tmp_path, pass_over), "label") == IN_FOLDERS
 
 
 @pytest.mark.parametrize(

@@ -219,15 +219,15 @@ def test_an_embedded_image_costs_one_row_group(tmp_path, monkeypatch):
     assert groups == [2]
 
 
-def test_unused_columns_are_noted_only_if_one_might_be_the_domain_or_split(tmp_path):
+def test_unused_columns_are_noted(tmp_path):
     write(tmp_path, "1.png", "2.png")
     write_lines(tmp_path / "m.csv", ["path,label,split,site", "1.png,a,train,x", "2.png,b,train,y"])
     notes = index_of(tmp_path / "m.csv", layout="manifest").notes
-    assert notes == ["There is no domain column, and these columns are not used: site."]
+    assert notes == ["These columns are not used: site."]
     write_lines(
         tmp_path / "m.csv", ["path,label,split,domain,domain_id", "1.png,a,train,x,0", "2.png,b,train,x,0"]
     )
-    assert index_of(tmp_path / "m.csv", layout="manifest").notes == []
+    assert index_of(tmp_path / "m.csv", layout="manifest").notes == ["These columns are not used: domain_id."]
 
 
 def write_parquet(root, *paths, **columns):

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.datasets import as_advised, column_of, index_of, stand_ins, write_lines
+from tests.support.datasets import as_advised, clinics, column_of, index_of, stand_ins, write_lines
 from widin.core.errors import InputError
-from widin.data import DataConfig
+from widin.data import DataConfig, build_index
 from widin.data.splits import assign_grouped_splits, assign_splits
 
 CONFIG = DataConfig()
@@ -124,3 +124,44 @@ def test_copies_of_training_images_are_counted_by_domain(tmp_path):
     for copy in ("a/test/x/1.png", "b/x/1.png", "b/x/2.png"):
         shutil.copy(tmp_path / "a/train/x/0.png", tmp_path / copy)
     assert index_of(tmp_path, source="a").copies_of_training() == {"a": 1, "b": 2}
+
+
+def test_a_group_is_one_group_across_sources_and_targets(tmp_path):
+    index = index_of(**clinics(tmp_path))
+    assert (straddling(index), index.leaked) == (0, 0)
+    assert all(min(index.counts()[source].values()) > 0 for source in "ab")
+    assert index.counts()["c"]["test"] >= 8  # its own four patients
+    assert any("images of the target 'c': their patient" in note for note in index.notes)
+
+
+def test_identical_files_stay_together_across_sources(tmp_path):
+    stand_ins(tmp_path, [f"{domain}/{label}/{n}.png" for domain in "ab" for label in "xy" for n in range(20)])
+    for n in range(20):
+        shutil.copy(tmp_path / f"a/x/{n}.png", tmp_path / f"b/x/copy{n}.png")
+    config = DataConfig(root=tmp_path, source=["a", "b"])
+    assert build_index(config, earlier="domains apart").leaked > 0
+    table = build_index(config).table
+    pairs = set(zip(table["digest"].to_pylist(), table["split"].to_pylist(), strict=True))
+    assert len(pairs) == len(dict(pairs))
+
+
+SOURCE = st.tuples(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 6)), min_size=1), st.booleans())
+
+
+@given(SOURCE, SOURCE)
+def test_sources_that_share_nothing_are_split_as_each_would_be_alone(first, second):
+    def rows(domain, images, has_test):
+        return [
+            (f"{domain}{n}", label, "test" if has_test and not n else None, f"{domain}{group}", domain)
+            for n, (label, group) in enumerate(images)
+        ]
+
+    def outcomes(images):
+        digests, labels, official, groups, domains = zip(*images, strict=True)
+        plain = assign_splits(digests, labels, official, CONFIG, domains)
+        return list(
+            zip(plain, assign_grouped_splits(digests, labels, official, groups, CONFIG, domains), strict=True)
+        )
+
+    a, b = rows("a", *first), rows("b", *second)
+    assert outcomes(a + b) == outcomes(a) + outcomes(b)

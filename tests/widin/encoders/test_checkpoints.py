@@ -20,7 +20,7 @@ from tests.support.encoder_zoo import (
     towers,
 )
 from widin.core.errors import InputError
-from widin.encoders import embed_pictures, load_classifier, load_image, load_text
+from widin.encoders import EncodersConfig, embed_pictures, load_classifier, load_image, load_text, resolve
 
 PICTURES = pictures(2)
 
@@ -180,3 +180,38 @@ def test_text_saved_as_a_checkpoint_is_refused(zoo, tmp_path, text):
     (tmp_path / "page.pth").write_text(text)
     with pytest.raises(InputError, match="cannot be read as plain weights"):
         load_image(towers(zoo("timm_vit"), image_weights=tmp_path / "page.pth", allow_pickle=True).image)
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod.module.", "module._orig_mod.", "model._orig_mod."])
+def test_the_keys_of_a_compiled_and_distributed_model_are_unwrapped(zoo, tmp_path, prefix):
+    state = {prefix + key: value for key, value in load_file(weights_of(zoo("timm_vit"))).items()}
+    save_file(state, tmp_path / "last.safetensors")
+    ref = towers(zoo("timm_vit"), image_weights=tmp_path / "last.safetensors").image
+    assert torch.equal(embedded(ref), embedded(towers(zoo("timm_vit")).image))
+
+
+@pytest.mark.parametrize(
+    ("name", "advised"),
+    [
+        ("open_clip:ViT-B-32", "open_clip:ViT-B-32/openai"),
+        ("open_clip:ViT-B-16-SigLIP", "open_clip:ViT-B-16-SigLIP/webli"),
+        ("timm:vit_base_patch32_clip_224", "timm:vit_base_patch32_clip_quickgelu_224.openai"),
+        ("timm:vit_base_patch32_clip_224.openai", "timm:vit_base_patch32_clip_quickgelu_224.openai"),
+    ],
+)
+def test_a_name_that_leaves_the_activation_or_the_pixels_in_doubt_is_refused(zoo, name, advised):
+    def resolved(image, **keys):
+        config = EncodersConfig(
+            image=image, image_weights=weights_of(zoo("open_clip")), text=zoo("clip"), **keys
+        )
+        return resolve(config).image
+
+    with pytest.raises(InputError, match=advised):
+        resolved(name)
+    assert resolved(advised).fingerprint != resolved(name, as_named=True).fingerprint
+
+
+def test_weights_that_do_not_fit_are_refused_when_the_spec_is_checked(zoo, workshop, tmp_path, own_cache):
+    keys = {"encoders.image": zoo("timm_vit"), "method": "linear_probe"}
+    with pytest.raises(InputError, match="do not fit"):
+        workshop.plan(tmp_path, keys | {"encoders.image_weights": str(weights_of(zoo("timm_resnet")))})

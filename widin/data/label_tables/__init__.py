@@ -2,6 +2,14 @@
 
 from widin.data.label_tables.finder import Images
 from widin.data.label_tables.reading import add_details, listing_from
-from widin.data.label_tables.survey import TABLE_SUFFIXES, Survey, survey_tables
+from widin.data.label_tables.survey import LIST_SUFFIXES, TABLE_SUFFIXES, Survey, survey_tables
 
-__all__ = ["TABLE_SUFFIXES", "Images", "Survey", "add_details", "listing_from", "survey_tables"]
+__all__ = [
+    "LIST_SUFFIXES",
+    "TABLE_SUFFIXES",
+    "Images",
+    "Survey",
+    "add_details",
+    "listing_from",
+    "survey_tables",
+]

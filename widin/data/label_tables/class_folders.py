@@ -4,19 +4,23 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from widin.core.errors import InputError
+from widin.data.advice import set_option
 from widin.data.archives import as_given
 from widin.data.label_tables.columns import Roles, check_given
+from widin.data.label_tables.implied import set_splits, splits_by_name
 from widin.data.label_tables.labels import labels_of
-from widin.data.label_tables.reading import add_details, on_subjects
-from widin.data.label_tables.survey import Survey
+from widin.data.label_tables.reading import add_details, on_columns
+from widin.data.label_tables.survey import LIST_SUFFIXES, Survey
 from widin.data.listing import Listing
 from widin.data.name_clues import is_subject_column, splits_among, words_of
 from widin.data.names import class_key, some
 from widin.data.settings import Columns, DataSettings
+from widin.data.unused import refusal
 
 _LABEL_FILE_WORDS = {"label", "labels", "classes", "truth", "groundtruth"}
 # The share of images on which a table must match the folders, for both to be the same classes.
 _AGREEING = 0.8
+_LEAK = ("test", "train")
 
 
 def tables_outrank(found: Survey, by_folders: Listing, doubtful: bool, config: DataSettings) -> bool:
@@ -69,8 +73,8 @@ def _are_renamed(pairs: Counter[tuple[str, str]]) -> bool:
     return len(set(usual.values())) == len(usual) and agreeing >= _AGREEING * pairs.total()
 
 
-def with_tables_noted(listing: Listing, found: Survey, config: DataSettings) -> Listing:
-    """The folders are the classes. Each table is named, and serves only for the columns that the spec asks for."""
+def with_tables_beside(listing: Listing, found: Survey, config: DataSettings) -> Listing:
+    """The folders are the classes. The tables must not contradict them, and give splits, domains and groups."""
     classes = sorted({entry.label for entry in listing.entries})
     if len(set((like_splits := splits_among(classes)).values())) > 1:
         listing.notes.append(
@@ -82,34 +86,89 @@ def with_tables_noted(listing: Listing, found: Survey, config: DataSettings) -> 
                 f"No table in {as_given(found.images.root)} names its images.", key="data.columns"
             )
         check_given(found.tables, config.columns)
-        for entry in listing.entries if config.columns.split is False else ():
-            entry.split = None
-        add_details(listing, found.tables, config)
-    folder_of = {entry.path: entry.label for entry in listing.entries} if found.tables else {}
+    tables = [*found.tables, *found.lists]
+    folder_of = {entry.path: entry.label for entry in listing.entries} if tables else {}
     remarks = defaultdict(list)
-    for one in found.tables:
-        remark = _compared(one, folder_of)
-        if config.columns == Columns() and (unused := [name for name in (one.split, one.domain) if name]):
-            remark += f", and its {' and '.join(unused)} went unused"
-        remarks[remark, one.label_options()].append(one.match.table.described())
-    for (remark, options), tables in list(remarks.items())[:5]:
-        subject = some(tables, 3) if len(tables) == 1 else f"Each of {some(tables, 3)}"
-        listing.notes.append(
-            f"The folders are the classes. {subject} {remark}. To read it instead, use {options}."
-        )
-    listing.notes += dict.fromkeys(note for one in found.tables for note in on_subjects(one))
-    listing.notes += found.notes_on_faults()
+    for table in tables:
+        remarks[_compared(table, folder_of, listing, config)].append(table.match.table.described())
+    for remark, described in list(remarks.items())[:5]:
+        subject = some(described, 3) if len(described) == 1 else f"Each of {some(described, 3)}"
+        listing.notes.append(f"The folders are the classes. {subject} {remark}")
+    if config.ignore != "all":
+        _take_details(listing, tables, config)
+    elif config.columns != Columns():
+        _take_details(listing, found.tables, config)
+    listing.notes += found.on_the_rest(config)
     return listing
 
 
-def _compared(one: Roles, folder_of: dict[str, str]) -> str:
-    if not (columns := one.named_label or one.guessed_label):
-        return "also names the images"
-    pairs = Counter(_pairs(one, columns, folder_of))
-    same_words = any(class_key(folder) == class_key(label) for folder, label in pairs)
-    if not same_words and pairs and _are_renamed(pairs) and len(pairs) == len(_usual_labels(pairs)):
-        return "gives them other names"
-    differing = sum(
-        count for (folder, label), count in pairs.items() if class_key(folder) != class_key(label)
+def _take_details(listing: Listing, tables: list[Roles], config: DataSettings) -> None:
+    splitting = [table for table in tables if _gives_splits(table, config)]
+    by_folder = {entry.path: entry.split for entry in listing.entries if entry.split} if splitting else {}
+    by_name = splits_by_name(splitting, config)
+    drops_splits = config.columns.split is False
+    set_splits(
+        listing, [None if drops_splits else by_name.get(entry.path, entry.split) for entry in listing.entries]
     )
-    return f"disagrees with them on {differing} image(s)" if differing else "agrees with them"
+    add_details(listing, tables, config)
+    labelling = {table: table.named_label or table.guessed_label for table in tables}
+    listing.notes += on_columns(listing, tables, labelling, config)
+    if any(table.domain for table in tables):
+        listing.domain_advice = f"If the column is no domain, use {set_option('data.columns.domain', False)}."
+    if not splitting or config.ignore == "all":
+        return
+    files, named = (
+        some((table.match.table.shown for table in splitting), 3),
+        splitting[0].match.table.file.name,
+    )
+    if moved := [
+        entry.path for entry in listing.entries if (by_folder.get(entry.path), entry.split) == _LEAK
+    ]:
+        raise refusal(f"{files} would train on images in a test folder: {some(moved, 3)}.", named, config)
+    listing.notes.append(f"Splits come from {files}.")
+    listed = {path for table in tables for path in table.match.paths}
+    given = {(entry.domain, entry.split) for entry in listing.entries if entry.path in listed}
+    whole = {domain for domain, split in given if split == "train" and (domain, "test") in given}
+    if (
+        left := {entry.path for entry in listing.entries if entry.domain in whole and not entry.split}
+        - listed
+    ):
+        listing.entries[:] = [entry for entry in listing.entries if entry.path not in left]
+        listing.notes.append(
+            f"Images in none of the splits were left out: {len(left)} ({some(sorted(left), 3)})."
+        )
+
+
+def _gives_splits(table: Roles, config: DataSettings) -> bool:
+    by_name = table.match.table.split and config.ignore != "all" and config.columns.split is not False
+    return bool(table.split or by_name)
+
+
+def _compared(table: Roles, folder_of: dict[str, str], listing: Listing, config: DataSettings) -> str:
+    """Refuses a table that has the folders' classes, and gives some image another of them."""
+    instead = (
+        ""
+        if table.match.table.file.suffix.lower() in LIST_SUFFIXES
+        else f" To read it instead, use {table.label_options()}."
+    )
+    if not (columns := table.named_label or table.guessed_label):
+        return f"also names the images.{instead}"
+    pairs = Counter(_pairs(table, columns, folder_of))
+    usual = _usual_labels(pairs)
+    same_words = any(class_key(folder) == class_key(label) for folder, label in pairs)
+    if same_words:
+        usual = {folder: folder for folder in usual}
+    elif not (pairs and _are_renamed(pairs)):
+        return f"says something else of the images.{instead}"
+    differing = sum(
+        count for (folder, label), count in pairs.items() if class_key(label) != class_key(usual[folder])
+    )
+    if differing and config.ignore != "all":
+        fact = f"{table.match.table.described()} disagrees with the class folders on {differing} image(s).{instead}"
+        raise refusal(fact, table.match.table.file.name, config)
+    if differing or same_words:
+        return f"disagrees with them on {differing} image(s).{instead}" if differing else "agrees with them."
+    if _gives_splits(table, config) and config.ignore != "all" and all(map(words_of, usual.values())):
+        listing.names |= usual
+        return "gives them other names, which go into the prompts."
+    return f"gives them other names.{instead}"

@@ -14,7 +14,7 @@ from widin.data.settings import Columns
 
 LABEL_NAMES = (
     *("label", "labels", "label_name", "label_id", "class", "classes", "class_name", "classname"),
-    *("class_label", "class_id", "target"),
+    *("class_label", "class_id", "target", "choices"),
 )
 # These come first among the columns that a message offers.
 _LABEL_WORDS = {"label", "class", "category", "choice", "choices", "diagnosis", "dx", "species", "breed", "y"}
@@ -74,21 +74,16 @@ class Roles:
             return [name for name in self.others if is_zero_or_one(table.columns[name])]
         if plain := table.column_called("label"):
             return [plain]
-        usual = [name for name in self.others if _is_label_name(name)]
-        cells = [table.columns[name] for name in usual]
-        if len(set(zip(*cells, strict=True))) == min(map(len, map(set, cells)), default=None):
-            # They say the same, as class_id and class_name do. Words serve prompts better than numbers.
-            return [min(usual, key=lambda name: all(map(str.isdigit, table.columns[name])))]
-        return []
+        return self._in_words([name for name in self.others if _is_label_name(name)])
 
     @cached_property
     def guessed_label(self) -> list[str]:
-        """The only column that is left, or a row of one-hot columns."""
+        """The only column that is left, or several that say the same, or a row of one-hot columns."""
         columns = self.match.table.columns
         left = [name for name in self.others if not is_subject_column(name) and not self._counts_rows(name)]
         if len(left) > 1 and all(is_zero_or_one(columns[name]) for name in left):
             return left
-        return left if len(left) == 1 and left[0] in self.possible_labels else []
+        return [name for name in self._in_words(left) if name in self.possible_labels]
 
     @cached_property
     def possible_labels(self) -> list[str]:
@@ -116,6 +111,14 @@ class Roles:
         if names:
             choices = [names if len(names) > 1 else names[0]]
         return " or ".join(set_option("data.columns.label", choice) for choice in choices)
+
+    def _in_words(self, names: list[str]) -> list[str]:
+        """One of the columns, if they say the same as class_id and class_name do. Words serve prompts best."""
+        columns = self.match.table.columns
+        cells = [columns[name] for name in names]
+        if len(set(zip(*cells, strict=True))) != min(map(len, map(set, cells)), default=None):
+            return []
+        return [min(names, key=lambda name: all(map(str.isdigit, columns[name])))]
 
     def _called(self, role: str) -> str | None:
         given = getattr(self.given, role)

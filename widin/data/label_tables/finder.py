@@ -15,6 +15,12 @@ from widin.data.names import class_key
 
 # Up to this many files of one name are compared one by one. More get an index, to keep matching linear.
 _FEW = 8
+# A download may be called `a.jpg?w=640` or `a.jpg_large`.
+_EXTENSION = re.compile(
+    rf"(.*)(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?![a-z0-9]).*|(.*)\.[^.]*", re.DOTALL
+)
+# What a labelling server puts before the name of an uploaded file.
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 
 class Finder:
@@ -25,7 +31,7 @@ class Finder:
             str, list[str]
         ] = {}  # apart, since a list for each file would double the memory
         for path in paths:
-            stem = _folded(path.rpartition("/")[2].rpartition(".")[0])
+            stem = _stem(_folded(path.rpartition("/")[2]))
             if (first := self._by_stem.setdefault(stem, path)) is not path:
                 self._namesakes.setdefault(stem, [first]).append(path)
         self._by_folder: dict[str, dict[str, list[str]]] = {}
@@ -66,22 +72,29 @@ class Finder:
         for spelling in (name, _from_address(name)) if "%" in name or "?" in name else (name,):
             whole = _folded(spelling)
             bare, _, ending = whole.rpartition(".")
-            if ending.isalpha() or ending == "0":  # an extension, or a number saved as 12.0
-                for stem in (bare, whole) if whole.endswith(IMAGE_SUFFIXES) else (whole, bare):
-                    if stem in self._by_stem:
-                        return stem
-            elif whole in self._by_stem:
-                return whole
-        return self._padded.get(name)
+            # An extension, or a number saved as 12.0.
+            stems = [whole, bare if ending.isalpha() or ending == "0" else whole]
+            if any(suffix in whole for suffix in IMAGE_SUFFIXES):
+                stems.insert(0 if whole.endswith(IMAGE_SUFFIXES) else 1, _stem(whole))
+            if (stem := next(filter(self._by_stem.__contains__, stems), None)) is not None:
+                return stem
+        unprefixed = [_UPLOAD_PREFIX.sub("", stem) for stem in stems if _UPLOAD_PREFIX.match(stem)]
+        found = [*filter(self._by_stem.__contains__, unprefixed), *map(self._renamed.get, stems + unprefixed)]
+        return next(filter(None, found), None)
 
     @cached_property
-    def _padded(self) -> dict[str, str]:
-        """7 -> 007, since a spreadsheet drops the zeros. Not where there is an 07 as well."""
+    def _renamed(self) -> dict[str, str]:
+        """What a tool makes of a stem -> that stem, if no other comes out the same.
+
+        A spreadsheet drops the zeros of 007. A server adds its prefix, and keeps only the plain characters.
+        """
         stems = defaultdict(list)
         for stem in self._by_stem:
-            if stem.startswith("0") and stem.isdecimal():
-                stems[stem.lstrip("0") or "0"].append(stem)
-        return {number: padded[0] for number, padded in stems.items() if len(padded) == 1}
+            plain = re.sub(r"[^-\w.]", "", stem.strip().replace(" ", "_"))
+            unpadded = stem.lstrip("0") or "0" if stem.isdecimal() else stem
+            for renamed in {plain, unpadded, _UPLOAD_PREFIX.sub("", stem)} - {stem}:
+                stems[renamed].append(stem)
+        return {renamed: found[0] for renamed, found in stems.items() if len(found) == 1}
 
     @cached_property
     def _folders(self) -> set[str]:
@@ -154,6 +167,11 @@ class Images:
                 paths = [path for path in paths if split in _keys_of(path.rpartition("/")[0])]
             self._finders[folder, split] = Finder(paths)
         return self._finders[folder, split]
+
+
+def _stem(name: str) -> str:
+    parts = _EXTENSION.fullmatch(name)
+    return name if parts is None else parts[1] or parts[2] or ""
 
 
 def _folded(name: str) -> str:

@@ -2,28 +2,45 @@
 
 from collections import defaultdict
 
+from widin.data.label_tables.columns import Roles
 from widin.data.label_tables.survey import Survey
-from widin.data.listing import Entry, Listing
+from widin.data.listing import SPLITS, Entry, Listing
 from widin.data.name_clues import splits_among
 from widin.data.names import class_key, some
 from widin.data.settings import DataSettings
+from widin.data.unused import refusal
 
 
-def imply_splits(listing: Listing, found: Survey, config: DataSettings) -> None:
+def imply_splits(listing: Listing, tables: list[Roles], config: DataSettings) -> None:
     """A split column outranks the table's name, as in `test.csv`, and that outranks the image's folder."""
-    tables = [one for one, _ in found.labelling()]
     if config.columns.split is False:
         return
     by_folder = _split_folders(listing.entries)
     implied = {entry.path: by_folder[entry.path.rpartition("/")[0]] for entry in listing.entries}
-    # The smaller table last: beside a train.csv of all the images, a val.csv names those held out.
-    for one in sorted(tables, key=lambda one: -len(one.match.rows)):
-        if one.split or one.match.split:
-            implied |= dict.fromkeys(one.match.paths, None if one.split else one.match.split)
-    splits = [entry.split or implied[entry.path] for entry in listing.entries]
+    for table in (table for table in tables if table.split):
+        implied |= dict.fromkeys(table.match.paths)
+    implied |= splits_by_name(tables, config)
+    set_splits(listing, [entry.split or implied[entry.path] for entry in listing.entries])
+
+
+def set_splits(listing: Listing, splits: list[str | None]) -> None:
     if {None, "train"} & set(splits):  # else this is a test folder given alone, to be trained on
         for entry, split in zip(listing.entries, splits, strict=True):
             entry.split = split
+
+
+def splits_by_name(tables: list[Roles], config: DataSettings) -> dict[str, str]:
+    """Image -> the split in its table's name. Beside a train.csv of all the images, a val.csv names those held out."""
+    named = [
+        (table.match, split) for table in tables if not table.split and (split := table.match.table.split)
+    ]
+    named.sort(key=lambda pair: SPLITS.index(pair[1]))
+    splits = {path: split for match, split in named for path in match.paths}
+    if named and named[0][1] == "train" and "train" not in splits.values():
+        files = some((match.table.shown for match, _ in named), 6)
+        fact = f"Every training image is also held out, by one of {files}. Keep the files of one division."
+        raise refusal(fact, named[-1][0].table.file.name, config)
+    return splits
 
 
 def imply_domains(listing: Listing, found: Survey, config: DataSettings) -> None:

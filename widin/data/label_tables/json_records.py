@@ -2,28 +2,63 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from widin.core.errors import InputError
 from widin.data.archives import as_given
-from widin.data.tables import read_json, read_lines
+from widin.data.listing import SPLIT_NAMES
+from widin.data.tables import each_key_once, read_json, read_lines
 
 _COLUMN_WISE = {"path", "file", "filename", "file_name", "image", "id"}
+_CLASS_LISTS = ("classes", "class_names", "classnames", "label_names", "names", "id2label", "categories")
 _MAX_DEPTH = 8
 
 
-def read_records(file: Path, key: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each record with its number, which in JSON Lines is its line's."""
-    numbered = (
-        enumerate(_items(read_json(file, key)), 1) if file.suffix.lower() == ".json" else _lines(file, key)
-    )
+class Records(NamedTuple):
+    numbered: Iterator[tuple[int, dict[str, str]]]
+    """In JSON Lines, a record's number is its line's."""
+    class_names: dict[str, str]
+    unread: list[str]
+
+
+def read_records(file: Path, key: str) -> Records:
+    if file.suffix.lower() != ".json":
+        return Records(_flat(_lines(file, key)), {}, [])
+    document, unread = read_json(file, key), list[str]()
+    class_names = _take_class_names(document) if isinstance(document, dict) else {}
+    try:
+        return Records(_flat(enumerate(_items(document, unread), 1)), class_names, unread)
+    except (ValueError, RecursionError):
+        raise InputError(
+            f"The lists in {as_given(file)} differ in length, or nest too deeply.", key=key
+        ) from None
+
+
+def _take_class_names(document: dict[str, Any]) -> dict[str, str]:
+    """Number -> name, from a list or a mapping beside the records. It leaves the document."""
+    for key in (key for key in _CLASS_LISTS if key in document):
+        match document[key]:
+            case [{"id": _, "name": _}, *_] as items if _are_records(items):
+                pairs = [(item.get("id"), item.get("name")) for item in items]
+            case [str(), *_] as names if len(set(map(str, names))) == len(names):
+                pairs = list(enumerate(names))
+            case dict(names) if all(number.isdecimal() for number in names):
+                pairs = list(names.items())
+            case dict(numbers) if all(isinstance(number, int) for number in numbers.values()):
+                pairs = [(number, name) for name, number in numbers.items()]
+            case _:
+                continue
+        del document[key]
+        return {cell_of(number): cell_of(name) for number, name in pairs}
+    return {}
+
+
+def _flat(numbered: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, dict[str, str]]]:
     for number, item in numbered:
-        if isinstance(item, list):
-            item = {unnamed(position): value for position, value in enumerate(item)}
         values: dict[str, list[Any]] = defaultdict(list)
-        _gather(item, (), values)
+        _gather(_as_record(item), (), values)
         yield number, {name: cell_of(found) for name, found in values.items()}
 
 
@@ -43,31 +78,53 @@ def cell_of(value: Any) -> str:
 def _lines(file: Path, key: str) -> Iterator[tuple[int, Any]]:
     for number, line in read_lines(file, key):
         try:
-            yield number, json.loads(line)
+            yield number, json.loads(line, object_pairs_hook=each_key_once)
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{as_given(file)}, line {number} is not valid JSON: {error}.", key=key
             ) from None
 
 
-def _items(document: Any) -> list[Any]:
+def _as_record(item: Any) -> dict[str, Any]:
+    if isinstance(item, list):
+        return {unnamed(position): value for position, value in enumerate(item)}
+    return item if isinstance(item, dict) else {"value": item}
+
+
+def _items(document: Any, unread: list[str]) -> list[Any]:
+    """`unread` receives the keys that hold more than one value, and that no item has anything of."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else []
+    parts = {name: part for name, part in document.items() if isinstance(part, dict | list)}
+
+    def beside(*read: str) -> None:
+        unread.extend(name for name, part in parts.items() if part and name not in read)
+
     if _are_records(document.get("images")) and (joined := _coco(document)):
+        beside("images", "annotations")
         return joined
-    if lists := {name: items for name, items in document.items() if _are_records(items)}:
-        if len(lists) == 1:
-            return list(*lists.values())
-        return [{"key": name, **item} for name, items in lists.items() for item in items]
-    inner = document.get("labels")
-    if isinstance(inner, dict | list) and not document.keys() & _COLUMN_WISE:
-        return _items(inner)
-    if document.keys() & _COLUMN_WISE and all(isinstance(one, dict | list) for one in document.values()):
-        columns = (one.values() if isinstance(one, dict) else one for one in document.values())
-        return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=False)]
+    lists = [name for name, part in parts.items() if _are_records(part)]
+    splits = [name for name in parts if name.lower() in SPLIT_NAMES]
+    if len(splits) > 1:  # Any of these shapes for each split.
+        lists = [name for name, part in parts.items() if name in splits or isinstance(part, list)]
+    if len(lists) > 1:
+        beside(*lists)
+        records = ((name, _as_record(item)) for name in lists for item in _items(parts[name], unread))
+        return [{"part" if "key" in record else "key": name, **record} for name, record in records]
+    if lists or ("labels" in parts and not document.keys() & _COLUMN_WISE):
+        beside(only := lists[0] if lists else "labels")
+        return _items(parts[only], unread)
+    if document.keys() & _COLUMN_WISE and len(parts) == len(document):
+        columns = {
+            name: part if isinstance(part, dict) else dict(enumerate(part)) for name, part in parts.items()
+        }
+        if len(set(map(len, columns.values()))) > 1:
+            raise ValueError(columns.keys())
+        rows = next(iter(columns.values()))
+        return [{name: column.get(row) for name, column in columns.items()} for row in rows]
     # {image: label}, {image: {...}} or {label: [images]}
     return [
-        {"key": name, **(item if isinstance(item, dict) else {"value": item})}
+        {"key": name, **_as_record(item)}
         for name, value in document.items()
         for item in (value if isinstance(value, list) and value else [value])
     ]
@@ -78,12 +135,11 @@ def _are_records(value: Any) -> bool:
 
 
 def _coco(document: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """COCO's images, each with the names of its annotations' categories."""
+    """COCO's images, each with its annotations' categories."""
     try:
-        names = {one["id"]: one["name"] for one in document.get("categories", ())}
         labels = defaultdict(list)
-        for one in document["annotations"]:
-            labels[one["image_id"]].append(names.get(one["category_id"], one["category_id"]))
+        for annotation in document["annotations"]:
+            labels[annotation["image_id"]].append(annotation["category_id"])
         return [{**image, "label": labels[image["id"]]} for image in document["images"]]
     except (KeyError, TypeError):
         return None

@@ -5,12 +5,13 @@ from collections.abc import Collection
 
 from widin.core.errors import InputError
 from widin.data.label_tables.columns import is_one, is_zero_or_one
-from widin.data.label_tables.table import Table
-from widin.data.names import class_key
+from widin.data.label_tables.table import KEY, Table
+from widin.data.names import BLANKS, class_key
+from widin.data.unused import LABEL_WORDS, tells
 
-# What pandas, R, Excel and databases write for an empty cell.
-_BLANKS = {"nan", "NaN", "NA", "<NA>", "N/A", "n/a", "#N/A", "null", "NULL"}
 _PLURAL_NAMES = ("labels", "classes", "tags")
+# The columns whose numbers a file's list of classes is about.
+_NUMBERED = {*LABEL_WORDS, "target", "category", "value", "column", "y"}
 _LIST = re.compile(r"""\[(.*)\]|\{\s*["']choices["']\s*:\s*\[(.*)\]\s*\}""", re.DOTALL)
 _ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^,\s][^,]*)""")
 
@@ -31,8 +32,23 @@ def labels_of(
         cell: (cell,) if class_key(cell) in literal else _parts(cell, values, is_plural, separator)
         for cell in values
     }
+    if table.class_names and tells(columns[0], _NUMBERED):
+        read = {cell: _named(labels, table) for cell, labels in read.items()}
     # The hub writes -1 for every image of a test set whose labels are secret.
     return [()] * len(cells) if values == {"-1"} else [read[cell] for cell in cells]
+
+
+def _named(labels: Labels, table: Table) -> Labels:
+    """Unless the file names it, -1 stands for no label."""
+    names = []
+    for label in labels:
+        name = table.class_names.get(class_key(label), label)
+        if name.isdecimal() and name not in table.class_names.values():
+            raise InputError(
+                f"{table.shown} has the label {label}, which its list of classes lacks.", key=KEY
+            )
+        names += [] if name == "-1" else [name]
+    return tuple(dict.fromkeys(names))
 
 
 def separator_of(cells: Collection[str]) -> str | None:
@@ -42,7 +58,7 @@ def separator_of(cells: Collection[str]) -> str | None:
 
 
 def _parts(cell: str, values: set[str], is_plural: bool, known_separator: str | None) -> Labels:
-    if not cell or cell in _BLANKS:
+    if not cell or cell in BLANKS:
         return ()
     if listed := _LIST.fullmatch(cell):
         items = ("".join(item).strip() for item in _ITEM.findall(listed[1] or listed[2] or ""))

@@ -16,7 +16,7 @@ from widin.data.label_tables.finder import Finder, Images
 from widin.data.label_tables.json_records import unnamed
 from widin.data.label_tables.table import KEY, Table
 from widin.data.listing import SPLIT_NAMES
-from widin.data.name_clues import are_serial, is_subject_column, split_mentioned
+from widin.data.name_clues import are_serial, is_subject_column
 from widin.data.names import some
 from widin.data.settings import DataSettings
 
@@ -49,11 +49,6 @@ class Match:
     rows: Sequence[int]
     paths: list[str]
     """The image of each of `rows`, from the images' root. It may be missing."""
-
-    @property
-    def split(self) -> str | None:
-        """The one that the file's name mentions, as `trainLabels.csv` does."""
-        return split_mentioned(self.table.file.stem)
 
 
 def match(table: Table, images: Images, config: DataSettings) -> Match:
@@ -161,7 +156,7 @@ class _Matcher:
         columns, count = self.table.columns, len(self.table)
         counts_up = any(columns[name] == list(map(str, range(first, first + count))) for first in (0, 1))
         all_differ = all(len(set(cells)) == count for cells in columns.values())
-        return counts_up and all_differ and not split_mentioned(self.table.file.stem)
+        return counts_up and all_differ and not self.table.split
 
     def _by_search(self, column: str) -> Match:
         rows, finder = self._rows(column), self._narrowed(column)
@@ -186,7 +181,7 @@ class _Matcher:
             return self.finder
         if self.config.columns.split or any("/" in portable(cell) for cell in self._sample(column)):
             return self.finder
-        named = split_mentioned(self.table.file.stem)
+        named = self.table.split
         part = self.images.finder(self.folder, named or "train")
         if not part.paths:
             return self.finder

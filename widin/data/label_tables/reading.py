@@ -1,6 +1,7 @@
 """From the tables that name some images to a listing of those images."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 from widin.core.errors import InputError
@@ -16,9 +17,9 @@ from widin.data.name_clues import is_subject_column
 from widin.data.names import class_key, some
 from widin.data.settings import DataSettings
 from widin.data.split_cells import splits_of
-from widin.data.tables import check_columns
+from widin.data.unused import LABEL_WORDS, on_unused_columns, refusal, tells
 
-_ROWS_SHOWN = 20
+_ROWS_SHOWN = 10
 
 
 def listing_from(found: Survey, config: DataSettings) -> Listing:
@@ -35,15 +36,24 @@ def listing_from(found: Survey, config: DataSettings) -> Listing:
     listing.entries += _labelled(found, config, listing.notes).values()
     if not listing.entries:
         raise InputError(f"No row of {labelling[0][0].match.table.described()} has a label.", key=KEY)
-    used = dict.fromkeys([*(one for one, _ in labelling), *(one for one in found.tables if one.group)])
-    add_details(listing, list(used), config)
-    notes = (note for one, columns in labelling for note in _on_unused_columns(one, columns, config))
-    listing.notes += dict.fromkeys(notes)
-    if unused := [one.match.table.described() for one in found.tables if one not in used]:
-        listing.notes.append(
-            f"These tables name images but give no labels, and were not used: {some(unused, 3)}."
-        )
-    listing.notes += found.notes_on_faults()
+    used = found.for_details(config)
+    add_details(listing, used, config)
+    listing.notes += on_columns(listing, used, dict(labelling), config)
+    giving = (
+        table for table in used if table.group or table.domain or table.split or table.match.table.split
+    )
+    serving = {*dict(labelling), *giving}
+    unused = [side.match.table for side in (*found.tables, *found.lists) if side not in serving]
+    for table in unused if config.ignore != "all" else ():
+        if tells(table.title, LABEL_WORDS) and len(table.columns) > 1:
+            fact = (
+                f"{table.described()} is named for labels, and has none in a column like the other tables'."
+            )
+            raise refusal(fact, table.sheet or table.file.name, config)
+    if unused:
+        described = some((table.described() for table in unused), 3)
+        listing.notes.append(f"These tables name images but give no labels, and were not used: {described}.")
+    listing.notes += found.on_the_rest(config)
     return listing
 
 
@@ -67,7 +77,7 @@ def add_details(listing: Listing, tables: list[Roles], config: DataSettings) -> 
                     raise InputError(message, key=KEY)
                 first = said.setdefault(path, cells[row])
                 if first != cells[row] and class_key(first) != class_key(cells[row]):
-                    message = f"{table.place(row)}: {path} is also listed with another {column}. Keep one."
+                    message = f"{table.place(row)}: {path} is also listed with another {field}. Keep one."
                     raise InputError(message, key=KEY)
                 setattr(entries[path], field, first)
 
@@ -139,7 +149,7 @@ def _several_labels(found: Survey, paths: list[str], literal: set[str]) -> Input
         for row, path in zip(one.match.rows, one.match.paths, strict=True):
             if path in shown and labels[row]:
                 rows[path].append(f"{' and '.join(labels[row])} ({table.place(row)})")
-                matches[path][table.shown] = one.match
+                matches[path][as_given(table.file)] = one.match
     lines = "".join(f"\n  {path}: {some(places, 4)}" for path, places in rows.items())
     lines += f"\n  and {len(paths) - len(shown)} more" if len(paths) > len(shown) else ""
     every = set_option("data.multi_label", True)
@@ -155,18 +165,31 @@ def _several_labels(found: Survey, paths: list[str], literal: set[str]) -> Input
     )
 
 
-def _on_unused_columns(one: Roles, label_columns: list[str], config: DataSettings) -> list[str]:
-    table = one.match.table
-    unused = [name for name in one.others if name not in label_columns]
-    absent = [
-        role
-        for role in ("domain", "split")
-        if not getattr(one, role) and getattr(config.columns, role) is None
-    ]
-    return [*check_columns(unused, absent, table.shown), *on_subjects(one)]
+def on_columns(
+    listing: Listing, tables: list[Roles], labelling: Mapping[Roles, list[str]], config: DataSettings
+) -> list[str]:
+    """Refuses or notes the columns that have no role. `labelling` has the columns that were read as labels."""
+    label_of = {entry.path: entry.label for entry in listing.entries} if tables else {}
+    roles = {role for table in tables for role in ("domain", "split") if getattr(table, role)}
+    notes, classes = [], set(label_of.values())
+    for side in tables:
+        table, read = side.match.table, labelling.get(side, [])
+        names = [name for name in side.others if name not in read]
+        pairs = zip(side.match.rows, side.match.paths, strict=True) if names else ()
+        counted = {row: label_of[path] for row, path in pairs if path in label_of}
+        cells = {name: [table.columns[name][row] for row in counted] for name in names}
+        unused, labels = (
+            {**cells, **dict.fromkeys(table.unread)},
+            [] if config.multi_label else [*counted.values()],
+        )
+        notes += [
+            *on_unused_columns(table.shown, unused, roles, labels, classes, config),
+            *_on_subjects(side),
+        ]
+    return list(dict.fromkeys(notes))
 
 
-def on_subjects(one: Roles) -> list[str]:
+def _on_subjects(one: Roles) -> list[str]:
     """Offers each column like `patient_id` as the group, if none is given."""
     notes = []
     for name in filter(is_subject_column, [] if one.given.group else one.match.table.columns):

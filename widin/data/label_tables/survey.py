@@ -1,5 +1,6 @@
 """The tables near some images: those that name the images, and why the others are of no use."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,15 +8,19 @@ from pathlib import Path
 
 from widin.core.errors import InputError
 from widin.data.archives import as_given
-from widin.data.files import IMAGE_SUFFIXES
+from widin.data.files import IMAGE_SUFFIXES, PAPERWORK, on_skipped
 from widin.data.label_tables.columns import LABEL_NAMES, Roles
 from widin.data.label_tables.finder import Images
 from widin.data.label_tables.matching import PATH_NAMES, NoMatchError, match
-from widin.data.label_tables.table import JSON_SUFFIXES, KEY, Table, load_table
+from widin.data.label_tables.table import JSON_SUFFIXES, KEY, WORKBOOK_SUFFIXES, Table, load_list, load_tables
+from widin.data.names import NAME_FILES
 from widin.data.parquet_images import holds_images
-from widin.data.settings import DataSettings
+from widin.data.settings import Columns, DataSettings
+from widin.data.unused import COUNTING_WORDS, TELLING_WORDS, refusal, tells
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", *JSON_SUFFIXES)
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", *WORKBOOK_SUFFIXES, *JSON_SUFFIXES)
+LIST_SUFFIXES = (".txt", ".lst", ".list")
+_UNREAD_SUFFIXES = (".mat", ".pkl", ".pickle", ".npy", ".npz", ".h5", ".yaml", ".yml", ".numbers", ".xlsb")
 MAX_UNASKED_BYTES = 100 << 20
 # More in one folder are notes on single images, as annotation tools write them.
 _MOST_IN_A_FOLDER = 50
@@ -27,6 +32,17 @@ class Survey:
     tables: list[Roles] = field(default_factory=list)
     faults: dict[Path, InputError] = field(default_factory=dict)
     """Why each other table cannot be used."""
+    lists: list[Roles] = field(default_factory=list)
+    """Text files and side tables that name images. They give no labels where anything else does."""
+    others: list[Path] = field(default_factory=list)
+    """The files that are neither tables nor images."""
+
+    def for_details(self, config: DataSettings) -> list[Roles]:
+        """The tables and lists that may give splits, domains and groups."""
+        if config.ignore != "all":
+            return [*self.tables, *self.lists]
+        labelling = dict(self.labelling())
+        return [table for table in self.tables if table in labelling or table.group]
 
     def labelling(self) -> list[tuple[Roles, list[str]]]:
         """The tables that give labels, each with its label's columns."""
@@ -51,41 +67,95 @@ class Survey:
         notes = [f"A table was not used. {fault}" for fault in self.faults.values()]
         return notes if len(notes) <= 5 else [*notes[:4], f"{len(notes) - 4} more tables were not used."]
 
+    def on_the_rest(self, config: DataSettings) -> list[str]:
+        """Notes on the files that were not read. One whose name says that it matters is refused."""
+        if config.ignore != "all":
+            for file, fault in self.damaged().items():
+                if tells(file.stem, TELLING_WORDS):
+                    raise refusal(str(fault), file.name, config)
+            labelling = dict(self.labelling())
+            for side in (table for table in (*self.tables, *self.lists) if table not in labelling):
+                table = side.match.table
+                if tells(table.title, COUNTING_WORDS) and not table.split:
+                    fact = f"{table.shown} names images, and may say which count. Remove those that do not."
+                    raise refusal(fact, table.sheet or table.file.name, config)
+            for file in (*self.others, *self.faults):
+                is_table = file.name.lower().endswith((*TABLE_SUFFIXES, *LIST_SUFFIXES))
+                if is_table and _is_telling(file) and tells(file.stem, ("split", "splits")):
+                    fact = f"{as_given(file)} is named for splits, and names none of the images in a way that is read."
+                    raise refusal(f"{fact} Give them as a table, or set data.layout.", file.name, config)
+                if file.suffix.lower() in _UNREAD_SUFFIXES and _is_telling(file):
+                    fact = f"{as_given(file)} may hold labels or splits, and is not read. Save it as a CSV table."
+                    raise refusal(fact, file.name, config)
+        return [*self.notes_on_faults(), *on_skipped(file.name for file in self.others)]
+
 
 def survey_tables(files: Sequence[Path], images: Images, config: DataSettings, asked: bool = False) -> Survey:
-    """With `asked`, the user named the files, so none is passed over and each fault is raised."""
-    found = Survey(images)
-    given = (name.casefold() for name in (config.columns.path, config.columns.label) if isinstance(name, str))
-    likely_names = {*PATH_NAMES, *LABEL_NAMES, "id", "split", "domain", *given}
-    for file in files if asked else _worth_opening(files, config):
-        table = None
+    """With `asked`, the user named the file, so it is not passed over and its fault is raised."""
+    files = [file for file in files if asked or not config.ignores(file.as_posix())]
+    opened = files if asked else _worth_opening(files, config)
+    known = {*opened, *(images.root / name for name in NAME_FILES)}
+    others = [file for file in files if file not in known and as_given(file) != config.class_names]
+    found = Survey(images, others=others)
+    for file in opened:
+        if not asked and file.suffix.lower() in LIST_SUFFIXES:
+            try:
+                found.lists.append(Roles(match(load_list(file), images, _any_columns(config)), Columns()))
+            except InputError:
+                found.others += [] if file.name in NAME_FILES else [file]
+            continue
         try:
-            if not asked and file.is_file() and file.stat().st_size > MAX_UNASKED_BYTES:
-                message = f"{as_given(file)} is over {MAX_UNASKED_BYTES >> 20} MiB. To read it, let data.root name it."
-                raise InputError(message, key=KEY)
-            table = load_table(file, likely_names)
-            found.tables.append(Roles(match(table, images, config), config.columns))
+            _add_tables(found, file, config, asked)
         except InputError as fault:
-            if asked:
-                raise
-            if not (table is not None and isinstance(fault, NoMatchError) and _is_other_json(table)):
-                found.faults[file] = fault.with_traceback(None)  # which would hold the table
+            found.faults[file] = fault.with_traceback(None)  # which would hold the table
+    if asked and not found.tables:
+        raise next(iter(found.faults.values()), None) or InputError(f"{files[0]} has no sheet left.", key=KEY)
     images.release()
     return found
 
 
+def _any_columns(config: DataSettings) -> DataSettings:
+    return config.model_copy(update={"columns": Columns()})
+
+
+def _add_tables(found: Survey, file: Path, config: DataSettings, asked: bool) -> None:
+    if not asked and file.is_file() and file.stat().st_size > MAX_UNASKED_BYTES:
+        message = (
+            f"{as_given(file)} is over {MAX_UNASKED_BYTES >> 20} MiB. To read it, let data.root name it."
+        )
+        raise InputError(message, key=KEY)
+    given = (name.casefold() for name in (config.columns.path, config.columns.label) if isinstance(name, str))
+    for table in load_tables(file, {*PATH_NAMES, *LABEL_NAMES, "id", "split", "domain", *given}):
+        if table.sheet and config.ignores(table.sheet):
+            continue
+        try:
+            found.tables.append(Roles(match(table, found.images, config), config.columns))
+        except NoMatchError as fault:
+            if not asked and _is_other_json(table):
+                found.others += [] if file.name in NAME_FILES else [file]
+            else:
+                found.faults[file / (table.sheet or "")] = fault.with_traceback(None)
+
+
 def _worth_opening(files: Sequence[Path], config: DataSettings) -> list[Path]:
-    crowds = Counter(file.parent for file in files)
+    files = [file for file in files if file.name.lower().endswith((*TABLE_SUFFIXES, *LIST_SUFFIXES))]
+    crowds = Counter((file.parent, file.suffix) for file in files)
     return [
         file
         for file in files
-        if crowds[file.parent] <= _MOST_IN_A_FOLDER
+        if (crowds[file.parent, file.suffix] <= _MOST_IN_A_FOLDER or _is_telling(file))
+        and not (PAPERWORK.match(file.name) and file.suffix.lower() in LIST_SUFFIXES)
         and "submission" not in file.name.lower()
         and not file.name.startswith("~$")
         and as_given(file) != config.class_names
-        and not (file.suffix.lower() == ".json" and _describes_one_image(file))
+        and not (file.suffix.lower() in (".json", ".txt") and _describes_one_image(file))
         and not (file.suffix.lower() == ".parquet" and holds_images(file))
     ]
+
+
+def _is_telling(file: Path) -> bool:
+    """As `splits1` is, and `train_0042` is not, which is about one image."""
+    return tells(file.stem, TELLING_WORDS) and not re.search(r"\d\d|[_-]\d", file.stem)
 
 
 def _describes_one_image(file: Path) -> bool:
@@ -94,7 +164,7 @@ def _describes_one_image(file: Path) -> bool:
 
 
 def _is_other_json(table: Table) -> bool:
-    """JSON serves for settings and much else, which deserve no note."""
+    """JSON serves for settings and much else, so why it names no image is not worth telling."""
     if table.file.suffix.lower() != ".json" or any(name.casefold() in LABEL_NAMES for name in table.columns):
         return False
     return not any(

@@ -1,25 +1,30 @@
-"""A CSV, TSV, JSON, JSON Lines or Parquet file, as columns of text."""
+"""A CSV, TSV, JSON, JSON Lines or Parquet file, a workbook's sheet or a list of images, as columns of text."""
 
-import csv
+import re
 from array import array
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
 from widin.core.errors import InputError
 from widin.data.archives import as_given
+from widin.data.files import IMAGE_SUFFIXES
 from widin.data.label_tables.json_records import cell_of, read_records, unnamed
+from widin.data.name_clues import split_mentioned
 from widin.data.names import some
-from widin.data.tables import DELIMITERS, column_names, csv_rows, first_lines, parquet_file, read_text
+from widin.data.tables import HEADER_WITHIN, Rows, delimited_rows, header_among, parquet_file, read_lines
 
 KEY = "data.root"
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _MAX_JSON_COLUMNS = 200
+_ENDS_AS_IMAGE = "|".join(map(re.escape, IMAGE_SUFFIXES))
+_LISTED = re.compile(rf'"?(.*?(?:{_ENDS_AS_IMAGE})|[^\s,;"]*)"?(?:[\s,;]+(.*))?', re.IGNORECASE)
 
 
 @dataclass
@@ -30,16 +35,31 @@ class Table:
     lines: Sequence[int]
     """Each row's number, as a person would look for it."""
     header_line: int | None = None
+    sheet: str | None = None
+    """Its name, in a workbook with several."""
+    class_names: dict[str, str] = field(default_factory=dict)
+    """What the file says that its class numbers stand for."""
+    unread: list[str] = field(default_factory=list)
+    """The keys and columns of the file that are not among `columns`."""
 
     def __len__(self) -> int:
         return len(self.lines)
 
     @cached_property
-    def shown(self) -> Path:
-        return as_given(self.file)
+    def shown(self) -> str:
+        return f"{as_given(self.file)}" + (f", sheet '{self.sheet}'" if self.sheet else "")
+
+    @property
+    def title(self) -> str:
+        return self.sheet or self.file.stem
+
+    @property
+    def split(self) -> str | None:
+        """The one that its name mentions, as `trainLabels.csv` does."""
+        return split_mentioned(self.title) or split_mentioned(self.file.stem)
 
     def place(self, row: int) -> str:
-        by_line = self.file.suffix.lower() not in (".json", ".parquet")
+        by_line = self.file.suffix.lower() not in (".json", ".parquet", *WORKBOOK_SUFFIXES)
         return f"{self.shown}, {'line' if by_line else 'row'} {self.lines[row]}"
 
     def described(self) -> str:
@@ -54,17 +74,30 @@ class Table:
             unnamed(position): ["" if name == unnamed(position) else name, *cells]
             for position, (name, cells) in enumerate(self.columns.items())
         }
-        return type(self)(self.file, columns, [self.header_line or 1, *self.lines])
+        return replace(self, columns=columns, lines=[self.header_line or 1, *self.lines], header_line=None)
 
 
-def load_table(file: Path, likely_names: Collection[str]) -> Table:
-    """`likely_names`, in lower case, help to find the header below a title."""
+def load_tables(file: Path, likely_names: Collection[str]) -> list[Table]:
+    """One, or one for each sheet. `likely_names`, in lower case, help to find the header below a title."""
     suffix = file.suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise InputError(f"{as_given(file)} is a workbook. Save the sheet as 'CSV UTF-8'.", key=KEY)
+    if suffix == ".numbers":
+        raise InputError(
+            f"{as_given(file)} is in a format of Apple's. Export it as CSV or for Excel.", key=KEY
+        )
+    if suffix in WORKBOOK_SUFFIXES:
+        return list(_from_workbook(file, likely_names))
     if suffix == ".parquet":
-        return _from_parquet(file)
-    return _from_json(file) if suffix in JSON_SUFFIXES else _from_csv(file, likely_names)
+        return [_from_parquet(file)]
+    if suffix in JSON_SUFFIXES:
+        return [_from_json(file)]
+    return [_from_rows(file, delimited_rows(file, likely_names, KEY))]
+
+
+def load_list(file: Path) -> Table:
+    """A text file with an image on each line, and perhaps its class after it."""
+    found = [(number, _LISTED.fullmatch(line[:4096])) for number, line in read_lines(file, KEY)]
+    rows = [(number, [parts[1], parts[2] or ""]) for number, parts in found if parts]
+    return replace(_from_rows(file, iter([(0, ["", ""]), *rows])), header_line=None)
 
 
 def _sharing() -> Callable[[str], str]:
@@ -72,46 +105,55 @@ def _sharing() -> Callable[[str], str]:
     return lru_cache(maxsize=1 << 14)(str)
 
 
-def _from_csv(file: Path, likely_names: Collection[str]) -> Table:
-    text = read_text(file, KEY)
-    delimiter, header_line, header = _find_header(first_lines(text), likely_names)
+def _from_rows(file: Path, rows: Rows, sheet: str | None = None) -> Table:
+    header_line, header = next(rows)
     columns: list[list[str]] = [[] for _ in header]
     lines, shared = array("I"), _sharing()
-    for line, cells in csv_rows(text, delimiter, header_line, column_names(header), file, KEY):
+    for line, cells in rows:
         lines.append(line)
         for column, cell in zip(columns, cells, strict=False):
             column.append(shared(cell))
     named = zip(header, columns, strict=True)
     kept = {name or unnamed(at): cells for at, (name, cells) in enumerate(named) if name or any(cells)}
-    return Table(file, kept, lines, header_line)
+    return Table(file, kept, lines, header_line, sheet)
 
 
-def _find_header(lines: list[str], likely_names: Collection[str]) -> tuple[str, int, list[str]]:
-    def cut(delimiter: str) -> list[list[str]]:
-        rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines)
-        return [[cell.strip() for cell in row] for row in rows]
+def _from_workbook(file: Path, likely_names: Collection[str]) -> Iterator[Table]:
+    merges = file.suffix.lower() != ".ods"  # of which the library cannot tell
+    try:
+        with CalamineWorkbook.from_path(file) as book:
+            names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+            sheets = {
+                name: _cells(book.get_sheet_by_name(name, load_merged_cells=merges), merges) for name in names
+            }
+    except (CalamineError, OSError) as error:
+        raise InputError(f"Cannot read the workbook {as_given(file)}: {error}.", key=KEY) from None
+    sheets = {name: rows for name, rows in sheets.items() if any(map(any, rows))}
+    if not sheets:
+        raise InputError(f"{as_given(file)} lists no images.", key=KEY)
+    for name, rows in sheets.items():
+        header_line, _ = header_among(rows[:HEADER_WITHIN], likely_names, as_given(file), KEY)
+        numbered = ((line, row) for line, row in enumerate(rows, 1) if line >= header_line and any(row))
+        yield _from_rows(file, numbered, name if len(sheets) > 1 else None)
 
-    def filled(row: Iterable[str]) -> int:
-        return sum(map(bool, row))
 
-    readings = {delimiter: cut(delimiter) for delimiter in DELIMITERS}
-    delimiter = max(readings, key=lambda one: sum(len(row) > 1 for row in readings[one]))
-    rows = readings[delimiter]
-    widths = Counter(filled(row) for row in rows if any(row))
-    usual = max(widths, key=lambda width: (widths[width], width), default=0)
-
-    def merit(row: list[str]) -> tuple[bool, int, bool]:
-        likely = sum(name in likely_names for name in column_names(row))
-        return filled(row) >= min(2, usual) or bool(likely), likely, filled(row) + (row[:1] == [""]) >= usual
-
-    header = max(rows, key=merit)  # the first of equals
-    return delimiter, rows.index(header) + 1, header
+def _cells(sheet: CalamineSheet, merges: bool) -> list[list[str]]:
+    """A workbook holds 7 as 7.0, and a value that is merged down several rows in the first alone."""
+    rows = [
+        [cell_of(int(value) if isinstance(value, float) and value.is_integer() else value) for value in row]
+        for row in sheet.to_python(skip_empty_area=False)
+    ]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _from_json(file: Path) -> Table:
     columns: dict[str, list[str]] = {}
     lines, shared = array("I"), _sharing()
-    for line, record in read_records(file, KEY):
+    records, class_names, unread = read_records(file, KEY)
+    for line, record in records:
         for name in (name for name in record if name not in columns):
             columns[name] = [""] * len(lines)
         for name, cells in columns.items():
@@ -119,16 +161,17 @@ def _from_json(file: Path) -> Table:
         lines.append(line)
         if len(columns) > _MAX_JSON_COLUMNS:
             raise InputError(f"{as_given(file)} has over {_MAX_JSON_COLUMNS} different keys.", key=KEY)
-    return Table(file, columns, lines)
+    return Table(file, columns, lines, class_names=class_names, unread=unread)
 
 
 def _from_parquet(file: Path) -> Table:
-    columns, shared = {}, _sharing()
+    columns, unread, shared = {}, [], _sharing()
     with parquet_file(file, KEY) as stored:
-        for field in stored.schema_arrow:
-            if pa.types.is_struct(field.type) or pa.types.is_binary(field.type):
+        for name, kind in zip(stored.schema_arrow.names, stored.schema_arrow.types, strict=True):
+            if pa.types.is_struct(kind) or kind in (pa.binary(), pa.large_binary()):
+                unread.append(name)
                 continue
-            column = stored.read([field.name]).column(0)
-            cells = (column if pa.types.is_nested(field.type) else column.cast("string")).to_pylist()
-            columns[field.name.strip()] = [shared(cell_of(cell)) for cell in cells]
-        return Table(file, columns, range(1, stored.metadata.num_rows + 1))
+            column = stored.read([name]).column(0)
+            cells = (column if pa.types.is_nested(kind) else column.cast("string")).to_pylist()
+            columns[name.strip()] = [shared(cell_of(cell)) for cell in cells]
+        return Table(file, columns, range(1, stored.metadata.num_rows + 1), unread=unread)

@@ -1,13 +1,15 @@
 """The default: a table of labels near the images if there is one, and otherwise class folders."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from widin.core.errors import InputError
 from widin.data.advice import set_option
 from widin.data.archives import ARCHIVE_SUFFIXES, as_given
-from widin.data.files import IMAGE_SUFFIXES, is_clutter, walk
+from widin.data.files import is_clutter
 from widin.data.label_tables import TABLE_SUFFIXES, Images, Survey, listing_from, survey_tables
-from widin.data.label_tables.class_folders import tables_outrank, with_tables_noted
+from widin.data.label_tables.class_folders import tables_outrank, with_tables_beside
 from widin.data.label_tables.implied import imply_domains, imply_splits
 from widin.data.layouts import folders, lists, manifest, parquet
 from widin.data.listing import Listing, OneClassError
@@ -15,6 +17,7 @@ from widin.data.name_clues import split_mentioned, splits_among, unlike_classes
 from widin.data.names import some
 from widin.data.parquet_images import holds_images
 from widin.data.settings import Columns, DataSettings
+from widin.data.unused import tells
 
 _AS_FOLDERS = set_option("data.layout", "folders")
 
@@ -25,12 +28,7 @@ def read(config: DataSettings) -> Listing:
         return parquet.read(config)
     if root.is_file() or config.images:
         return _from_tables(manifest.tables_at(root, config), config)
-    paths, files = [], []
-    for path in walk(root, (*IMAGE_SUFFIXES, *TABLE_SUFFIXES)):
-        if path.lower().endswith(IMAGE_SUFFIXES):
-            paths.append(path)
-        else:
-            files.append(path)
+    paths, files = folders.contents_of(root, config)
     found = survey_tables([root / path for path in files], Images(root, paths), config)
     try:
         by_folders = _class_folders(root, paths, config)
@@ -43,11 +41,13 @@ def read(config: DataSettings) -> Listing:
     doubtful = unlike_classes({entry.label for entry in by_folders.entries})
     if not found.tables and (doubtful or config.columns != Columns()):
         found = _beside(found, config)
+    elif not found.tables and config.ignore != "all":
+        found = _beside(found, config, ("split", "splits"))
     if doubtful and not found.tables and not config.levels and (faults := found.damaged()):
         fault = next(iter(faults.values()))
         raise InputError(f"{fault} If the folders are the classes, use {_AS_FOLDERS}.", key=fault.key)
     if not tables_outrank(found, by_folders, doubtful, config):
-        return with_tables_noted(by_folders, found, config)
+        return with_tables_beside(by_folders, found, config)
     by_folders.entries.clear()
     listing = _from_tables(found, config)
     listing.notes.insert(1, f"The folders are not the classes. If they are, use {_AS_FOLDERS}.")
@@ -70,17 +70,21 @@ def _class_folders(root: Path, paths: list[str], config: DataSettings) -> Listin
     return listing
 
 
-def _beside(found: Survey, config: DataSettings) -> Survey:
-    """Adds the tables one folder up, as for `set/images` and `set/labels.csv`, if they name most images."""
+def _beside(found: Survey, config: DataSettings, words: Sequence[str] = ()) -> Survey:
+    """Adds the tables one folder up, as for `set/images` and `set/labels.csv`, if they name most images.
+
+    With `words`, only those that have one in their names are tried.
+    """
     root, paths = as_given(found.images.root), set(found.images.paths)
     near = (path for path in root.parent.glob("*") if not is_clutter(path.name))
     files = sorted(path for path in near if path.name.lower().endswith(TABLE_SUFFIXES))
+    files = [file for file in files if not words or tells(file.stem, words)]
     # trainLabels.csv does not label test/1.png, whatever the ids.
     is_test = split_mentioned(root.name) == "test"
     files = [file for file in files if not is_test or split_mentioned(file.stem) == "test"]
-    tables = survey_tables(files, found.images, config).tables if paths else []
+    tables = survey_tables(files, found.images, config).tables if paths and files else []
     named = {path for one in tables for path in one.match.paths} & paths
-    return Survey(found.images, tables, found.faults) if 2 * len(named) > len(paths) else found
+    return replace(found, tables=tables) if 2 * len(named) > len(paths) else found
 
 
 def _last_resort(refusal: InputError, found: Survey, files: list[str], config: DataSettings) -> Listing:
@@ -92,6 +96,8 @@ def _last_resort(refusal: InputError, found: Survey, files: list[str], config: D
         return parquet.read(config)
     if refusal.key == "data.root" and lists.are_in(root, config):
         return lists.read(config)
+    if refusal.key == "data.root" and (listed := replace(found, tables=found.lists, lists=[])).labelling():
+        return _from_tables(listed, config)
     faults = found.damaged() or (found.faults if config.columns != Columns() else {})
     if refusal.key == "data.root" and faults:
         raise next(iter(faults.values()))
@@ -114,14 +120,17 @@ def _from_tables(found: Survey, config: DataSettings) -> Listing:
             f"If they are the classes, use {set_option('data.layout', 'manifest')}.",
             key="data.columns.label",
         )
-    imply_splits(listing, found, config)
+    imply_splits(listing, found.for_details(config), config)
     imply_domains(listing, found, config)
     labelling = found.labelling()
-    (first, columns), files = labelling[0], (str(one.match.table.shown) for one, _ in labelling)
+    (first, columns), files = labelling[0], (one.match.table.shown for one, _ in labelling)
     origin = f"the column '{columns[0]}'" if len(columns) == 1 else "the one-hot columns"
     listing.notes.insert(
         0, f"Labels come from {origin} of {some(files, 3)}, and images from '{first.match.column}'."
     )
+    sides = (side for side in found.for_details(config) if side not in dict(labelling))
+    if splitting := [side.match.table.shown for side in sides if side.split or side.match.table.split]:
+        listing.notes += [] if config.columns.split is False else [f"Splits come from {some(splitting, 3)}."]
     if found.images.were_listed:
         named = {path for one, _ in labelling for path in one.match.paths}
         if left := [path for path in found.images.paths if path not in named]:

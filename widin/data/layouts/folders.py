@@ -5,10 +5,10 @@ from pathlib import Path
 
 from widin.core.errors import InputError
 from widin.data.archives import as_given
-from widin.data.files import walk
+from widin.data.files import IMAGE_SUFFIXES, files_in, on_skipped, walk
 from widin.data.folder_tree import class_folders
 from widin.data.listing import ONLY_DOMAIN, Entry, Listing, splits_in
-from widin.data.names import imagenet_wnids, some
+from widin.data.names import NAME_FILES, imagenet_wnids, some
 from widin.data.settings import DataSettings
 
 _KEY = "data.levels"
@@ -16,7 +16,21 @@ _KEY = "data.levels"
 
 def read(config: DataSettings) -> Listing:
     root = config.location()
-    return listing_of(root, list(walk(root)), config)
+    paths, others = contents_of(root, config)
+    listing = listing_of(root, paths, config)
+    listing.notes += on_skipped(
+        path for path in others if path not in NAME_FILES and not config.ignores(path)
+    )
+    return listing
+
+
+def contents_of(root: Path, config: DataSettings) -> tuple[list[str], list[str]]:
+    """The images under `root`, and its other files."""
+    others: list[str] = []
+    if config.ignore != "all":
+        return list(walk(root, others)), others
+    files = {path: path.lower().endswith(IMAGE_SUFFIXES) for path in files_in(root)}
+    return [path for path in files if files[path]], [path for path in files if not files[path]]
 
 
 def listing_of(root: Path, paths: list[str], config: DataSettings) -> Listing:
@@ -35,7 +49,7 @@ def listing_of(root: Path, paths: list[str], config: DataSettings) -> Listing:
         )
     labelled = {entry.path for entry in listing.entries}
     if loose := [path for path in paths if path not in labelled]:
-        listing.notes.append(f"Images in no class folder were left out: {some(loose)}.")
+        listing.notes.append(f"Images in no class folder were left out: {some(loose, 5)}.")
     if config.imagenet_numbers:
         _name_by_wnid(listing.entries)
     return listing

@@ -4,32 +4,61 @@ from pathlib import Path
 
 from widin.core.errors import InputError
 from widin.data.archives import as_given
-from widin.data.files import walk
-from widin.data.label_tables import TABLE_SUFFIXES, Images, Survey, listing_from, survey_tables
+from widin.data.files import is_clutter
+from widin.data.label_tables import LIST_SUFFIXES, TABLE_SUFFIXES, Images, Survey, listing_from, survey_tables
+from widin.data.layouts.folders import contents_of
 from widin.data.listing import Listing
+from widin.data.names import some
 from widin.data.settings import DataSettings
+from widin.data.unused import COUNTING_WORDS, SPLIT_WORDS, tells
 
 _USUAL_NAMES = ("manifest.csv", "manifest.tsv", "manifest.parquet")
 
 
 def read(config: DataSettings) -> Listing:
-    return listing_from(tables_at(config.location(), config), config)
+    found = tables_at(config.location(), config)
+    listing = listing_from(found, config)
+    if by_name := [
+        side.match.table.shown for side in found.lists if side.match.table.split and not side.split
+    ]:
+        listing.notes.append(
+            f"This layout takes no split from a file's name, so {some(by_name, 3)} went unused."
+        )
+    return listing
 
 
 def tables_at(location: Path, config: DataSettings) -> Survey:
     """The table that `location` is, or else its manifest, or else its tables that name images."""
     if not location.is_dir():
-        return survey_tables(
-            [location], Images(config.images_folder() or location.parent), config, asked=True
-        )
+        return _with_side_files(location, Images(config.images_folder() or location.parent), config)
     images = Images(config.images_folder() or location)
     usual = [path for path in sorted(location.iterdir()) if path.name.lower() in _USUAL_NAMES]
     if len(usual) == 1:
-        return survey_tables(usual, images, config, asked=True)
-    found = survey_tables([location / path for path in walk(location, TABLE_SUFFIXES)], images, config)
+        return _with_side_files(usual[0], images, config)
+    found = survey_tables([location / path for path in contents_of(location, config)[1]], images, config)
     if not found.tables:
         raise next(iter(found.faults.values()), None) or InputError(
             f"{as_given(location)} holds no table of labels, such as manifest.csv. Let data.root name the file.",
             key="data.root",
         )
+    return found
+
+
+def _with_side_files(file: Path, images: Images, config: DataSettings) -> Survey:
+    """The table, and the files beside it that are named for splits or exclusions and give no labels themselves."""
+    found = survey_tables([file], images, config, asked=True)
+    near = (
+        path
+        for path in file.parent.iterdir()
+        if path.name.lower().endswith((*TABLE_SUFFIXES, *LIST_SUFFIXES))
+    )
+    telling = sorted(path for path in near if path != file and tells(path.stem, SPLIT_WORDS | COUNTING_WORDS))
+    if not telling or config.ignore == "all":
+        return found
+    beside = survey_tables([path for path in telling if not is_clutter(path.name)], images, config)
+    own = {path for table in found.tables for path in table.match.paths}
+    sides = [*(table for table in beside.tables if table.split or not table.named_label), *beside.lists]
+    found.lists += (
+        side for side in sides if 2 * len(own.intersection(side.match.paths)) > len(side.match.paths)
+    )
     return found

@@ -10,13 +10,14 @@ from typing import Any
 import pyarrow as pa
 
 from widin.core.errors import InputError, suggest
-from widin.data.files import walk
+from widin.data.files import files_in, on_skipped
 from widin.data.listing import ONLY_DOMAIN, SPLIT_NAMES, Entry, Listing, splits_in
 from widin.data.names import class_key
 from widin.data.parquet_images import IMAGE_COLUMNS
 from widin.data.settings import Columns, DataSettings
 from widin.data.split_cells import splits_of
-from widin.data.tables import check_columns, column_names, parquet_file
+from widin.data.tables import column_names, parquet_file
+from widin.data.unused import on_unused_columns
 
 _KEY = "data.root"
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])\d*", re.IGNORECASE)
@@ -26,13 +27,19 @@ _SHARD = re.compile(r"(-\d+-of-\d+.*)?\.parquet$", re.IGNORECASE)
 def read(config: DataSettings) -> Listing:
     location = config.location()
     root = location if location.is_dir() else location.parent
-    paths = list(walk(root, (".parquet",))) if location.is_dir() else [location.name]
+    files = list(files_in(root)) if location.is_dir() else []
+    paths = (
+        [path for path in files if path.lower().endswith(".parquet")]
+        if location.is_dir()
+        else [location.name]
+    )
     if not paths:
         raise InputError(f"{root} holds no .parquet files.", key=_KEY)
     domains = _domains(paths, config)
     rows = [entry for path in paths for entry in entries_in(root, path, domains[path], config)]
     listing = Listing(root, [entry for entry in rows if entry.label])
-    listing.notes += sorted({note for path in paths for note in _column_notes(root / path, config.columns)})
+    listing.notes += sorted({note for path in paths for note in _column_notes(root / path, config)})
+    listing.notes += on_skipped(path for path in files if path not in domains)
     if len(set(domains.values())) > 1:
         listing.domain_advice = "If the folders are not domains, set data.levels: [any]."
     if unlabelled := len(rows) - len(listing.entries):
@@ -92,13 +99,21 @@ def _roles(names: list[str], given: Columns, path: Path) -> dict[str, str]:
     return roles
 
 
-def _column_notes(path: Path, given: Columns) -> list[str]:
+def _column_notes(path: Path, config: DataSettings) -> list[str]:
     with parquet_file(path, _KEY) as file:
-        names = file.schema_arrow.names
-    roles = _roles(names, given, path)
-    unused = [name for name in names if name not in roles.values() and name.casefold() not in IMAGE_COLUMNS]
-    absent = [role for role in ("domain", "split") if role not in roles and getattr(given, role) is None]
-    return check_columns(unused, absent, path)
+        schema = file.schema_arrow
+        roles = _roles(schema.names, config.columns, path)
+
+        def cells(name: str) -> list[str] | None:
+            kind = schema.field(name).type
+            if pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary()):
+                return None
+            return list(file.read([name]).column(0).cast(pa.string()).fill_null("").to_pylist())
+
+        unused = (name for name in schema.names if name not in roles.values())
+        columns = {name: cells(name) for name in unused if name.casefold() not in IMAGE_COLUMNS}
+        labels = cells(roles["label"]) or []
+        return on_unused_columns(path, columns, roles, labels, set(labels), config)
 
 
 def entries_in(root: Path, path: str, files_domain: str, config: DataSettings) -> Iterator[Entry]:
