@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +16,7 @@ from widin.data.names import class_key
 from widin.data.settings import DataSettings
 from widin.data.splits import assign_grouped_splits, assign_splits, cut_long_tail
 
-Earlier = pa.Table | Literal["domains apart"] | None
+Earlier: TypeAlias = pa.Table | Literal["domains apart"] | None
 """A sweep's stored splits. One that stored none divided each domain without regard to the others."""
 
 Splits = list[str | None]

@@ -67,6 +67,10 @@ def files_in(folder: Path) -> Iterator[str]:
                 children = sorted(found, key=lambda child: child.name)
         except OSError as error:
             raise InputError(f"Cannot list the folder {path}: {error.strerror}.") from None
+        if any(
+            child.name == "sweep.json" for child in children
+        ):  # its tables name the images, and are not data
+            return
         for child in children:
             if is_clutter(child.name):
                 continue

@@ -372,3 +372,10 @@ def test_a_zip_in_a_windows_encoding_needs_its_key_on_every_machine(tmp_path):
     assert pickle.loads(sent)[0].size == (1, 1)
     with pytest.raises(ValueError, match="there is no encoding 'chinois'"):
         index_of(archive, zip_encoding="chinois")
+
+
+def test_a_sweep_stored_among_the_data_is_not_data(tmp_path):
+    before = index_of(plant(tmp_path, {}, IN_FOLDERS), split_seed=1)
+    plant(tmp_path, {"runs/sweeps/a/sweep.json": {}}, [])
+    pq.write_table(index_of(tmp_path).splits, tmp_path / "runs/sweeps/a/splits.parquet")
+    assert index_of(tmp_path, split_seed=1).fingerprints() == before.fingerprints()
