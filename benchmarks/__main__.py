@@ -25,7 +25,10 @@ def _names() -> list[str]:
 @click.argument("name", type=click.Choice(_names()))
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--sample", type=click.IntRange(min=1), help="Use only this many images (embed).")
-@click.option("--only", multiple=True, help="Run only this part, which can be repeated (papers, shifts).")
+@click.option(
+    "--only", multiple=True, help="Run only this part, which can be repeated (gpu, papers, shifts)."
+)
+@click.option("--small", is_flag=True, help="Use tiny towers (gpu).")
 def main(name: str, as_json: bool, **options: Any) -> None:
     """Measure ours and a baseline in the same run."""
     run = importlib.import_module(f"benchmarks.{name}").run

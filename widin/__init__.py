@@ -1,6 +1,6 @@
 """WIDIn and its baselines in plain PyTorch.
 
-The public interface is `load`, and the `classes`, `predict`, `predict_proba` and `is_sure` of what it returns.
+The public interface is `load`, and the `classes`, `predict`, `predict_proba`, `is_sure` and `embed` of what it returns.
 docs/storage.md lists a few more names. All else may change.
 """
 

@@ -36,6 +36,10 @@ def check(
         display.console.quiet = as_json and not estimate
         plan = request.plan(display)
         sweep = SweepFolder(request.storage / "sweeps" / plan.spec.name)
+        from orchestrator.sweep.head_start import head_start  # Only a valid spec waits for torch.
+
+        for note in head_start(plan, sweep).notes:
+            display.say(f"Note: {note}", "dim")
         works, cost = _estimated(plan, sweep, request, display) if estimate else (_counted(plan, sweep), None)
         described = _described(plan, works) | ({"estimate": asdict(cost)} if cost else {})
         if as_json:

@@ -182,6 +182,32 @@ def predict_command(**options: Any) -> None:
 
 @cli.command()
 @click.argument("model")
+@click.argument(
+    "images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+@click.option(
+    "--kind", type=click.Choice(["image", "worded", "invariant"]), default="image", show_default=True
+)
+@click.option(
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="A .parquet file.",
+)
+@precision_option
+def embed_command(**options: Any) -> None:
+    """Write each image's vector, with the columns path and embedding.
+
+    A WIDIn model also has worded vectors, and invariant ones, from which it has removed the domain.
+    """
+    from orchestrator.cli.embed import embed
+
+    embed(**options)
+
+
+@cli.command()
+@click.argument("model")
 @click.argument("data")
 @click.option(
     "--set", "assignments", multiple=True, metavar="data.KEY=VALUE", help="Say how to read DATA. Repeatable."

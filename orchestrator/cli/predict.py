@@ -54,7 +54,8 @@ def predict(
         journal.resume(_in_batches(find_images(images)))
         if done := journal.total("answered", "skipped"):
             display.say(f"Going on after the {done:,} images that an earlier run classified.")
-        unread = _check(islice(find_images(images), done, None), total - done, skip_unreadable, display)
+        advice = None if skip_unreadable else "To classify the others, add --skip-unreadable."
+        unread = check_images(islice(find_images(images), done, None), total - done, advice, display)
         for note in (*on_skipped(others), *unread):
             display.say(f"Note: {note}")
         with rows_to(output, kept=journal.total("size")) as rows:
@@ -114,8 +115,11 @@ def _in_batches(files: Iterator[Path]) -> Iterator[list[Path]]:
     return iter(lambda: [*islice(files, IMAGES_AT_ONCE)], [])
 
 
-def _check(files: Iterator[Path], total: int, skip_unreadable: bool, display: Display) -> list[str]:
-    """Before any is classified, so that a bad file cannot end the run after hours. Gives notes on what is not read."""
+def check_images(files: Iterator[Path], total: int, advice: str | None, display: Display) -> list[str]:
+    """Before any is classified, so that a bad file cannot end the run after hours. Gives notes on what is not read.
+
+    Without `advice` for them, unreadable files pass.
+    """
     shown: list[str] = []
     unread: list[tuple[str, str]] = []
     done = count = 0
@@ -128,13 +132,11 @@ def _check(files: Iterator[Path], total: int, skip_unreadable: bool, display: Di
             ]
             shown, done, count = [*shown, *faults][:FAULTS_SHOWN], done + len(batch), count + len(faults)
             advance(done, total)
-    if count and not skip_unreadable:
+    if count and advice:
         listed = "".join(f"\n  {fault}" for fault in shown) + f"\n  and {count - len(shown):,} more" * (
             count > len(shown)
         )
-        raise InputError(
-            f"{count:,} image(s) cannot be read:{listed}\nTo classify the others, add --skip-unreadable."
-        )
+        raise InputError(f"{count:,} image(s) cannot be read:{listed}\n{advice}")
     return on_unread(unread)
 
 

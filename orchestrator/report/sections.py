@@ -163,5 +163,5 @@ def _provenance(record: SweepRecord) -> dict[str, dict[str, str]]:
         "The spec's settings": {k: without_credentials(setting(v)) for k, v in record.settings.items()},
         "Fingerprints": {f"data: {domain}": digest for domain, digest in record.data.items()}
         | record.encoders,
-        "Versions": {**record.versions, "sweep id": record.id, "started": started},
+        "Versions": {**record.versions, **record.revisions, "sweep id": record.id, "started": started},
     }

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from orchestrator.search.pace import Pace
 from orchestrator.search.sampler import Sampler
 from orchestrator.spec.schema import Spec
-from orchestrator.storage.records import TrialRecord
+from orchestrator.storage.records import HeadStart, TrialRecord
 
 FAILURES_TO_GIVE_UP = 5
 DEATHS_TO_FAIL = 3
@@ -21,6 +21,7 @@ class Ledger:
         records: list[TrialRecord],
         keep: Callable[[TrialRecord], None],
         deadline: float,
+        start: HeadStart | None = None,
     ) -> None:
         """`keep` stores a record. No trial but the first starts after `deadline`, in seconds since 1970."""
         self._spec, self._trials, self._keep, self._deadline = spec, trials, keep, deadline
@@ -30,7 +31,7 @@ class Ledger:
         # Where nothing has worked yet, the cause may have been mended since: those trials run again.
         if not self._any_succeeded():
             self.records = {record.number: _fresh(record) for record in records}
-        self._sampler = Sampler(spec, self.records.values())
+        self._sampler = Sampler(spec, self.records.values(), start)
         unfinished = {number for number, record in self.records.items() if not record.finished}
         self._waiting = deque(sorted(unfinished | (set(range(trials)) - set(self.records))))
         self._failures = self._running = 0

@@ -15,7 +15,7 @@ from orchestrator.search.pace import FIRST_PROJECTORS, RANDOM_TRIALS, Pace, samp
 from orchestrator.search.projectors import Projectors
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Dimension, Params
-from orchestrator.storage.records import Scalar, TrialRecord
+from orchestrator.storage.records import HeadStart, Scalar, TrialRecord
 
 TRIALS_BEFORE_PRUNING = 4
 GUIDED_TRIES, RANDOM_TRIES = 3, 50
@@ -29,7 +29,7 @@ warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning
 class Sampler:
     """A proposal depends only on the seed, the trial's number and the records, so a restart changes nothing."""
 
-    def __init__(self, spec: Spec, records: Iterable[TrialRecord]) -> None:
+    def __init__(self, spec: Spec, records: Iterable[TrialRecord], start: HeadStart | None = None) -> None:
         self._spec, self._space = spec, spec.space
         self._distributions = {
             key: distribution_of(dimension) for key, dimension in self._space.dimensions.items()
@@ -37,8 +37,11 @@ class Sampler:
         self._study = optuna.create_study(direction="maximize")
         self._records: dict[int, TrialRecord] = {}
         self._projectors = Projectors(spec)
-        self._tried = {frozenset(self._space.own_point().items())}
-        self._results = 0
+        start = start or HeadStart()
+        self._firsts = [*start.firsts, *(own for own in [self._space.own_point()] if own not in start.firsts)]
+        self._tried = {frozenset(first.items()) for first in self._firsts}
+        self._study.add_trials([*map(self._frozen, start.trials)])
+        self._results = len(start.trials)
         self._running: dict[int, int] = {}
         """Optuna's number for each running trial."""
         for record in records:
@@ -75,8 +78,8 @@ class Sampler:
 
     def propose(self, number: int, pace: Pace) -> Params | None:
         """A point that no trial has had, or None where there is none left."""
-        if number == 0:
-            return self._space.own_point()
+        if number < len(self._firsts):
+            return self._firsts[number]
         untried = (
             proposal
             for proposal in self._candidates(number, pace)

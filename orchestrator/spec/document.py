@@ -267,7 +267,10 @@ def _merge(base: Tree, changes: Tree, prefix: str = "") -> None:
 
 
 def _is_whole(prefix: str, name: str) -> bool:
-    return prefix in ("search.space.", "compare.rows.", "candidates.") or prefix + name == "published"
+    return prefix in ("search.space.", "compare.rows.", "candidates.") or prefix + name in (
+        "published",
+        "origin",
+    )
 
 
 def by_path(tree: Tree, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -88,6 +88,13 @@ class Plan:
         own = space.own_point()
         return 1 + sum(1 for _ in islice((cell for cell in space.cells() if cell != own), wanted - 1))
 
+    @property
+    def revisions(self) -> dict[str, str]:
+        """The commit of each model on the hub."""
+        refs = [ref for towers in self.task.towers.values() for ref in (towers.image, towers.text) if ref]
+        files = (part for ref in (*refs, *self.task.detectors.values()) for part in ref.files)
+        return {part.location: part.revision for part in files if part.revision}
+
     def is_searched(self, step: Step) -> bool:
         """Whether trials can differ in it, other than by their candidate."""
         return any(is_within(key, step.depends_on) for key in self.spec.search.space.keys() - {"candidate"})
@@ -95,7 +102,13 @@ class Plan:
     @property
     def notes(self) -> list[str]:
         files = ", ".join(dict.fromkeys(str(plugin.file) for plugin in self.spec.loaded.values()))
-        return [*self.index.notes, *([f"This spec runs Python code from {files}."] if files else [])]
+        outside = ", ".join(self.spec.space.outside(self.spec.space.own_point()))
+        first = [f"One trial has the spec's own values, which lie outside the search space in {outside}."]
+        return [
+            *self.index.notes,
+            *first * bool(outside),
+            *([f"This spec runs Python code from {files}."] if files else []),
+        ]
 
 
 def make_plan(

@@ -52,7 +52,7 @@ def _references(value: Any, key: str) -> Iterator[tuple[str, str, bool]]:
     """Each key that names a plug-in, the name, and whether it is a method's. Rows and choices count too."""
     if isinstance(value, dict):
         for name, item in value.items():
-            if key or name not in ("plugins", "data", "prompts", "published"):
+            if key or name not in ("plugins", "data", "prompts", "published", "origin"):
                 yield from _references(item, f"{key}.{name}".removeprefix("."))
     elif isinstance(value, list):
         for item in value:

@@ -57,6 +57,18 @@ class Published(Settings):
     rows: dict[str, dict[str, float]]
 
 
+class Origin(Settings):
+    """What a `best.yaml` was found on."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    data: dict[str, str] = {}
+    """Each domain's fingerprint."""
+    revisions: dict[str, str] = {}
+    precision: Literal["fp32", "bf16"] | None = None
+    """What `auto` meant, where a precision is `auto`."""
+
+
 class Spec(EnsembleSettings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -66,6 +78,7 @@ class Spec(EnsembleSettings):
     compare: CompareSettings = CompareSettings()
     resources: ResourceSettings = ResourceSettings()
     published: Published | None = None
+    origin: Origin | None = None
     study: StudySettings = StudySettings()
     plugin_path: list[SpecPath] = []
     """Folders to look for plug-ins in, before the spec's own."""

@@ -30,7 +30,15 @@ class SearchSettings(Settings):
     """No trial starts later than this after the command did, except the first."""
     time_limit_minutes: PositiveFloat | None = None
     """For the whole command, downloads aside. Encoders and images are left out to keep to it."""
+    start_from: list[Annotated[str, Field(min_length=1)]] = []
+    """Earlier sweeps to learn from, each a name in the same storage or a folder."""
     space: dict[str, Dimension] = {}
+
+    @field_validator("start_from", mode="before")
+    @classmethod
+    def _one_sweep_needs_no_list(cls, sweeps: Any) -> Any:
+        names = sweeps if isinstance(sweeps, list) else [] if sweeps is None else [sweeps]
+        return [str(name) if isinstance(name, int | float) else name for name in names]
 
     @field_validator("space", mode="before")
     @classmethod

@@ -109,6 +109,10 @@ class Space:
     def own_point(self) -> Params:
         return self.point(self.own.__getitem__)
 
+    def outside(self, params: Params) -> list[str]:
+        """The keys whose values the space does not hold."""
+        return [key for key, value in params.items() if not self.dimensions[key].holds(value)]
+
     def point_with(self, values: Params) -> Params:
         """The spec's own point with these values, and with the conditions of their keys met."""
         wanted = dict(values)

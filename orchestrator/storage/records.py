@@ -73,6 +73,16 @@ class TrialRecord(Stored):
         return self.state != "running"
 
 
+class HeadStart(Stored):
+    """`head-start.json`: what a search takes from earlier sweeps, as they were when it began."""
+
+    firsts: list[dict[str, Scalar]] = []
+    """The points to try first."""
+    trials: list[TrialRecord] = []
+    """Earlier results, as points of this search's space. They guide the sampler, and cannot win."""
+    notes: list[str] = []
+
+
 class SweepRecord(Stored):
     id: str
     """Random. It tells apart sweeps that share a name in different storages."""
@@ -95,6 +105,8 @@ class SweepRecord(Stored):
     precision: Literal["fp32", "bf16"] | None = None
     """What `encoders.precision: auto` meant on the cluster where the sweep began."""
     versions: dict[str, str]
+    revisions: dict[str, str] = {}
+    """The commit of each model on the hub."""
     stages: list[str] = []
     """The stages used outside the trials."""
     started: float

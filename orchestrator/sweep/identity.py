@@ -12,6 +12,7 @@ from orchestrator.spec.plan import Plan
 from orchestrator.spec.schema import Spec
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.records import SweepFolder, SweepRecord
+from orchestrator.sweep.origin import code_versions
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of, file_digest
 from widin.core.settings import UNHASHED, flatten, is_within, later_fields
@@ -24,7 +25,7 @@ PACKAGES = ("widin-orch", "torch", "ray", "optuna", "mlflow", "transformers", "o
 WORDING = "data.class_names"
 # These change how much is run, where, or what follows the search, but no trial.
 FREE = (
-    *("name", "resources", "compare", "published", "refit", "final_fit", "study", "plugin_path"),
+    *("name", "resources", "compare", "published", "origin", "refit", "final_fit", "study", "plugin_path"),
     *("search.trials", "search.concurrency", "search.time_budget_minutes", "search.time_limit_minutes"),
     *("search.average", "search.max_encoders"),
 )
@@ -49,7 +50,10 @@ def new_record(plan: Plan) -> SweepRecord:
         given=digests_of(plan.document),
         data=plan.index.fingerprints(),
         encoders=_fingerprints(plan),
-        versions={"python": platform.python_version()} | {name: metadata.version(name) for name in PACKAGES},
+        versions={"python": platform.python_version()}
+        | {name: metadata.version(name) for name in PACKAGES}
+        | code_versions(),
+        revisions=plan.revisions,
         started=time.time(),
     )
 

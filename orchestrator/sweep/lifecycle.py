@@ -23,11 +23,13 @@ from orchestrator.spec.warnings import spec_warnings
 from orchestrator.storage.activity import Board
 from orchestrator.storage.lease import Lease, leased
 from orchestrator.storage.place import Place
-from orchestrator.storage.records import SweepFolder, SweepRecord, SweepState, TrialRecord, ranked
+from orchestrator.storage.records import HeadStart, SweepFolder, SweepRecord, SweepState, TrialRecord, ranked
 from orchestrator.storage.replacing import complete_switch
 from orchestrator.sweep.draft import Draft
+from orchestrator.sweep.head_start import HEAD_START, head_start
 from orchestrator.sweep.identity import check_data_files, continued, new_record
 from orchestrator.sweep.monitor import monitored
+from orchestrator.sweep.origin import origin_warnings
 from orchestrator.sweep.outputs import conclude
 from orchestrator.sweep.scope import Scope
 from orchestrator.sweep.time_limit import omissions, schedule
@@ -46,25 +48,38 @@ def run_sweep(
     with leased(sweep / "lease.json") as lease, ExitStack() as tracking:
         complete_switch(sweep.place)
         record = _open(sweep, plan)
+        start = head_start(plan, sweep)
+        for note in start.notes:
+            display.say(f"Note: {note}")
         mirror = Mirror(sweep, storage, tracking_uri)
         with session_for(plan, storage, address, log_file(sweep.place), display, record.precision) as session:
             # Only now, so that a request that the cluster refuses leaves a finished sweep as it was.
             record.precision = session.task.precision
             (sweep / "spec.yaml").write(spec_yaml(plan.spec))
             store_splits(plan.index, sweep)
+            if plan.spec.search.start_from:
+                start.write(sweep / HEAD_START)
+            for warning in (differing := origin_warnings(plan, session.task.precision)):
+                display.warn(warning)
             session.board = board = Board(sweep.place)
             last_trial = _take_on(session, sweep, record, began)
             end = tracking.enter_context(_tracked(sweep, record, lease, mirror, display))
             try:
                 tracking.enter_context(monitored(board, display, mirror, _planned_runs(session, sweep)))
-                trials, shortfall = _search(session, sweep, lease, mirror, display, last_trial)
+                trials, shortfall = _search(session, sweep, lease, mirror, display, last_trial, start)
                 rows, seeds = len(session.plan.rows), session.plan.spec.compare.seeds
                 display.say(f"Comparison: the winner and {rows} other row(s), {seeds} seed(s)")
                 lease.check()
                 left_out = omissions(plan, session.plan)
                 if plan.spec.search.time_limit_minutes:
                     left_out, shortfall = [*left_out, *shortfall], []
-                draft = conclude(session, sweep, trials, [*spec_warnings(plan), *shortfall], left_out)
+                draft = conclude(
+                    session,
+                    sweep,
+                    trials,
+                    [*spec_warnings(plan), *start.notes, *shortfall],
+                    [*left_out, *differing],
+                )
             except KeyboardInterrupt:
                 # Leaving Ray takes seconds, and `ray job stop` allows only three by default.
                 end("interrupted")
@@ -174,7 +189,13 @@ def _tracked(
 
 
 def _search(
-    session: Session, sweep: SweepFolder, lease: Lease, mirror: Mirror, display: Display, deadline: float
+    session: Session,
+    sweep: SweepFolder,
+    lease: Lease,
+    mirror: Mirror,
+    display: Display,
+    deadline: float,
+    start: HeadStart,
 ) -> tuple[list[TrialRecord], list[str]]:
     """The trials, and a note if they are fewer than were asked for."""
     plan = session.plan
@@ -185,7 +206,7 @@ def _search(
         mirror.trial_changed(trial)
         display.trial_changed(trial)
 
-    ledger = Ledger(plan.spec, plan.trials, sweep.trials(), keep, deadline)
+    ledger = Ledger(plan.spec, plan.trials, sweep.trials(), keep, deadline, start)
     display.show_trials(list(ledger.records.values()), plan.trials)
     if ledger.waiting:
         run_shared_stages(session)

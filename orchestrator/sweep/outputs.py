@@ -18,7 +18,7 @@ from orchestrator.report.importance import importances
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread
 from orchestrator.spec.document import spec_yaml
-from orchestrator.spec.schema import Spec
+from orchestrator.spec.schema import Origin, Spec
 from orchestrator.spec.warnings import data_warnings
 from orchestrator.storage.activity import Board
 from orchestrator.storage.models import store_parts
@@ -26,9 +26,11 @@ from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import BEST, FINAL_MODEL, Results
 from orchestrator.storage.scratch import scratch_folder
 from orchestrator.sweep.draft import Draft
+from orchestrator.sweep.origin import origin_of
 from widin.core.pictures import Chained, Pictures
 from widin.core.settings import assign
 from widin.methods.ensemble import Ensemble
+from widin.methods.vectors import with_vectors
 from widin.model.calibration import Calibration, Presence
 from widin.model.description import DESCRIPTION
 from widin.model.folder import save
@@ -67,13 +69,15 @@ def conclude(
     pq.write_table(predictions, table)
     (draft / "predictions.parquet").write(table.getvalue())
     exhibits.write(draft / "exhibits.json")
-    (draft / "best.yaml").write(_best_yaml(session.plan.spec, rows[BEST].changes, results))
+    origin = origin_of(session.plan, session.task.precision)
+    (draft / "best.yaml").write(_best_yaml(session.plan.spec, rows[BEST].changes, results, origin))
     results.saved_model.precision = [member.tower.precision for member in winner.model.members]
     about, index = _about(winner.ensemble.settings, results), session.plan.index
     scored = about | {"saved_model": results.saved_model.model_dump()}
     peeked = [index.select(target, "test") for target in index.targets if results.selection == "oracle"]
     seen = Chained([index.of_sources("train", "val"), *peeked])
-    _save_model(session, winner.model, calibration, scored, seen, draft, "model")
+    model = off_main_thread(lambda: with_vectors(winner.ensemble, session.pipeline()))
+    _save_model(session, model, calibration, scored, seen, draft, "model")
     if final:
         everything = index.of_sources("train", "val", "test")
         results.final_model_images = len(everything)
@@ -101,13 +105,14 @@ def _differs(results: Results, sweep: SweepFolder) -> bool:
     return stored is None or stored.trials != results.trials
 
 
-def _best_yaml(spec: Spec, changes: Mapping[str, Any], results: Results) -> str:
+def _best_yaml(spec: Spec, changes: Mapping[str, Any], results: Results, origin: Origin) -> str:
     tree = spec.model_dump(mode="json", exclude_unset=True)
     for key, value in {
         **(spec.candidates[changes["candidate"]].changes if "candidate" in changes else {}),
         **changes,
         "name": f"{spec.name[:90]}-best",
         "search": {"select": spec.search.select},
+        "origin": origin.model_dump(exclude_defaults=True),
     }.items():
         assign(tree, key, value)
     for name, key in KEYS.items() if spec.candidates else ():
@@ -122,9 +127,8 @@ def _final_fit(session: Session, winner: Ensemble) -> Model:
     """The winner's settings, on the source's validation and test images too."""
     everything = session.plan.index.of_sources("train", "val", "test")
     with needed("The final fit", "The trials are kept."):
-        return replace(winner, task=replace(session.task, train=everything, validation=None)).fit(
-            session.pipeline()
-        )
+        task = replace(session.task, train=everything, validation=None)
+        return with_vectors(replace(winner, task=task), session.pipeline())
 
 
 def _about(recipe: Recipe, results: Results) -> dict[str, Any]:

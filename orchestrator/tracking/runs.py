@@ -230,6 +230,9 @@ def _provenance(sweep: SweepRecord) -> dict[str, str]:
         "widin.data_fingerprint": digest_of(sweep.data)[:16],
         "mlflow.source.name": "widin-orch",
     }
+    if sweep.precision:
+        tags["widin.auto_precision"] = sweep.precision
+    tags |= {legal_key("revision", *model.split("/")): commit for model, commit in sweep.revisions.items()}
     for group, values in {"version": sweep.versions, "data": sweep.data, "encoder": sweep.encoders}.items():
         tags |= {legal_key(group, name): value for name, value in values.items()}
     return tags

@@ -96,9 +96,14 @@ true_fp32 = _TrueFp32()
 
 def is_out_of_memory(error: BaseException) -> bool:
     """On a GPU. Only torch's own CUDA allocator has a class for it, and not CUDA's libraries or MPS."""
-    said = isinstance(error, RuntimeError) and re.search("out of memory|STATUS_ALLOC_FAILED", str(error))
-    caused = error.__cause__ is not None and is_out_of_memory(error.__cause__)
-    return isinstance(error, torch.OutOfMemoryError) or bool(said) or caused
+    return any(
+        isinstance(found, torch.OutOfMemoryError)
+        or (
+            isinstance(found, RuntimeError)
+            and bool(re.search("out of memory|STATUS_ALLOC_FAILED", str(found)))
+        )
+        for found in (error, error.__cause__)
+    )
 
 
 def gpu_load(device: torch.device) -> dict[str, float]:

@@ -15,11 +15,12 @@ from widin.core.errors import InputError
 from widin.core.pictures import Pictures
 from widin.core.stage import Context, MemoryRunner
 from widin.model.calibration import Cuts
-from widin.model.folder import open_model
+from widin.model.folder import VectorKind, open_model
 from widin.model.given import Given, Images, each_of
 from widin.model.kinds import Answers
+from widin.model.layers import unit
 from widin.model.scoring import EvalSet, embedded, score
-from widin.model.towers import Precision
+from widin.model.towers import Precision, embed
 
 IMAGES_AT_ONCE = 256
 
@@ -63,6 +64,20 @@ class Classifier:
         cuts = self.cuts(min_score, max_distance)
         batches = [answers.sure(cuts).numpy() for answers in self.answer_all(images)]
         return np.concatenate([np.empty(0, dtype=bool), *batches])
+
+    def embed(self, images: Images, kind: VectorKind = "image") -> NDArray[np.float32]:
+        """[images, width] vectors of length 1, of whole images. Only WIDIn has `worded` and `invariant` ones."""
+        member, rows = self.opened.embedder(kind), []
+        head = member.head.to(self._runner.context.device)
+        for given in self.batches(images):
+            with true_fp32, torch.no_grad():
+                (found,) = embed(self._runner, member.tower, [given])
+                if given.faults:
+                    raise given.faults[min(given.faults)]
+                rows.append(
+                    unit(head((found["x"] * found["length"]).to(self._runner.context.device))).cpu().numpy()
+                )
+        return np.concatenate(rows) if rows else np.empty((0, 0), np.float32)
 
     def cuts(self, min_score: float | None = None, max_distance: float | None = None) -> Cuts:
         if self.multi_label:

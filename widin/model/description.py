@@ -45,6 +45,9 @@ class Description(SavedMember):
     """The further members."""
     parts: dict[str, str] = {}
     """Each part's file or folder. It is named by its contents, so that a successor can be written beside it."""
+    vectors: dict[str, list[dict[str, Any]]] = {}
+    """The heads that give the method's inner embeddings, on the tower of the member `vectors_of`."""
+    vectors_of: int = 0
     pinned_detector: DetectorRef | None = None
     pixel_range: PixelRange | None = None
     """The `data.pixel_range` that it was trained with."""

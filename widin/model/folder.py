@@ -4,11 +4,12 @@ import json
 import os
 import shutil
 import tempfile
+from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 from pydantic import TypeAdapter
@@ -18,7 +19,7 @@ from torch import Tensor
 from widin.core.devices import native_bf16
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of, file_digest
-from widin.core.stage import Tensors
+from widin.core.stage import Tensors, prefixed, under
 from widin.cropping import DetectorRef, resolve_detector
 from widin.data import PixelRange
 from widin.encoders import EncoderRef, ImageEncoder, load_image_tower, save_image_tower
@@ -33,11 +34,14 @@ from widin.model.description import (
 )
 from widin.model.head import Head
 from widin.model.kinds import ONE_CLASS, SEVERAL_CLASSES
-from widin.model.scoring import Member, Model
+from widin.model.layers import UNIT
+from widin.model.scoring import Member, Model, Vectors
 from widin.model.towers import Precision
 
 HEAD, TOWER = "head.safetensors", "image_tower"
 CALIBRATION, SEEN = "calibration.safetensors", "seen.safetensors"
+VECTORS = "vectors.safetensors"
+VectorKind = Literal["image", "worded", "invariant"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,20 @@ class Opened:
     calibration: Calibration | None
     seen: Tensor | None
     """The `marks_of` the images that it was trained or chosen on. None before format 4."""
+    trust_code: bool = False
+
+    def embedder(self, kind: VectorKind) -> Member:
+        """The tower and the head that give that kind of vector."""
+        if kind not in get_args(VectorKind):
+            raise InputError(f"kind is 'image', 'worded' or 'invariant', not {kind!r}.")
+        vectors = self.model.vectors
+        if (head := {"image": Head.of(UNIT), **vectors.heads}.get(kind)) is None:
+            raise InputError(
+                f"This model has no {kind} vectors. WIDIn gives worded ones where it trains a projector, and "
+                "invariant ones where it trains a disentangler. For a model of an earlier release, run its sweep again."
+            )
+        _require_text_towers(head, "The model", self.trust_code)
+        return Member(self.model.members[vectors.member].tower, head)
 
     @property
     def fingerprint(self) -> str:
@@ -91,6 +109,10 @@ def save(
         if seen is not None:
             roles.append(SEEN)
             _save_tensors({"marks": seen.unique()}, draft / SEEN)
+        if vectors := model.vectors.heads:
+            roles.append(VECTORS)
+            named = (prefixed(name, head.tensors()) for name, head in vectors.items())
+            _save_tensors(dict(ChainMap(*named)), draft / VECTORS)
         moved = {role: _move_in(draft / role, folder) for role in roles}
         first, *others = map(_described, model.members)
         description = Description(
@@ -105,6 +127,8 @@ def save(
             files={name: digest for _, files in moved.values() for name, digest in files.items()},
             parts={role: name for role, (name, _) in moved.items()},
             about=about,
+            vectors={name: head.structure() for name, head in vectors.items()},
+            vectors_of=model.vectors.member,
             others=others,
             pixel_range=pixel_range,
             calibration=calibration.fitted if calibration else None,
@@ -152,16 +176,27 @@ def _open(folder: Path, device: torch.device, trust_code: bool, wanted: Precisio
         for at in range(1 + len(description.others))
     ]
     kind = SEVERAL_CLASSES if description.presence else ONE_CLASS
-    model = Model(members, description.names, description.cropping, _detector(description), kind)
 
     def tensors(role: str) -> Tensors:
         if description.part(role) not in description.files:
             raise damaged(folder)
         return load_file(folder / description.part(role))
 
+    heads = {
+        name: Head.restore(structure, under(name, tensors(VECTORS)))
+        for name, structure in description.vectors.items()
+    }
+    if description.vectors_of not in range(len(members)):
+        raise damaged(folder)
+    vectors = Vectors(description.vectors_of, heads)
+    model = Model(members, description.names, description.cropping, _detector(description), kind, vectors)
     calibration = description.calibration and Calibration(description.calibration, tensors(CALIBRATION))
     return Opened(
-        description, model, calibration, tensors(SEEN)["marks"] if SEEN in description.parts else None
+        description,
+        model,
+        calibration,
+        tensors(SEEN)["marks"] if SEEN in description.parts else None,
+        trust_code,
     )
 
 
@@ -210,14 +245,18 @@ def _read_member(
         raise damaged(folder)
     if head.width != len(description.classes):
         raise damaged(folder, f"lists {len(description.classes)} classes, and the model has {head.width}")
+    _require_text_towers(head, folder, trust_code)
+    encoder = load_image_tower(folder / description.part(_role(TOWER, at)), trust_code=trust_code)
+    return Member(_LoadedTower(encoder, precision or saved.precision, digest_of(description.files, at)), head)
+
+
+def _require_text_towers(head: Head, owner: object, trust_code: bool) -> None:
     if any(text.get("trust_code") for text in head.text_towers) and not trust_code:
         raise InputError(
-            f"{folder} may run its text tower's code. If you trust it, load it with trust_code=True."
+            f"{owner} may run its text tower's code. If you trust it, load it with trust_code=True."
         )
     for text in {TypeAdapter(EncoderRef).validate_python(text) for text in head.text_towers}:
         text.verify()
-    encoder = load_image_tower(folder / description.part(_role(TOWER, at)), trust_code=trust_code)
-    return Member(_LoadedTower(encoder, precision or saved.precision, digest_of(description.files, at)), head)
 
 
 def _detector(description: Description) -> DetectorRef | None:

@@ -33,6 +33,14 @@ class Member:
 
 
 @dataclass(frozen=True)
+class Vectors:
+    """The embeddings inside a method, by name, each as a head on one member's tower."""
+
+    member: int = 0
+    heads: Mapping[str, Head] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Model:
     """The sum of its members' logits."""
 
@@ -41,6 +49,7 @@ class Model:
     cropping: CroppingConfig = field(default_factory=CroppingConfig)
     detector: DetectorRef | None = None
     kind: Kind = ONE_CLASS
+    vectors: Vectors = field(default_factory=Vectors)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 from torch.nn import functional as F
 
+from tests.support.gradients import assert_same_gradients, observed
 from tests.support.workshop import CLASSES, NO_GPU
 from widin.core.settings import is_within
 from widin.core.stage import Context, MemoryRunner, under
@@ -137,3 +139,13 @@ def test_logit_adjustment_favours_the_rare_class(workshop, method):
         return (logits[:, 0] - logits[:, 1:].mean(1)).mean()
 
     assert lead_of_the_rare_class(1) > lead_of_the_rare_class(0) + 0.2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler on a CPU")
+def test_a_compiled_projector_trains_as_a_plain_one(workshop):
+    stage, inputs = workshop.recorded({"projector.epochs": 2}).last("word")
+    torch._dynamo.utils.counters.clear()
+    _, found = observed(stage, inputs | {"settings": inputs["settings"].with_values({"compile": True})})
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    assert_same_gradients(found, observed(stage, inputs)[1])

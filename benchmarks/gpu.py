@@ -1,0 +1,137 @@
+"""First contact with a GPU: every training stage against the CPU, and each one's speed beside a plain PyTorch loop.
+
+It needs no Ray, MLflow, data or download. The towers have the real sizes and random weights.
+"""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+
+from benchmarks.support import plain_loops
+from benchmarks.support.agreement import agreement
+from benchmarks.support.bare import REAL, SMALL, Bare, Job
+from widin.core.devices import native_bf16, pick_device, true_fp32
+from widin.core.errors import InputError, suggest
+from widin.core.stage import Context
+from widin.model.towers import EMBED, Tower
+
+PARTS = ("agreement", "embed", "projector", "compile", "head", "finetune")
+CLASSES, EPOCHS = 200, 3
+
+
+def run(only: Sequence[str] = (), small: bool = False) -> dict[str, Any]:
+    if unknown := [part for part in only if part not in PARTS]:
+        raise InputError(f"There is no part '{unknown[0]}'. {suggest(unknown[0], PARTS)}")
+    device = pick_device()
+    figures: dict[str, Any] = {
+        "device": torch.cuda.get_device_name() if device.type == "cuda" else device.type,
+        "threads": torch.get_num_threads(),
+    }
+    with tempfile.TemporaryDirectory() as folder, true_fp32:
+        bare = Bare(Path(folder), SMALL if small else REAL, device)
+        races = _Races(bare)
+        figures["image_precision"] = races.tower.precision
+        for part in only or [part for part in PARTS if not (small and part == "compile")]:
+            figures |= agreement(bare) if part == "agreement" else getattr(races, part)()
+    return figures
+
+
+def _figures(name: str, ours: float, plain: float) -> dict[str, float]:
+    return {
+        f"{name}_images_a_second": ours,
+        f"{name}_plain_images_a_second": plain,
+        f"{name}_ratio": ours / plain,
+    }
+
+
+class _Races:
+    """Each speed leaves out a first epoch, which warms up."""
+
+    def __init__(self, bare: Bare) -> None:
+        self._bare, self._device = bare, bare.device
+        on_cpu, self._bf16 = bare.device.type == "cpu", native_bf16(bare.device)
+        self.tower = Tower(bare.towers.image, "bf16" if self._bf16 else "fp32")
+        self._batch, rows = (8, 128) if on_cpu else (64, 6400)
+        images = bare.index.of_sources("train")
+        self._pictures = images.take([at % len(images) for at in range(self._batch * (2 if on_cpu else 32))])
+        self._files = [bare.folder / "images" / path for path in self._pictures.paths]
+        self._x, self._anchors = (
+            F.normalize(torch.randn(count, bare.sizes["embed_dim"])) for count in (rows, CLASSES)
+        )
+        self._labels = torch.randint(CLASSES, (rows,))
+        self._on_device = [tensor.to(bare.device) for tensor in (self._x, self._labels, self._anchors)]
+
+    def embed(self) -> dict[str, float]:
+        for _ in range(2):
+            began = time.perf_counter()
+            EMBED.compute(Context(self._device), pictures=self._pictures, tower=self.tower)
+        ours = len(self._pictures) / (time.perf_counter() - began)
+        plain = plain_loops.embedding(
+            self._bare.clip().visual, self._files, self._batch, self._bf16, self._device
+        )
+        return _figures("embed", ours, plain)
+
+    def projector(self) -> dict[str, float]:
+        cut = self._bare.clip(context_length=plain_loops.POSITIONS)
+        x, labels, anchors = self._on_device
+        return _figures(
+            "projector", self._projector({})[0], plain_loops.projector(cut, x, labels, anchors, EPOCHS)
+        )
+
+    def compile(self) -> dict[str, float]:
+        (eager, eager_start), (compiled, start) = (
+            self._projector({}),
+            self._projector({"projector.compile": True}),
+        )
+        return {"compiled_over_eager": compiled / eager, "compile_seconds": start - eager_start}
+
+    def head(self) -> dict[str, float]:
+        job = self._on_embeddings("head", {"head.epochs": 10 * EPOCHS, "widin.residual": "image"})
+        x, labels, anchors = self._on_device
+        return _figures("head", self._timed(job)[0], plain_loops.head(x, labels, anchors, 10 * EPOCHS))
+
+    def finetune(self) -> dict[str, float]:
+        changes = {"align.mode": "finetune", "align.epochs": EPOCHS, "align.batch_size": self._batch}
+        stage, inputs = self._job("finetune", changes)
+        labels = torch.randint(CLASSES, (len(self._pictures),))
+        inputs |= {
+            "tower": self.tower,
+            "pictures": self._pictures,
+            "labels": labels,
+            "anchors": self._anchors,
+        }
+        ours, texts = self._timed((stage, inputs))[0], self._anchors[labels].to(self._device)
+        plain = plain_loops.finetuning(
+            self._bare.clip().visual, self._files, texts, self._batch, self._bf16, EPOCHS
+        )
+        return _figures("finetune", ours, plain)
+
+    def _projector(self, changes: dict[str, Any]) -> tuple[float, float]:
+        return self._timed(self._on_embeddings("word", {"projector.epochs": EPOCHS} | changes))
+
+    def _job(self, name: str, changes: dict[str, Any]) -> Job:
+        return self._bare.job(next(step for step in self._bare.steps(changes) if step.stage.name == name))
+
+    def _on_embeddings(self, name: str, changes: dict[str, Any]) -> Job:
+        step = next(step for step in self._bare.steps(changes) if step.stage.name == name)
+        given = {"features": {"x": self._x}, "labels": self._labels, "anchors": self._anchors[None]}
+        return self._bare.job(replace(step, inputs={**step.inputs, **given}))
+
+    def _timed(self, job: Job) -> tuple[float, float]:
+        """Images a second, and the seconds until the first epoch had ended."""
+        (stage, inputs), began = job, time.perf_counter()
+        marks: list[tuple[float, int]] = []
+        stage.compute(
+            Context(
+                self._device, report=lambda progress: marks.append((time.perf_counter(), progress.images))
+            ),
+            **inputs,
+        )
+        (start, first), (end, last) = marks[0], marks[-1]
+        return (last - first) / (end - start), start - began
