@@ -14,7 +14,7 @@ from orchestrator.console.terminal import new_console
 from orchestrator.storage.models import loaded
 from widin.core.errors import InputError
 from widin.data import find_images
-from widin.data.remarks import on_skipped
+from widin.data.files import on_skipped
 
 if TYPE_CHECKING:
     from widin.model.folder import VectorKind
