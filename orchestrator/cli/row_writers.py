@@ -56,7 +56,7 @@ class CsvRows(Rows):
 
 
 def _csv_line(cells: list[str]) -> str:
-    """The writer quotes a carriage return only if its own lines end in one."""
+    """Early releases of Python 3.11 quote a carriage return only if the lines end in one."""
     csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(cells)
     return line.getvalue().removesuffix("\r\n") + "\n"
 
