@@ -1,36 +1,38 @@
-# The classifier that transfers, whichever encoders and methods that takes. It runs on a laptop.
+# A classifier for domains that it has not seen. It runs on a laptop.
 #
 #   widin-orch sweep auto --set data.root=my-images --set data.source=photo
 #
-# Trials are scored on restyled validation images. Each encoder's best few are averaged, and the encoders
-# are then mixed. No target image is seen.
+# It starts from a fixed ensemble, which the search changes only where cross-validation on the source
+# shows a gain beyond noise. No target image is seen.
 
 # `--set encoders.image=NAME` sets these aside. An image tower without a text tower is then aligned with the first one's.
 candidates:
-  dinov2: {image: "hf:facebook/dinov2-small", text: "hf:sentence-transformers/all-MiniLM-L6-v2", align: linear}
+  # It tells fine differences apart, but changes more with the domain than a tower that learnt from text.
+  dinov2: {image: "hf:facebook/dinov2-small", text: "hf:sentence-transformers/all-MiniLM-L6-v2", align: linear, weight: 0.35}
   siglip2: {image: "hf:google/siglip2-base-patch16-224"}
 
-method: class_means
+# Each encoder gets these heads. They fail on different data.
+method: ridge
+members:
+  - {weight: 1}
+  - {weight: 1, changes: {method: lda, restyle.train_views: 0}}
+  - {weight: 0.25, changes: {method: widin, restyle.train_views: 0}}
+restyle: {train_views: 2, train_families: [camera]}
 blend: {zero_shot: 0.5, check_names: true}
-projector: {steps: 100}
+refit: true
+
+# WIDIn is trained once a fold, so on a CPU it has no projector, and a small head that learns fast.
+widin: {residual: image}
+head: {steps: 300, lr: 1e-3, hidden: 128}
 
 search:
-  trials: 32
-  select: shifted_val
+  trials: 8
+  select: cross_val
   balance: true
-  average: 3
-  heads_per_projector: 1  # no projector key is searched, so WIDIn's trials share one anyway
   space:
-    method: {choice: [class_means, linear_probe, widin, zero_shot]}
-    # Views triple the images to embed, and a second encoder is the better use of that time.
-    restyle.train_views: {choice: [0, 2], when: {method: [class_means, linear_probe], candidate: [null]}}
-    # Never without prompts that work: restyled images cannot show what a trained head forgets of a joint model.
-    blend.zero_shot: {uniform: [0.25, 0.75], when: {method: [class_means, linear_probe, widin]}}
-    linear_probe.weight_decay: {loguniform: [1e-2, 5e-1], when: {method: linear_probe}}
-    head.lr: {loguniform: [3e-5, 1e-3], when: {method: widin}}
-    head.scale: {uniform: [0, 1], when: {method: widin}}
-    # SigLIP's text tower reads 64 positions for every word, which makes a projector too slow for a CPU.
-    widin.residual: {choice: [image], when: {method: widin, candidate: [siglip2]}}
+    ridge.penalty: {loguniform: [0.03, 3]}
+    lda.shrinkage: {uniform: [0.1, 0.9]}
 
 compare:
   baselines: [zero_shot, linear_probe]
+  seeds: 1  # Only WIDIn's small share depends on the seed.

@@ -4,13 +4,13 @@
 extends: auto
 
 candidates:
-  dinov2: {image: "hf:facebook/dinov2-large", text: "hf:sentence-transformers/all-mpnet-base-v2", align: linear}
+  dinov2: {image: "hf:facebook/dinov2-large", text: "hf:sentence-transformers/all-mpnet-base-v2", align: linear, weight: 0.35}
   siglip2: {image: "hf:google/siglip2-so400m-patch14-384"}
-  clip: {image: "open_clip:ViT-L-14/datacomp_xl_s13b_b90k"}
+  clip: {image: "open_clip:ViT-L-14/datacomp_xl_s13b_b90k", weight: 0.35}
 
-projector: {steps: null}
+# WIDIn is whole here: with its projector, and the head's usual schedule.
+widin: {residual: worded}
+projector: {steps: 300}
+head: {steps: 5640, lr: 1e-4, hidden: null}
 
-search:
-  trials: 96
-  space:
-    widin.residual: null
+search: {trials: 24}

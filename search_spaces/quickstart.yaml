@@ -9,19 +9,9 @@ candidates:
   siglip: {image: "hf:google/siglip-base-patch16-224"}
 encoders: {image_size: 112}
 align: {workers: 2}
-restyle: {select_images: 30}
 
-method: widin
-projector: {steps: 20}
 prompts:
   sets:
     digit: ["the digit {class}"]
 
-search:
-  trials: 12
-  space:
-    restyle.train_views: null
-    widin.residual: {choice: [image], when: {method: widin, candidate: [siglip]}}
-    loss.class_alignment: {uniform: [0.25, 2], when: {method: widin, candidate: [dinov2, null]}}
-
-compare: {seeds: 1}
+search: {trials: 6}

@@ -34,7 +34,7 @@ def _embedding_plot(session: Session, winner: Repeat) -> exhibits.EmbeddingPlot 
     if not heads or not tests:
         return None
     embedded = embed(
-        runner, Computation(runner)(winner.ensemble.labs[0].tower), *([images] for images in tests.values())
+        runner, Computation(runner)(winner.ensemble.shown.tower), *([images] for images in tests.values())
     )
     labels = [torch.tensor(images.labels) for images in tests.values()]
     shown = labels[-1].unique()[:PLOTTED_CLASSES]
@@ -48,7 +48,7 @@ def _embedding_plot(session: Session, winner: Repeat) -> exhibits.EmbeddingPlot 
         {kind: output["x"].numpy() for kind, output in zip(heads, vectors, strict=True)},
         torch.cat([some[chosen] for some, chosen in zip(labels, rows, strict=True)]).numpy(),
         [domain for domain, chosen in zip(tests, rows, strict=True) for _ in chosen],
-        Computation(runner)(winner.ensemble.labs[0].anchors()).numpy(),
+        Computation(runner)(winner.ensemble.shown.anchors()).numpy(),
         session.task.classes,
     )
 

@@ -12,6 +12,7 @@ from orchestrator.compare.cautions import class_name_warnings, convergence_remar
 from orchestrator.compare.predictions import predictions_of
 from orchestrator.compare.rows import Repeat, Row, held_out_sets
 from orchestrator.runtime.session import Session
+from orchestrator.spec.collapse import nothing_learnt
 from orchestrator.storage.records import TrialRecord, ranked
 from orchestrator.storage.results import (
     BEST,
@@ -71,6 +72,7 @@ class Summary:
                 *falling,
             ],
             warnings=[
+                *nothing_learnt(self._session.plan, trials),
                 *warnings,
                 *near_copy_warnings(self._session, self._rows),
                 *undertrained,
@@ -107,7 +109,7 @@ class Summary:
                 SavedHead(
                     trial=only_trial if components[at].trial is None else components[at].trial,
                     kind=method_of(components[at].recipe).noun,
-                    blended=components[at].blend is not None and at + 1 in positions,
+                    blended=at + 1 in positions and components[at + 1].is_blended_in,
                 )
                 for at in [at for at in positions if not components[at].is_blended_in] or positions
             ]
@@ -292,7 +294,7 @@ class Summary:
         return {title: {name: figure for name, figure in figures if not math.isnan(figure)}} if shown else {}
 
     def _probes(self, repeat: Repeat) -> dict[str, float]:
-        runner, lab = self._session.pipeline(), repeat.ensemble.labs[0]
+        runner, lab = self._session.pipeline(), repeat.ensemble.shown
         if not can_probe(heads := repeat.ensemble.representations(runner)):
             return {}
         compute = Computation(runner)

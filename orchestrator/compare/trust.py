@@ -6,7 +6,8 @@ from orchestrator.compare.rows import Repeat, held_out_sets
 from orchestrator.errors import needed
 from orchestrator.runtime.session import Session
 from orchestrator.storage.results import Trust
-from widin.evaluation.calibrating import calibrate, reliability
+from widin.evaluation.calibrating import TOP, calibrate, reliability
+from widin.evaluation.folds import out_of_fold, truth_of
 from widin.model.calibration import Calibration, Presence
 from widin.model.scoring import EvalSet
 
@@ -23,7 +24,13 @@ def calibrated(session: Session, winner: Repeat) -> tuple[Calibration | Presence
             for first, *_ in searched.by_member(runner)
             if searched.embeds_training_images
         ]
-        calibration = calibrate(runner, searched.fit(runner), sets, labs)
+        if folds := session.plan.selection.folds:
+            scores = out_of_fold(
+                runner, lambda task: replace(searched, task=task).fit(runner), session.task, folds, TOP
+            )
+            calibration = calibrate(runner, winner.model, sets, labs, (scores, truth_of(folds)))
+        else:
+            calibration = calibrate(runner, searched.fit(runner), sets, labs)
         if not (tests and isinstance(calibration, Calibration)):
             return calibration, {}
         found = reliability(runner, winner.model, calibration, tests)

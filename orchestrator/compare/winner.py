@@ -14,7 +14,7 @@ from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import TrialRecord, ranked
 from orchestrator.storage.results import LeaderboardRow
 from widin.core.settings import is_within
-from widin.evaluation.mixing import weigh
+from widin.evaluation.mixing import moved_on_evidence, weigh
 from widin.methods.ensemble import Ensemble
 from widin.recipe.ensemble import EnsembleSettings, MemberSettings
 
@@ -89,15 +89,31 @@ def _mixed(session: Session, singles: Sequence[Winner]) -> Winner:
     judged = side_by_side(
         lambda ensemble: session.judge(ensemble.settings, session.pipeline(len(singles))), ensembles
     )
-    weights = weigh(
-        runner,
-        [(ensemble.labs[0], ensemble.fit(runner).members[0]) for ensemble in ensembles],
-        plan.selection.unseen(plan.eval_sets),
-        costs=[speed.megabytes for speed in speeds],
-        most=spec.search.max_encoders or len(singles),
-        selection=plan.selection,
-    )
+    prior = [spec.candidates[str(ensemble.settings.candidate)].weight for ensemble in ensembles]
+    most = spec.search.max_encoders or len(singles)
     order = sorted(range(len(singles)), key=lambda at: -judged[at].objective)
+
+    def mix(weights: Sequence[float]) -> Weighted:
+        return [
+            (weights[at] * share, trial) for at in order if weights[at] for share, trial in singles[at].trials
+        ]
+
+    def objective(weights: Sequence[float]) -> float:
+        return session.judge(Winner(mix(weights)).settings(spec), runner).objective
+
+    if plan.selection.folds:
+        weights = moved_on_evidence(prior, order[0], most, objective, plan.selection)
+        order.sort(key=lambda at: -weights[at])
+    else:
+        weights = weigh(
+            runner,
+            [(ensemble.labs[0], ensemble.fit(runner).members[0]) for ensemble in ensembles],
+            plan.selection.unseen(plan.eval_sets),
+            prior,
+            costs=[speed.megabytes for speed in speeds],
+            most=most,
+            selection=plan.selection,
+        )
     rows = [
         LeaderboardRow(
             name=str(ensembles[at].settings.candidate),
@@ -108,18 +124,15 @@ def _mixed(session: Session, singles: Sequence[Winner]) -> Winner:
         )
         for at in order
     ]
-    winner = Winner(
-        [(weights[at] * share, trial) for at in order if weights[at] for share, trial in singles[at].trials],
-        rows,
-    )
+    winner = Winner(mix(weights), rows)
     if len(kept := [row for row in rows if row.weight]) > 1:
-        mix = LeaderboardRow(
+        together = LeaderboardRow(
             name="the mix",
             encoder=None,
-            objective=session.judge(winner.settings(spec), runner).objective,
+            objective=objective(weights),
             weight=1,
             megabytes=sum(row.megabytes for row in kept),
             images_a_second=1 / sum(1 / row.images_a_second for row in kept),
         )
-        winner.leaderboard.append(mix)
+        winner.leaderboard.append(together)
     return winner

@@ -12,6 +12,7 @@ from orchestrator.search.ledger import Ledger
 from orchestrator.search.pace import too_few_trials
 from orchestrator.search.slots import needs_of_a_trial, trial_slots
 from orchestrator.search.trial import TrialKit
+from orchestrator.spec.collapse import as_failures, nothing_learnt
 from widin.core.graph import Computation
 from widin.methods.ensemble import Ensemble
 from widin.model.scoring import detections
@@ -25,10 +26,15 @@ def run_shared_stages(session: Session) -> None:
     if warning := too_few_trials(plan.spec, plan.trials, trial_slots(plan, session.placement)):
         session.display.warn(warning)
     pictures = [eval_set.pictures for eval_set in plan.eval_sets.values()]
+    # Folds share their embeddings and nothing else, unless the one fold is the validation split.
+    folds, task = plan.selection.folds, session.task
+    shares_heads = plan.fine_tunes or not folds
+    if not shares_heads:
+        task = replace(task, train=plan.index.of_sources("train", "val"))
 
     def run_for(settings: EnsembleSettings) -> None:
         # Trials that differ in their encoders or views still come in a few kinds, each embedded here once.
-        ensemble, compute = Ensemble(settings, session.task), Computation(pipeline)
+        ensemble, compute = Ensemble(settings, task), Computation(pipeline)
         for lab in ensemble.labs:
             if not any(step.stage.costly and plan.is_searched(step) for step in lab.tower.steps):
                 training = [compute(lab.training_pictures)] * (lab.embeddings in ensemble.steps)
@@ -36,7 +42,7 @@ def run_shared_stages(session: Session) -> None:
         if (cropping := settings.cropping).guide == "detector" and cropping.passes == "multi":
             detector = session.task.detectors[cropping.detector]
             detections(pipeline, detector, cropping.queries(session.task.names), pictures)
-        for step in ensemble.steps:
+        for step in ensemble.steps if shares_heads else ():
             if not plan.is_searched(step):
                 compute(step)
         if plan.eval_sets and not plan.spec.search.space:
@@ -84,3 +90,7 @@ def run_search(session: Session, ledger: Ledger) -> None:
         session.display.warn(
             f"A trial ran out of GPU memory. It runs again, and trials now take {gpus:g} of a GPU."
         )
+    for record in as_failures(plan, ledger.records.values()):
+        ledger.amend(record)
+    for warning in nothing_learnt(plan, ledger.records.values()):
+        session.display.warn(warning)

@@ -92,6 +92,11 @@ class Ledger:
         self._waiting.appendleft(number)
         self.crowded = True
 
+    def amend(self, record: TrialRecord) -> None:
+        """A finished trial's record, once the search is over."""
+        self._keep(record)
+        self.records[record.number] = record
+
     def died(self, number: int, cause: str) -> None:
         """The trial's process or node is gone. It begins again, from its checkpoints, a few times."""
         self._deaths[number] += 1

@@ -38,7 +38,7 @@ class Sampler:
         self._records: dict[int, TrialRecord] = {}
         self._projectors = Projectors(spec)
         start = start or HeadStart()
-        self._firsts = [*start.firsts, *(own for own in [self._space.own_point()] if own not in start.firsts)]
+        self._firsts = [*start.firsts, *(own for own in spec.starts if own not in start.firsts)]
         self._tried = {frozenset(first.items()) for first in self._firsts}
         self._study.add_trials([*map(self._frozen, start.trials)])
         self._results = len(start.trials)

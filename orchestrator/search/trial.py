@@ -1,7 +1,7 @@
 """One trial, as it runs in a Tune actor."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
@@ -11,6 +11,7 @@ import torch
 from orchestrator.errors import StorageError, reason
 from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.placement import Share
+from orchestrator.spec.space import Params
 from orchestrator.stages.pipeline import InProcess, Pipeline
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.activity import Board
@@ -39,6 +40,7 @@ class TrialKit:
     """All that trials are given. Unless the rule is the oracle, it holds no test image and no test label."""
 
     settings: EnsembleSettings
+    starts: Sequence[Params]
     task: Task
     selection: Selection
     eval_sets: Mapping[str, EvalSet]
@@ -51,7 +53,9 @@ class TrialKit:
     @classmethod
     def of(cls, plan: "Plan", task: Task, store: StageStore, place: Share | Dispatcher) -> Self:
         seconds = plan.spec.resources.checkpoint_seconds
-        return cls(plan.spec.ensemble, task, plan.selection, plan.eval_sets, store, seconds, place)
+        return cls(
+            plan.spec.ensemble, plan.spec.starts, task, plan.selection, plan.eval_sets, store, seconds, place
+        )
 
     def run(self, record: TrialRecord, at_rung: Callable[[TrialRecord], None]) -> TrialRecord:
         """Gives the finished record. `at_rung` does not return if the trial is pruned."""
@@ -71,7 +75,12 @@ class TrialKit:
         def validate(fit: Callable[[Task], Model]) -> None:
             if self.eval_sets:
                 found = self.selection.judge(pipeline, fit, self.task, self.eval_sets)
-                record.objective, record.loss, record.metrics = found.objective, found.loss, found.metrics
+                handicap = 0 if record.params in self.starts else self.selection.noise(found.objective)
+                record.objective, record.loss, record.metrics = (
+                    found.objective - handicap,
+                    found.loss,
+                    found.metrics,
+                )
             else:
                 fit(self.task)
             record.curves, record.stages = pipeline.curves(), list(pipeline.used)

@@ -78,12 +78,23 @@ def settle(
         for key, dimension in space.items()
         if _can_apply(key, dimension, [*candidates] or [None], [*listed, *removed])
     }
-    if len(candidates) > 1 and not tree.get("members"):
+    if len(candidates) > 1 and not _members_have_encoders(tree):
         # The first trial has had the spec's own, so the others come before it.
         space = {"candidate": {"grid": sorted(candidates, key=lambda name: name == own)}} | space
         search = {"select": SAFE_RULE} | search
     if space or "space" in search:
         tree["search"] = search | {"space": space}
+
+
+def _members_have_encoders(tree: Tree) -> bool:
+    """Members that name none are the heads to fit on each candidate."""
+    members = tree.get("members")
+    changes = (
+        [member.get("changes") for member in members if isinstance(member, dict)]
+        if isinstance(members, list)
+        else []
+    )
+    return any(isinstance(some, dict) and some.keys() & {"candidate", "encoders", IMAGE} for some in changes)
 
 
 def _take_encoders(tree: Tree, candidates: dict[str, Candidate], own: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from orchestrator.spec.document import Document
@@ -20,6 +20,7 @@ from widin.cropping import resolve_detector
 from widin.data import Index
 from widin.encoders import load_image, load_text, resolve
 from widin.evaluation.calibrating import calibration_sets
+from widin.evaluation.folds import folds_of
 from widin.evaluation.selection import VAL, Selection
 from widin.fitting.lab import Task
 from widin.methods import method_of
@@ -45,9 +46,11 @@ class Plan:
     rows: Mapping[str, Mapping[str, Any]]
     """The comparison's rows other than the winner, each as its changes to the spec."""
 
-    @property
+    @cached_property
     def selection(self) -> Selection:
-        return Selection(RULES[self.spec.search.select], self.task.kind)
+        rule = RULES[self.spec.search.select]
+        folds = folds_of(self.index, self.spec.restyle, self.fine_tunes) if rule.images == "folds" else []
+        return Selection(rule, self.task.kind, folds)
 
     @cached_property
     def eval_sets(self) -> dict[str, EvalSet]:
@@ -72,11 +75,14 @@ class Plan:
     def recipes(self) -> list[Recipe]:
         return [component.recipe for ensemble in self.ensembles for component in ensemble.components]
 
+    @property
+    def fine_tunes(self) -> bool:
+        return any(recipe.align.mode == "finetune" for recipe in self.recipes)
+
     @cached_property
     def refits(self) -> bool:
         """A tower that was fine-tuned on the validation images could not be calibrated on them."""
-        fine_tunes = any(recipe.align.mode == "finetune" for recipe in self.recipes)
-        return self.spec.refit and not fine_tunes and len(self.index.of_sources("val")) > 0
+        return self.spec.refit and not self.fine_tunes and len(self.index.of_sources("val")) > 0
 
     @cached_property
     def trials(self) -> int:
@@ -85,8 +91,10 @@ class Plan:
         wanted = search.trials or (MOST_CELLS if is_grid else DEFAULT_TRIALS)
         if not space.finite:
             return wanted
-        own = space.own_point()
-        return 1 + sum(1 for _ in islice((cell for cell in space.cells() if cell != own), wanted - 1))
+        starts = self.spec.starts
+        return sum(
+            1 for _ in islice(chain(starts, (cell for cell in space.cells() if cell not in starts)), wanted)
+        )
 
     @property
     def revisions(self) -> dict[str, str]:
@@ -173,7 +181,7 @@ def _check_evidence(plan: Plan) -> None:
         raise InputError(
             "This rule holds out one source at a time, so data.source must list several.", "search.select"
         )
-    if plan.selection.holds_out and plan.spec.search.prune:
+    if (plan.selection.holds_out or plan.selection.folds) and plan.spec.search.prune:
         raise InputError(
             "Trials cannot be pruned under a rule that trains each several times.", "search.prune"
         )
@@ -203,7 +211,7 @@ def _check_multi_label(plan: Plan) -> None:
             "data.test_fraction",
         )
     given = {
-        "search.select": plan.selection.steady or plan.selection.rule.balanced,
+        "search.select": plan.selection.rule.images in ("restyled", "folds") or plan.selection.rule.balanced,
         "search.prune": spec.search.prune,
         "data.long_tail": spec.data.long_tail,
         "compare.details": spec.compare.details,

@@ -9,12 +9,13 @@ from pydantic import ConfigDict, Field, field_validator
 
 from orchestrator.spec.resources import ResourceSettings
 from orchestrator.spec.search_settings import SearchSettings
-from orchestrator.spec.space import Space
+from orchestrator.spec.space import Params, Space
 from orchestrator.storage.results import BEST
 from widin.core.settings import Settings, SpecPath, flatten
 from widin.data import DataConfig
 from widin.recipe.ensemble import EnsembleSettings
 from widin.recipe.methods import MethodName
+from widin.recipe.rules import RULES
 
 
 class CompareSettings(Settings):
@@ -105,6 +106,21 @@ class Spec(EnsembleSettings):
         }
         tree = self.model_dump(include=set(EnsembleSettings.model_fields)) | {"plugins": plugins}
         return EnsembleSettings.model_validate(tree, context=self.loaded)
+
+    @cached_property
+    def starts(self) -> list[Params]:
+        """The first trials. Cross-validation holds the rest against the spec's own settings on each candidate."""
+        space = self.space
+        if RULES[self.search.select].images != "folds" or "candidate" not in space.dimensions:
+            return [space.own_point()]
+        # A key with one value is no choice, but a setting that a candidate needs.
+        fixed = {
+            key: values[0]
+            for key, found in space.dimensions.items()
+            if len(values := found.values or ()) == 1
+        }
+        heaviest_first = sorted(self.candidates, key=lambda name: -self.candidates[name].weight)
+        return [space.point({**space.own, **fixed, "candidate": name}.__getitem__) for name in heaviest_first]
 
     @cached_property
     def space(self) -> Space:

@@ -144,7 +144,9 @@ def _with_most_views(session: Session) -> dict[str, Lab]:
 
 
 def _needed(session: Session, plan: Plan, lab: Lab) -> Pictures:
-    sample = replace(lab, task=replace(lab.task, train=plan.index.of_sources("train")))
+    sample = replace(
+        lab, task=replace(lab.task, train=plan.index.of_sources("train", *["val"] * plan.refits))
+    )
     validation = [eval_set.pictures for eval_set in (*plan.eval_sets.values(), *plan.calibration_sets)]
     return Chained(
         [

@@ -111,7 +111,9 @@ def calibrated_mix(workshop, changes, device):
         workshop.ensemble({"method": "linear_probe"} | member.get("changes", {})) for member in members
     ]
     fitted = [(single.labs[0], single.fit(runner).members[0]) for single in singles]
-    weights = weigh(runner, fitted, {"val": workshop.eval_set}, [1, 1], 2, Selection(RULES["balanced_val"]))
+    weights = weigh(
+        runner, fitted, {"val": workshop.eval_set}, [1, 1], [1, 1], 2, Selection(RULES["balanced_val"])
+    )
     size = runner.run(SPEED, tower=fitted[0][1].tower, pictures=workshop.eval_set.pictures, hardware="")[
         "bytes"
     ]

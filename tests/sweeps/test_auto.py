@@ -21,11 +21,8 @@ candidates:
   dinov2: {image: "hf:./vit", text: "hf:./bert", align: linear}
   siglip2: {image: "hf:./clip"}
 align: {epochs: 20, lr: 1e-2}
-projector: {epochs: 1}
 head: {epochs: 2}
-restyle: {select_families: [blur, solarise]}
-search: {trials: 6, concurrency: 1, average: 2}
-compare: {seeds: 1}
+search: {trials: 4, concurrency: 1}
 resources: {cpus_per_worker: 1}
 """
 
@@ -58,7 +55,7 @@ def mixed(sweep):
 def test_the_winner_mixes_the_candidates_and_meets_baselines_on_each(mixed, project):
     results, printed = mixed
     first, second, mix = results["leaderboard"]
-    assert first["objective"] >= second["objective"]
+    assert (first["name"], first["weight"]) == ("siglip2", 0.741)
     assert first["weight"] + second["weight"] == pytest.approx(mix["weight"], abs=2e-3)
     assert mix["images_a_second"] < min(first["images_a_second"], second["images_a_second"])
     assert results["methods"]["best"]["label"] == "best (mix of 2 encoders)"
@@ -66,6 +63,15 @@ def test_the_winner_mixes_the_candidates_and_meets_baselines_on_each(mixed, proj
     assert results["methods"][f"linear_probe on {second['name']}"]["settings"]["candidate"] == second["name"]
     for text in (printed, (project / "runs/sweeps/mixed/report.html").read_text()):
         assert "Images a second" in text
+
+
+def test_the_fixed_ensemble_stands_where_other_trials_gain_no_more_than_noise(mixed, project):
+    results, _ = mixed
+    assert [{head["trial"] for head in member["heads"]} for member in results["members"]] == [{0}, {1}]
+    for file in (project / "runs/sweeps/mixed/trials").glob("*.json"):
+        trial = json.loads(file.read_text())
+        accuracy = np.mean([trial["metrics"][f"{look}/accuracy"] for look in ("val", "view 1", "view 2")])
+        assert (trial["objective"] < accuracy - 1) == (trial["number"] > 1)
 
 
 def test_the_saved_mix_and_best_yaml_give_the_recorded_accuracy(mixed, command, project, results_of):
@@ -120,7 +126,7 @@ def test_a_rare_class_is_chosen_for_and_shown(mixed, sweep, project, tmp_path):
     for file in sorted(min(data.iterdir()).iterdir())[4:]:
         file.unlink()
     results, printed = sweep(f"data.root={tmp_path}", "search.trials=3", "compare.baselines=[]", name="rare")
-    assert (results["selection"], results["ranked_by"]) == ("balanced_shifted_val", "balanced accuracy")
+    assert (results["selection"], results["ranked_by"]) == ("balanced_cross_val", "balanced accuracy")
     assert results["methods"]["best"]["balanced"]["source"]["mean"] > 60
     assert "The classes are imbalanced" in printed
     assert "Balanced, source (largest class:" in printed

@@ -32,6 +32,9 @@ class HFImageEncoder(ImageEncoder):
         self._is_mae = model.config.model_type == "vit_mae"
         if self._is_mae:
             model.config.mask_ratio = model.embeddings.config.mask_ratio = 0.0  # It masks in eval mode too.
+        for module in model.modules():
+            if isinstance(module, nn.MultiheadAttention) and module.batch_first:
+                module.register_forward_pre_hook(_tokens_first_in_memory)
         self.model, self.projection = model, projection
         self._processor, self._code = processor, code
         interpolates = resized and "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
@@ -73,6 +76,14 @@ class HFImageEncoder(ImageEncoder):
         self._processor.to_json_file(folder / "preprocessor_config.json")
         for name, source in self._code.items():
             (folder / name).write_bytes(source)
+
+
+def _tokens_first_in_memory(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The attention that pools SigLIP transposes its keys. Projecting them would copy a weight for each token."""
+    if len(inputs) != 3 or inputs[1] is not inputs[2] or inputs[0] is inputs[1]:
+        return inputs
+    tokens = inputs[1].transpose(0, 1).contiguous().transpose(0, 1)
+    return inputs[0], tokens, tokens
 
 
 def load(ref: EncoderRef) -> ImageEncoder:

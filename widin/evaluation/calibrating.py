@@ -13,7 +13,7 @@ from widin.evaluation.selection import VAL, Selection, shifted_validation
 from widin.fitting.lab import Lab
 from widin.model.calibrating import KNOWN_CLASSES, confidence_of
 from widin.model.calibration import Calibration, Presence
-from widin.model.scores import percent
+from widin.model.scores import Scores, percent
 from widin.model.scoring import ROWS_AT_ONCE, EvalSet, Model, embedded, score
 from widin.recipe.sections import RestyleSettings
 from widin.restyle import Restyled
@@ -33,10 +33,15 @@ class Reliability:
 
 
 def calibration_sets(index: Index, settings: RestyleSettings, selection: Selection) -> list[EvalSet]:
-    """Validation images, then restyled views of them. Where the rule embeds none, each image has only one."""
+    """Validation images, then restyled views of them. Where the rule embeds none, each image has only one.
+
+    Folds bring their own views.
+    """
     if not selection.kind.exclusive:
         return [EvalSet.of(images if len(images := index.of_sources("val")) else index.of_sources("train"))]
     sets = shifted_validation(index, settings)
+    if selection.folds:
+        return [sets[VAL]]
     if selection.steady or not sets:
         return list(sets.values())
     plain, families = sets[VAL], settings.select_families
@@ -45,9 +50,16 @@ def calibration_sets(index: Index, settings: RestyleSettings, selection: Selecti
 
 
 def calibrate(
-    runner: Runner, model: Model, sets: Sequence[EvalSet], labs: Sequence[Lab]
+    runner: Runner,
+    model: Model,
+    sets: Sequence[EvalSet],
+    labs: Sequence[Lab],
+    scored: tuple[Sequence[Scores], Tensor] | None = None,
 ) -> Calibration | Presence:
-    """`labs` lend each member's embeddings of the training images. Give none if there are none."""
+    """`labs` lend each member's embeddings of the training images. Give none if there are none.
+
+    `scored` are cross-validated scores and their truth, in place of the model's own on `sets`.
+    """
     whole, labels = embedded(runner, model, [eval_set.pictures for eval_set in sets]), sets[0].truth
 
     def known() -> Tensors:
@@ -60,7 +72,8 @@ def calibrate(
             fine_tuned=any(lab.recipe.align.mode == "finetune" for lab in labs),
         )
 
-    return model.kind.calibrate(score(runner, model, sets, top=TOP, whole=whole), labels, known)
+    scores, truth = scored or (score(runner, model, sets, top=TOP, whole=whole), labels)
+    return model.kind.calibrate(scores, truth, known)
 
 
 def reliability(

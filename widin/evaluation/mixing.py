@@ -1,6 +1,6 @@
 """Weighs the members of a mixed model on the images that a search may see."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -24,10 +24,34 @@ MOST_ROWS = 512
 """Of each set."""
 
 
+def moved_on_evidence(
+    prior: Sequence[float],
+    best: int,
+    most: int,
+    objective: Callable[[list[float]], float],
+    selection: Selection,
+) -> list[float]:
+    """The prior weights or, if that gains more than noise, half way from those to the `best` member alone.
+
+    It goes no further, since the member that is best on the source can be far the worst elsewhere.
+    """
+
+    def heaviest(weights: Sequence[float]) -> list[float]:
+        kept = sorted(range(len(weights)), key=lambda at: -weights[at])[:most]
+        total = sum(weights[at] for at in kept)
+        return [round(weight / total, 3) * (at in kept) for at, weight in enumerate(weights)]
+
+    own = heaviest(prior)
+    moved = heaviest([weight + sum(prior) * (at == best) for at, weight in enumerate(prior)])
+    found = objective(moved)
+    return moved if found - selection.noise(found) > objective(own) else own
+
+
 def weigh(
     runner: Runner,
     members: Sequence[tuple[Lab, Member]],
     eval_sets: Mapping[str, EvalSet],
+    prior: Sequence[float],
     costs: Sequence[float],
     most: int,
     selection: Selection,
@@ -42,6 +66,7 @@ def weigh(
         ],
         embeddings=[embed(runner, member.tower, *pictures) for _, member in members],
         labels=[eval_set.labels for eval_set in eval_sets.values()],
+        given=prior,
         costs=costs,
         most=most,
         balanced=selection.rule.balanced,
@@ -82,6 +107,7 @@ def _weigh(
     heads: Sequence[Head],
     embeddings: Sequence[Sequence[Tensors]],
     labels: Sequence[Tensor],
+    given: Sequence[float],
     costs: Sequence[float],
     most: int,
     balanced: bool,
@@ -95,9 +121,9 @@ def _weigh(
         return head.to(context.device)(x.to(context.device)).detach().cpu()
 
     logits, truth = torch.stack([*map(logits_of, heads, embeddings)]), sample(labels)
-    prior = torch.ones(len(heads))
+    prior = torch.tensor(given)
     if steady:
-        prior = torch.stack([*map(signal_to_noise, logits.unflatten(1, (len(labels), -1)))])
+        prior *= torch.stack([*map(signal_to_noise, logits.unflatten(1, (len(labels), -1)))])
     kept = list(range(len(heads)))
     while True:
         weights = fit_weights(logits[kept], truth, prior[kept], len(truth) // len(labels), balanced)

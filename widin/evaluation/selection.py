@@ -1,6 +1,7 @@
 """Judges a model by a selection rule. A rule's evaluation sets are all the labelled images that a search can see."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -9,9 +10,11 @@ import torch
 
 from widin.core.stage import Runner
 from widin.data import Index
+from widin.evaluation.folds import Fold, out_of_fold, truth_of
 from widin.evaluation.steadiness import STEADINESS
 from widin.fitting.lab import Task
 from widin.model.kinds import ONE_CLASS, Evaluation, Kind
+from widin.model.scores import Scores, beats_guessing
 from widin.model.scoring import EvalSet, Member, Model, member_inputs, score
 from widin.model.towers import embed
 from widin.recipe.rules import Rule
@@ -24,6 +27,8 @@ _SENTENCES = {
     "validation": "{What} were chosen by {measure} on the source's validation split, with ties broken by loss.",
     "restyled": "{What} were chosen by {measure} on the source's validation images, plain and restyled, times how "
     "steady the scores stay under restyling.",
+    "folds": "{What} were chosen by cross-validated {measure} on the source's training and validation images. "
+    "The spec's own settings stand unless others beat them by more than noise.",
     "held out": "{What} were chosen by {measure} on each source in turn, after training on the other sources.",
     "targets": "Oracle selection: {what} were chosen by {measure} on the target test images, so target figures are "
     "an upper bound and not an estimate.",
@@ -44,6 +49,8 @@ class Validation:
 class Selection:
     rule: Rule
     kind: Kind = ONE_CLASS
+    folds: Sequence[Fold] = ()
+    """Under a rule that cross-validates."""
 
     @property
     def steady(self) -> bool:
@@ -54,6 +61,21 @@ class Selection:
     def holds_out(self) -> bool:
         """Each source is scored by a model that was trained without it."""
         return self.rule.images == "held out"
+
+    def learnt(self, metrics: Mapping[str, float], eval_sets: Mapping[str, EvalSet]) -> bool:
+        """Whether a trial with these metrics beats guessing on the plain validation images, if that can be told."""
+        if not (self.kind.exclusive and f"{VAL}/accuracy" in metrics):
+            return True
+        truth = truth_of(self.folds) if self.folds else eval_sets[VAL].truth
+        return beats_guessing(metrics[f"{VAL}/accuracy"], metrics[f"{VAL}/class_accuracy"], truth)
+
+    def noise(self, objective: float) -> float:
+        """What a departure from the spec's own settings must gain: under cross-validation, two standard errors."""
+        if not self.folds:
+            return 0
+        images = len(truth_of(self.folds))
+        right = (images * objective / 100 + 1) / (images + 2)
+        return 200 * math.sqrt(right * (1 - right) / images)
 
     def explain(self, what: str = "trials") -> str:
         measure = "balanced " * self.rule.balanced + self.kind.measure
@@ -84,6 +106,8 @@ class Selection:
         self, runner: Runner, fit: Callable[[Task], Model], task: Task, eval_sets: Mapping[str, EvalSet]
     ) -> Validation:
         """Trains with `fit`, as often as the rule needs, and validates."""
+        if self.folds:
+            return self._cross_validated(out_of_fold(runner, fit, task, self.folds))
         held_out: dict[str, Evaluation] = {}
         for source in task.sources if self.holds_out else ():
             name = HELD_OUT + source
@@ -93,11 +117,7 @@ class Selection:
         # Last, so that a trial's curves are those of the model that would be saved.
         model = fit(task)
         whole = evaluate(runner, model, self.unseen(eval_sets), self.rule.balanced)
-        metrics = {
-            f"{name}/{figure}": value
-            for name, evaluation in (whole | held_out).items()
-            for figure, value in evaluation.figures.items()
-        }
+        metrics = _metrics(whole | held_out)
         counted = held_out or whole
         objective = self.objective(counted)
         if self.steady:
@@ -105,6 +125,14 @@ class Selection:
             metrics |= {f"{name}/agreement": value for name, value in agreements.items()}
             objective *= max(0, fmean(agreements.values()))
         return Validation(objective, fmean(evaluation.loss for evaluation in counted.values()), metrics)
+
+    def _cross_validated(self, looks: Sequence[Scores]) -> Validation:
+        truth, names = truth_of(self.folds), [VAL, *(f"view {number}" for number in range(1, len(looks)))]
+        found = {
+            name: self.kind.evaluate(scores, truth, self.rule.balanced)
+            for name, scores in zip(names, looks, strict=True)
+        }
+        return Validation(self.objective(found), fmean(look.loss for look in found.values()), _metrics(found))
 
     def objective(self, evaluations: Mapping[str, Evaluation]) -> float:
         if self.rule.by_loss:
@@ -116,6 +144,14 @@ class Selection:
             else evaluation.accuracy
             for name, evaluation in evaluations.items()
         )
+
+
+def _metrics(evaluations: Mapping[str, Evaluation]) -> dict[str, float]:
+    return {
+        f"{name}/{figure}": value
+        for name, evaluation in evaluations.items()
+        for figure, value in evaluation.figures.items()
+    }
 
 
 def _agreements(runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Whether a text tower knows the classes by their names. Part numbers and emoji mean nothing to it."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,35 +16,42 @@ from widin.model.head import Head
 from widin.recipe.prompts import PAPER_PROMPT, fill
 
 ROWS_AT_ONCE = 1024
-NO_TRUST, FULL_TRUST = 0.5, 0.9
-"""Accuracies beyond chance, as shares of what is possible."""
+MOST_ROWS = 16384
 
 
 @torch.no_grad()
 def _recall(context: Context, head: Head, embeddings: Tensors, labels: Tensor) -> Tensors:
-    """Gives the share of each class's images that the head gets right. Rows beyond `labels` are not read."""
-    head = head.to(context.device)
-    x, length = (embeddings[name][: len(labels)].split(ROWS_AT_ONCE) for name in ("x", "length"))
-    answers = [
-        head((rows * scale).to(context.device)).argmax(1).cpu() for rows, scale in zip(x, length, strict=True)
-    ]
+    """Gives the share of each class's images that the head gets right. Rows beyond `labels` are not read.
+
+    A text tower favours some names throughout a domain, and others in the next. That says nothing of whether it
+    knows them, so each class's usual logit is taken off first.
+    """
+    rows = slice(0, len(labels), 1 + len(labels) // MOST_ROWS)
+    head, labels, x = (
+        head.to(context.device),
+        labels[rows],
+        embeddings["x"][rows] * embeddings["length"][rows],
+    )
+    logits = torch.cat([head(part.to(context.device)).cpu() for part in x.split(ROWS_AT_ONCE)])
     images = torch.bincount(labels)
-    return {"recall": (torch.bincount(labels, (torch.cat(answers) == labels).float()) / images)[images > 0]}
+    usual = (1 / images[labels]) @ logits / images.count_nonzero()
+    correct = (logits - usual).argmax(1) == labels
+    return {"recall": (torch.bincount(labels, correct.float()) / images)[images > 0]}
 
 
-RECALL = Stage("recall", 1, _recall, brief=True)
+RECALL = Stage("recall", 2, _recall, brief=True)
 
 
 def trust_in_names(lab: Lab, zero_shot: Node[Head]) -> Node[float]:
-    """From 0 to 1, by zero-shot's accuracy on the source's training images.
+    """From 0 to 1: the share of what chance would miss that zero-shot gets right, on the source's training images.
 
-    It goes by the worse half of the classes, since a few well-known names would hide those that are not.
+    Luck earns nothing: two standard errors of chance's own accuracy count as chance.
     """
 
     def trust(found: Tensors) -> float:
-        recall, chance = found["recall"], 1 / len(lab.task.classes)
-        beyond_chance = (recall.sort().values[: (len(recall) + 1) // 2].mean().item() - chance) / (1 - chance)
-        return min(1.0, max(0.0, (beyond_chance - NO_TRUST) / (FULL_TRUST - NO_TRUST)))
+        chance = 1 / len(lab.task.classes)
+        luck = chance + 2 * math.sqrt(chance * (1 - chance) / len(lab.task.train))
+        return max(0.0, (found["recall"].mean().item() - luck) / (1 - luck)) if luck < 1 else 0.0
 
     labels = later(lab.task.kind.truth, lab.task.train)
     return later(trust, Step({"head": zero_shot, "embeddings": lab.embeddings, "labels": labels}, (), RECALL))

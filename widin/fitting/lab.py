@@ -94,7 +94,7 @@ class Lab:
     @property
     def rows(self) -> int:
         """How many embeddings it trains on. A task without data counts as one."""
-        return max(1, len(self.task.train) * (1 + self.recipe.restyle.train_views))
+        return max(1, self.recipe.restyle.rows_for(len(self.task.train)))
 
     @cached_property
     def text(self) -> Node[EncoderRef | None]:
@@ -117,8 +117,7 @@ class Lab:
             views = training_views(self.task.train, self.recipe.restyle)
             return Chained([self.task.train, *views]) if views else self.task.train
 
-        viewed = ["restyle.train_families", "restyle.assign"] * bool(self.recipe.restyle.train_views)
-        return later(pictures, reads=["restyle.train_views", *viewed])
+        return later(pictures, reads=self._view_keys)
 
     def embedded(self, pictures: Pictures | Node[Pictures]) -> Step:
         return Step({"pictures": pictures, "tower": self.tower}, (), EMBED)
@@ -224,8 +223,17 @@ class Lab:
         return self.head(later(zero_shot_layer, anchors or self.zero_shot_anchors()))
 
     def _for_each_view(self, of_images: Callable[[], Tensor]) -> Node[Tensor]:
-        copies = 1 + self.recipe.restyle.train_views
-        return later(lambda: torch.cat([of_images()] * copies), reads=["restyle.train_views"])
+        def of_rows() -> Tensor:
+            values, restyle = of_images(), self.recipe.restyle
+            views = [values[viewed(self.task.train, restyle)]] if restyle.train_views else []
+            return torch.cat([values, *views * restyle.train_views])
+
+        return later(of_rows, reads=self._view_keys)
+
+    @property
+    def _view_keys(self) -> list[str]:
+        further = ["restyle.train_families", "restyle.train_images", "restyle.assign"]
+        return ["restyle.train_views", *further * bool(self.recipe.restyle.train_views)]
 
     def _embed_texts(self, prompts: Node[list[str]]) -> Node[Tensor]:
         return later(lambda output: output["t"], Step({"text": self.text, "prompts": prompts}, (), ANCHORS))
@@ -283,11 +291,16 @@ def named_classes(present: Tensor) -> Tensor:
     return present & (ranks <= MOST_IN_A_CAPTION)
 
 
+def viewed(train: ImageSet, settings: RestyleSettings) -> list[int]:
+    """The positions of the images that get views. By digest, so that overlapping sets share most of them."""
+    return sorted(sorted(range(len(train)), key=train.digests.__getitem__)[: settings.train_images])
+
+
 def training_views(train: ImageSet, settings: RestyleSettings) -> list[Pictures]:
     """Each view of an image takes the next style, from a first one that differs between images."""
     if not settings.train_views:
         return []
-    families = settings.train_families
+    train, families = train.take(viewed(train, settings)), settings.train_families
     firsts = (
         range(len(train))
         if settings.assign == "position"

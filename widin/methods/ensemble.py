@@ -84,13 +84,14 @@ class Ensemble:
         heads = method_of(self.settings).rungs(self.labs[0], self.settings.section(self.settings.method))
         return {epoch: self._model_of([head, *self.heads[1:]]) for epoch, head in heads.items()}
 
+    @cached_property
+    def shown(self) -> Lab:
+        """The first component whose method has embeddings of its own to show, or else the first."""
+        return next((lab for lab in self.labs if _inside(lab)), self.labs[0])
+
     def representations(self, runner: Runner) -> dict[str, Head]:
-        """Of the first component."""
-        lab, compute = self.labs[0], Computation(runner)
-        if not self.task.kind.exclusive:
-            return {}
-        inside = method_of(lab.recipe).representations(lab, lab.recipe.section(lab.recipe.method))
-        return {name: compute(head) for name, head in inside.items()}
+        compute = Computation(runner)
+        return {name: compute(head) for name, head in _inside(self.shown).items()}
 
     def by_member(self, runner: Runner) -> list[list[int]]:
         """For each member of the model, the positions of the components that it is made of."""
@@ -120,6 +121,12 @@ class _Part:
     tower: ImageTower
     head: Head
     spread: float
+
+
+def _inside(lab: Lab) -> dict[str, Node[Head]]:
+    if not lab.task.kind.exclusive:
+        return {}
+    return method_of(lab.recipe).representations(lab, lab.recipe.section(lab.recipe.method))
 
 
 def _by_tower(weights: Sequence[float], towers: Sequence[ImageTower]) -> list[list[int]]:

@@ -11,19 +11,24 @@ from torch.nn import functional as F
 from widin.core.stage import Context, Stage, Tensors
 from widin.model.calibration import Calibration, Fitted, Presence
 from widin.model.layers import unit
-from widin.model.scores import Scores
+from widin.model.scores import Scores, beats_guessing, mean_class_accuracy, percent
 
 TURNED_AWAY = 0.04
 """The share of source images that each cut may call unsure."""
 HIGHEST_MIN_SCORE, MOST_MEASURED = 0.5, 2048
+NEVER_SURE = 2.0
+"""No score reaches it."""
 
 
 def fit_calibration(scores: Sequence[Scores], labels: Tensor, known: Tensors) -> Calibration:
     """`known` is the output of KNOWN_CLASSES."""
     temperature = fit_temperature(scores, labels)
+    correct, min_score = scores[0].correct(labels), NEVER_SURE
+    if beats_guessing(percent(correct), mean_class_accuracy(correct, labels), labels):
+        min_score = min(HIGHEST_MIN_SCORE, _low_end(confidence_of(scores[0], temperature)))
     fitted = Fitted(
         temperature=temperature,
-        min_score=min(HIGHEST_MIN_SCORE, _low_end(confidence_of(scores[0], temperature))),
+        min_score=min_score,
         max_distance=-_low_end(-known["distances"]),
     )
     return Calibration(fitted, {name: known[name] for name in known if name != "distances"})

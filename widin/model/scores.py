@@ -1,5 +1,6 @@
 """A model's ranked classes for some images."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -37,3 +38,19 @@ def mean_class_accuracy(correct: Tensor, labels: Tensor) -> float:
     """Each class that has images counts the same."""
     images = torch.bincount(labels)
     return 100 * (torch.bincount(labels, correct.double()) / images)[images > 0].mean().item()
+
+
+def beats_guessing(accuracy: float, class_accuracy: float, labels: Tensor) -> bool:
+    """Whether either percentage is beyond luck, for a classifier that always answers the commonest class."""
+    sizes = labels.unique(return_counts=True)[1].double()
+    classes, commonest = len(sizes), (sizes.max() / len(labels)).item()
+
+    def beyond(found: float, guessed: float, images: float) -> bool:
+        # A handful of images can show no gain of two standard errors, so half of what is possible is enough.
+        return found / 100 > guessed + min(2 * math.sqrt(guessed * (1 - guessed) / images), (1 - guessed) / 2)
+
+    return (
+        classes < 2
+        or beyond(accuracy, commonest, len(labels))
+        or beyond(class_accuracy, 1 / classes, classes**2 / (1 / sizes).sum().item())
+    )

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from widin.core.settings import AddedLater, ModelName, Settings, SpecPath
 
@@ -51,12 +51,18 @@ class Candidate(Settings):
     image_size: int | None = Field(None, ge=8, le=2048)
     """By default `encoders.image_size`."""
     image_weights: SpecPath | None = None
+    weight: Annotated[PositiveFloat, AddedLater(1.0)] = 1.0
+    """Its part in a mix, before the validation images are heard."""
 
     @property
     def changes(self) -> dict[str, Any]:
         """By dotted key."""
-        return {KEYS[name]: value for name, value in self.model_dump(mode="json").items()}
+        return {KEYS[name]: value for name, value in self.model_dump(mode="json", include=set(KEYS)).items()}
 
 
-KEYS = {name: "align.mode" if name == "align" else f"encoders.{name}" for name in Candidate.model_fields}
+KEYS = {
+    name: "align.mode" if name == "align" else f"encoders.{name}"
+    for name in Candidate.model_fields
+    if name != "weight"
+}
 """The key of a spec that each of a candidate's fields sets."""

@@ -22,7 +22,10 @@ class BlendSettings(Settings):
     zero_shot: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The zero-shot classifier's share of the logits."""
     check_names: Annotated[bool, AddedLater(False)] = False
-    """Shrinks that share, down to nothing, where zero-shot gets the source's labelled images wrong."""
+    """Shrinks that share, down to nothing, where zero-shot gets the source's labelled images wrong.
+
+    Aligned towers get no share: they were trained on those images, and would pass whatever the names.
+    """
     average_with: list[dict[str, Any]] = []
     """Further heads to average with, each given by the dotted keys in which it differs."""
 
@@ -41,7 +44,7 @@ class Component:
     recipe: Recipe
     trial: int | None = None
     blend: BlendSettings | None = None
-    """A head that is blended has this, and so has the zero-shot classifier that follows it in the list."""
+    """A head that is to be blended has this, and so has any zero-shot classifier that follows it in the list."""
 
     @property
     def checks_names(self) -> bool:
@@ -94,6 +97,8 @@ class EnsembleSettings(Recipe):
             )
             if not (share := self.blend.zero_shot) or self.method == ZERO_SHOT:
                 return [Component(1, recipe)]
+            if self.blend.check_names and self.align.mode != "none":
+                return [Component(1, recipe, blend=self.blend)]
             zero_shot = recipe.model_copy(update={"method": ZERO_SHOT})
             return [
                 Component(1 - share, recipe, blend=self.blend),

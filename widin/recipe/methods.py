@@ -46,6 +46,16 @@ class ProbeSettings(Settings):
     """Of L-BFGS, at most."""
 
 
+class RidgeSettings(Settings):
+    penalty: PositiveFloat = 0.3
+    """Times the weights' squared length, it is added to the squared errors' sum."""
+
+
+class LdaSettings(Settings):
+    shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """How far the covariance moves towards a multiple of the identity."""
+
+
 class WiseSettings(Settings):
     alpha: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The trained weights' share."""
@@ -156,6 +166,8 @@ METHODS: dict[str, type[Settings] | None] = {
     "linear_probe": ProbeSettings,
     "cosine_probe": None,
     "class_means": None,
+    "ridge": RidgeSettings,
+    "lda": LdaSettings,
     "mlp": None,
     "wise": WiseSettings,
     "global_direction": None,

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 
 class Rule(NamedTuple):
-    images: Literal["validation", "restyled", "held out", "targets"]
+    images: Literal["validation", "restyled", "folds", "held out", "targets"]
     balanced: bool = False
     by_loss: bool = False
     """The objective is minus the cross-entropy, and not the accuracy."""
@@ -14,6 +14,8 @@ RULES = {
     "source_val": Rule("validation"),
     "source_val_loss": Rule("validation", by_loss=True),
     "shifted_val": Rule("restyled"),
+    "cross_val": Rule("folds"),
+    "balanced_cross_val": Rule("folds", balanced=True),
     "balanced_val": Rule("validation", balanced=True),
     "balanced_shifted_val": Rule("restyled", balanced=True),
     "held_out_source": Rule("held out"),

@@ -16,14 +16,15 @@ from widin.recipe.training import AlignSettings, HeadSettings, LossSettings, Pro
 # painting, a change of colour and a loss of quality.
 TRAINING_STYLES = ("edges", "threshold", "cartoon", "strokes", "colour_shift", "noise")
 CHOOSING_STYLES = ("pencil", "posterise", "oil", "solarise", "blur", "texture")
-Families = Annotated[
-    tuple[Annotated[str, one_of(TRAINING_STYLES + CHOOSING_STYLES, "style")], ...], Field(min_length=1)
-]
+STYLES = ("camera", *TRAINING_STYLES, *CHOOSING_STYLES)
+Families = Annotated[tuple[Annotated[str, one_of(STYLES, "style")], ...], Field(min_length=1)]
 
 
 class RestyleSettings(Settings):
     train_views: Annotated[int, Field(ge=0, le=64)] = 0
     """How many restyled views of each training image join the training set."""
+    train_images: Annotated[PositiveInt | None, AddedLater(None)] = 2000
+    """At most this many training images get views. Large data are varied already, and slow to embed."""
     train_families: Families = TRAINING_STYLES
     select_families: Families = CHOOSING_STYLES
     """The styles that `select: shifted_val` scores trials on."""
@@ -34,6 +35,10 @@ class RestyleSettings(Settings):
 
     By `content`, an image keeps its views, and their stored embeddings, when other images come and go.
     """
+
+    def rows_for(self, images: int) -> int:
+        """How many the images and their views make."""
+        return images + self.train_views * min(images, self.train_images or images)
 
     @model_validator(mode="after")
     def _apart(self) -> Self:

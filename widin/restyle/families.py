@@ -9,6 +9,7 @@ from PIL.Image import Image, Quantize, Resampling, fromarray
 from scipy import ndimage
 
 from widin.data import within_aspect
+from widin.restyle.camera import camera
 from widin.restyle.filters import (
     SHORT_SIDE,
     blurred,
@@ -174,4 +175,6 @@ _STYLES = (
     blur,
     texture,
 )
-FAMILIES: dict[str, Style] = {style.__name__: _at_working_size(style) for style in _STYLES}
+FAMILIES: dict[str, Style] = {style.__name__: _at_working_size(style) for style in _STYLES} | {
+    "camera": camera
+}

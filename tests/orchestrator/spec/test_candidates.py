@@ -66,7 +66,7 @@ def test_naming_an_encoder_means_that_encoder_alone_in_any_order(workshop, name,
         spec = auto(*order, name=name)
         assert (towers(spec), spec.candidates) == (filled(expected), {})
         assert {"candidate", "widin.residual"}.isdisjoint(spec.search.space)
-        assert "restyle.train_views" in spec.search.space
+        assert spec.search.space.keys() & {"restyle.train_views", "ridge.penalty"}
 
 
 @pytest.mark.parametrize("own", [None, "clip", "vit"])
@@ -117,12 +117,10 @@ def test_several_candidates_are_chosen_among_on_restyled_images_unless_the_spec_
 def test_a_copy_of_a_released_spec_has_the_same_encoders(tmp_path, name, alone):
     file = shutil.copy(RELEASED / f"{name}.yaml", tmp_path) if alone else RELEASED / f"{name}.yaml"
     copy, bundled = auto(name=str(file)), auto(name=name)
-    assert (copy.candidates, copy.encoders, copy.align) == (
-        bundled.candidates,
-        bundled.encoders,
-        bundled.align,
-    )
-    assert copy.search.space == bundled.search.space
+    assert (copy.encoders, copy.align) == (bundled.encoders, bundled.align)
+    assert {name: candidate.changes for name, candidate in copy.candidates.items()} == {
+        name: candidate.changes for name, candidate in bundled.candidates.items()
+    }
 
 
 def test_the_specs_that_a_release_stored_are_read():

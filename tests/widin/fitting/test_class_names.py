@@ -3,18 +3,34 @@ from dataclasses import replace
 import pytest
 import torch
 
+from widin.core.graph import Computation, later
+from widin.fitting.class_names import trust_in_names
 from widin.methods.ensemble import Ensemble
+from widin.model.head import Head
+from widin.model.layers import Layer
 
-ALIGNED = {"align.epochs": 60, "align.lr": 0.02, "method": "linear_probe"}
+BLEND = {"method": "ridge", "blend": {"zero_shot": 0.5, "check_names": True}}
 
 
-@pytest.mark.parametrize(("names", "trust"), [(("cat", "dog", "red"), 1), (("狗", "猫", "고양이"), 0)])
-def test_the_text_has_a_share_only_where_it_tells_the_classes_apart(workshop, names, trust):
-    def fit(**blend):
-        recipe = workshop.recipe(workshop.separate_towers() | ALIGNED | {"blend": blend})
-        task = replace(workshop.task(recipe), names=names)
-        return Ensemble(recipe, task).fit(workshop.stored)
+def test_names_that_tell_the_classes_apart_are_trusted_whatever_their_standing_bias(workshop):
+    ensemble = workshop.ensemble({"method": "ridge"})
+    favours_one = Layer("linear", {"weight": torch.eye(3), "bias": torch.tensor([1000.0, 0, 0])})
+    shuffles = Layer("linear", {"weight": torch.eye(3).roll(1, 0)})
+    trusts = [
+        workshop.compute(trust_in_names(ensemble.labs[0], later(Head.then, ensemble.heads[0], layer)))
+        for layer in (favours_one, shuffles)
+    ]
+    assert trusts == pytest.approx([1, 0])
 
-    expected, checked = fit(zero_shot=0.75 * trust), fit(zero_shot=0.75, check_names=True)
-    torch.testing.assert_close(workshop.logits(checked), workshop.logits(expected))
-    assert workshop.accuracy(checked) > 90
+
+def test_names_that_the_text_tower_reads_alike_get_no_share(workshop):
+    recipe = workshop.recipe(BLEND)
+    ensemble = Ensemble(recipe, replace(workshop.task(recipe), names=["cat"] * 3))
+    assert Computation(workshop.stored)(ensemble.weights) == [1, 0]
+
+
+def test_an_aligned_tower_earns_nothing_on_the_images_that_it_was_trained_on(workshop):
+    checked, alone = (
+        workshop.fit(workshop.separate_towers() | changes) for changes in (BLEND, {"method": "ridge"})
+    )
+    torch.testing.assert_close(workshop.logits(checked), workshop.logits(alone))

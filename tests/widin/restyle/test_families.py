@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from widin.data import within_aspect
-from widin.recipe.sections import CHOOSING_STYLES, TRAINING_STYLES
+from widin.recipe.sections import CHOOSING_STYLES, STYLES, TRAINING_STYLES
 from widin.restyle import FAMILIES
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
@@ -24,7 +24,7 @@ def restyled(family, image, seed=0):
 
 
 def test_the_halves_share_no_family_and_leave_none_out():
-    assert sorted(TRAINING_STYLES + CHOOSING_STYLES) == sorted(FAMILIES)
+    assert sorted(STYLES) == sorted(FAMILIES)
     assert len(TRAINING_STYLES) == len(CHOOSING_STYLES) == 6
 
 
@@ -63,3 +63,12 @@ def test_the_object_stays_where_it_was(family, left):
     views = np.mean([restyled(family, scene(left), seed) for seed in range(6)], axis=0)
     contrast = [half.std(axis=(0, 1)).sum() for half in np.split(views, 2, axis=1)]
     assert contrast[not left] > 1.5 * contrast[left]
+
+
+def test_a_camera_never_mirrors():
+    image = Image.new("RGB", (200, 200), "black")
+    image.paste("white", (0, 0, 100, 200))
+    for seed in range(20):
+        view = restyled("camera", image, seed).mean(2)
+        row, (left, right) = view[len(view) // 2], (round(share * len(view)) for share in (0.33, 0.67))
+        assert row[left] > row[right] + 50

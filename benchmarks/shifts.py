@@ -1,0 +1,111 @@
+"""`auto` on real shifts, beside a good engineer's short script on the same images and embeddings.
+
+Sweeps are kept in ./runs, so a second call only reads them.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import torch
+
+import orchestrator
+import widin
+from benchmarks.support import short_script
+from benchmarks.support.samples import DATA, RUNS, SHIFTS
+from benchmarks.support.shift_sets import SIZES, ShiftSet
+from orchestrator.spec.plan import make_plan
+from orchestrator.spec.reading import read_spec
+from orchestrator.stages.pipeline import InProcess, Pipeline
+from orchestrator.stages.store import StageStore
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder
+from orchestrator.storage.results import BEST, Results
+from widin.core.errors import InputError, suggest
+from widin.core.graph import Computation
+from widin.data import find_images
+from widin.methods.ensemble import Ensemble
+from widin.model.scores import percent
+from widin.model.towers import embed
+
+PARTS = (*SIZES, "pacs", "cub50")
+PACS_CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
+STRANGERS = 80
+
+
+def run(only: Sequence[str] = PARTS) -> dict[str, Any]:
+    if unknown := sorted(set(only) - set(PARTS)):
+        raise InputError(f"There is no part '{unknown[0]}'. {suggest(unknown[0], PARTS)}")
+    figures: dict[str, Any] = {size: _at_size(size) for size in SIZES if size in only}
+    ratios = [found["mean"]["auto"] / found["mean"]["script"] for found in figures.values()]
+    if "pacs" in only:
+        figures["pacs"] = _pacs()
+    if "cub50" in only:
+        figures["cub50"] = _rows(
+            _sweep("cub50", ["data.layout=cub", f"data.root={DATA / 'cub50/CUB_200_2011'}"])
+        )
+    return {"ratio": min(ratios, default=None), **figures}
+
+
+def _at_size(size: str) -> dict[str, dict[str, float]]:
+    each = {}
+    for name in SHIFTS:
+        (images := ShiftSet(name, size)).link()
+        settings = [f"data.root={images.folder / 'data'}", "data.source=source"]
+        rows = _rows(_sweep(images.sweep.name, settings))
+        each[name] = rows | {"script": _script(images.sweep.name, settings)}
+    return each | {
+        "mean": {key: fmean(rows[key] for rows in each.values()) for key in rows.keys() | {"script"}}
+    }
+
+
+def _pacs() -> dict[str, Any]:
+    settings = [f"data.root={DATA / 'pacs'}", "data.source=photo"]
+    numbers = {name: f"PN-{4410 + 37 * at}-B" for at, name in enumerate(PACS_CLASSES)}
+    named, birds = _sweep("pacs", settings), list(find_images([DATA / "CUB_200_2011/images"]))
+    sure = widin.load(RUNS / "sweeps/pacs").is_sure(birds[:: len(birds) // STRANGERS][:STRANGERS])
+    return {
+        "names": _rows(named),
+        "part numbers": _rows(_sweep("pacs-numbers", [*settings, f"data.class_names={json.dumps(numbers)}"])),
+        "trust": {domain: figures.model_dump() for domain, figures in named.trust.items()},
+        "sure of birds": 100 * float(sure.mean()),
+    }
+
+
+def _sweep(name: str, settings: Sequence[str]) -> Results:
+    file = Place.parse(RUNS) / "sweeps" / name / "results.json"
+    if not file.exists():
+        orchestrator.run_sweep("auto", [*settings, f"name={name}"], storage=RUNS, tracking_uri="none")
+    results = Results.read(file)
+    assert results is not None
+    return results
+
+
+def _rows(results: Results) -> dict[str, float]:
+    """Accuracy on the targets, or else on the source. A baseline has the better of its two encoders' results."""
+    figures: dict[str, float] = {}
+    for name, row in results.methods.items():
+        key = "auto" if name == BEST else row.method
+        figures[key] = max(figures.get(key, 0), (row.target if results.targets else row.source) or 0)
+    return figures
+
+
+def _script(name: str, settings: Sequence[str]) -> float:
+    """It trains on the source's test images too, which `auto` keeps to score itself."""
+    plan, sweep = make_plan(*read_spec("auto", settings)), SweepFolder(Place.parse(RUNS) / "sweeps" / name)
+    record = sweep.record()
+    assert record is not None
+    assert record.precision is not None
+    runner = Pipeline(StageStore(sweep.storage), InProcess(torch.device("cpu")), float("inf"))
+    source, target = plan.index.of_sources("train", "val", "test"), plan.index.select("test", "test")
+    compute, task = Computation(runner), replace(plan.task, precision=record.precision)
+    labs = [
+        Ensemble(plan.spec.ensemble.with_values({"candidate": tower}), task).labs[0]
+        for tower in ("siglip2", "dinov2")
+    ]
+    found = [embed(runner, compute(lab.tower), [source], [target]) for lab in labs]
+    siglip, dino = ((known["x"], new["x"]) for known, new in found)
+    answers = short_script.predictions(siglip, dino, torch.tensor(source.labels), compute(labs[0].anchors()))
+    return percent(answers == torch.tensor(target.labels))

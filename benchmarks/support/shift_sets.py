@@ -1,0 +1,46 @@
+"""The real shifts at two sizes. Each target is halved: a sweep is scored on one half, and `adapt` sees the other."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.support.samples import RUNS, SHIFTS
+
+SMALL = {"plant_leaves": (20, 42), "blood_cells": (24, 60), "fruit": (10, 16)}
+"""At most this many images a class, of the source and of the whole target."""
+SIZES = ("small", "whole")
+
+
+@dataclass(frozen=True)
+class ShiftSet:
+    name: str
+    size: str
+
+    @property
+    def sweep(self) -> Path:
+        return RUNS / "sweeps" / f"{self.name}-{self.size}"
+
+    @property
+    def folder(self) -> Path:
+        """It holds `data/source`, `data/test` and `pool`, each a folder of classes."""
+        return (RUNS / "shifts" / f"{self.name}-{self.size}").absolute()
+
+    def link(self) -> None:
+        root, source = SHIFTS[self.name]
+        (target,) = (domain for domain in root.iterdir() if domain.is_dir() and domain.name != source)
+        of_source, of_target = SMALL[self.name] if self.size == "small" else (None, None)
+        parts = {
+            "data/source": (root / source, slice(of_source)),
+            "data/test": (target, slice(0, of_target, 2)),
+            "pool": (target, slice(1, of_target, 2)),
+        }
+        for part, (domain, chosen) in parts.items():
+            for label in domain.iterdir():
+                (folder := self.folder / part / label.name).mkdir(parents=True, exist_ok=True)
+                for file in sorted(label.iterdir(), key=_shuffled)[chosen]:
+                    if not (folder / file.name).exists():
+                        (folder / file.name).symlink_to(file)
+
+
+def _shuffled(file: Path) -> str:
+    return hashlib.sha256(file.name.encode()).hexdigest()

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.covariance import ShrunkCovariance
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
+
+from widin.core.stage import Context, MemoryRunner
+from widin.model.layers import unit
+from widin.training.closed_form import LDA, RIDGE, SPREAD
+
+each_stage = pytest.mark.parametrize(
+    ("stage", "setting"), [(RIDGE, {"penalty": 0.3}), (LDA, {"shrinkage": 0.5})]
+)
+each_shape = pytest.mark.parametrize("width", [8, 200], ids=["more images", "more features"])
+
+
+def clusters(labels, width):
+    random = torch.Generator().manual_seed(0)
+    return unit(
+        3
+        + torch.randn(4, width, generator=random)[labels]
+        + torch.randn(len(labels), width, generator=random)
+    )
+
+
+def fitted(stage, x, labels, classes, **setting):
+    """The centred embeddings, and their logits."""
+    runner = MemoryRunner(Context(torch.device("cpu")))
+    found = runner.run(stage, embeddings={"x": x}, labels=labels, classes=classes, **setting)
+    centred = unit(x - found["centre"])
+    return centred.double().numpy(), (centred @ found["weight"].T + found["bias"]).numpy()
+
+
+def assert_same_but_for_scale(logits, expected):
+    np.testing.assert_allclose(logits, SPREAD * expected / expected.std(1).mean(), atol=2e-3)
+
+
+@each_shape
+def test_ridge_is_scikit_learns_with_every_class_counting_the_same(width):
+    labels = torch.tensor([0] * 40 + [1] * 15 + [2] * 5)
+    x, logits = fitted(RIDGE, clusters(labels, width), labels, 3, penalty=0.3)
+    weights = (20 / torch.bincount(labels)[labels]).numpy()
+    assert_same_but_for_scale(
+        logits, Ridge(0.3, fit_intercept=False).fit(x, np.eye(3)[labels], weights).predict(x)
+    )
+
+
+@each_shape
+def test_lda_is_scikit_learns(width):
+    labels = torch.arange(60) % 3
+    x, logits = fitted(LDA, clusters(labels, width), labels, 3, shrinkage=0.4)
+    reference = LinearDiscriminantAnalysis("lsqr", covariance_estimator=ShrunkCovariance(shrinkage=0.4))
+    assert_same_but_for_scale(logits, reference.fit(x, labels).decision_function(x) + np.log(3))
+
+
+@each_stage
+def test_one_image_a_class_is_enough_and_a_class_without_any_never_wins(stage, setting):
+    labels = torch.tensor([0, 1, 3])
+    _, logits = fitted(stage, clusters(labels, 16), labels, 4, **setting)
+    assert logits.argmax(1).tolist() == [0, 1, 3]
+    assert (logits[:, 2] <= logits.min(1) + 1e-3 * abs(logits.min())).all()
