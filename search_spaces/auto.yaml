@@ -7,8 +7,7 @@
 
 # `--set encoders.image=NAME` sets these aside. An image tower without a text tower is then aligned with the first one's.
 candidates:
-  # It tells fine differences apart, but changes more with the domain than a tower that learnt from text.
-  dinov2: {image: "hf:facebook/dinov2-small", text: "hf:sentence-transformers/all-MiniLM-L6-v2", align: linear, weight: 0.35}
+  dinov2: {image: "hf:facebook/dinov2-small", text: "hf:sentence-transformers/all-MiniLM-L6-v2", align: linear}
   siglip2: {image: "hf:google/siglip2-base-patch16-224"}
 
 # Each encoder gets these heads. They fail on different data.
@@ -18,7 +17,7 @@ members:
   - {weight: 1, changes: {method: lda, restyle.train_views: 0}}
   - {weight: 0.25, changes: {method: widin, restyle.train_views: 0}}
 restyle: {train_views: 2, train_families: [camera]}
-blend: {zero_shot: 0.5, check_names: true}
+blend: {zero_shot: 0.6, check_names: true}
 refit: true
 
 # WIDIn is trained once a fold, so on a CPU it has no projector, and a small head that learns fast.

@@ -4,9 +4,9 @@
 extends: auto
 
 candidates:
-  dinov2: {image: "hf:facebook/dinov2-large", text: "hf:sentence-transformers/all-mpnet-base-v2", align: linear, weight: 0.35}
+  dinov2: {image: "hf:facebook/dinov2-large", text: "hf:sentence-transformers/all-mpnet-base-v2", align: linear}
   siglip2: {image: "hf:google/siglip2-so400m-patch14-384"}
-  clip: {image: "open_clip:ViT-L-14/datacomp_xl_s13b_b90k", weight: 0.35}
+  clip: {image: "open_clip:ViT-L-14/datacomp_xl_s13b_b90k", weight: 0.25}
 
 # WIDIn is whole here: with its projector, and the head's usual schedule.
 widin: {residual: worded}

@@ -89,7 +89,7 @@ def _mixed(session: Session, singles: Sequence[Winner]) -> Winner:
     judged = side_by_side(
         lambda ensemble: session.judge(ensemble.settings, session.pipeline(len(singles))), ensembles
     )
-    prior = [spec.candidates[str(ensemble.settings.candidate)].weight for ensemble in ensembles]
+    prior = [spec.candidates[str(ensemble.settings.candidate)].prior for ensemble in ensembles]
     most = spec.search.max_encoders or len(singles)
     order = sorted(range(len(singles)), key=lambda at: -judged[at].objective)
 

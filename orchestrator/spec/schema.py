@@ -119,7 +119,7 @@ class Spec(EnsembleSettings):
             for key, found in space.dimensions.items()
             if len(values := found.values or ()) == 1
         }
-        heaviest_first = sorted(self.candidates, key=lambda name: -self.candidates[name].weight)
+        heaviest_first = sorted(self.candidates, key=lambda name: -self.candidates[name].prior)
         return [space.point({**space.own, **fixed, "candidate": name}.__getitem__) for name in heaviest_first]
 
     @cached_property

@@ -55,7 +55,7 @@ def mixed(sweep):
 def test_the_winner_mixes_the_candidates_and_meets_baselines_on_each(mixed, project):
     results, printed = mixed
     first, second, mix = results["leaderboard"]
-    assert (first["name"], first["weight"]) == ("siglip2", 0.741)
+    assert (first["name"], first["weight"]) == ("siglip2", 0.8)
     assert first["weight"] + second["weight"] == pytest.approx(mix["weight"], abs=2e-3)
     assert mix["images_a_second"] < min(first["images_a_second"], second["images_a_second"])
     assert results["methods"]["best"]["label"] == "best (mix of 2 encoders)"

@@ -51,8 +51,13 @@ class Candidate(Settings):
     image_size: int | None = Field(None, ge=8, le=2048)
     """By default `encoders.image_size`."""
     image_weights: SpecPath | None = None
-    weight: Annotated[PositiveFloat, AddedLater(1.0)] = 1.0
+    weight: Annotated[PositiveFloat | None, AddedLater(1.0)] = None
     """Its part in a mix, before the validation images are heard."""
+
+    @property
+    def prior(self) -> float:
+        """A tower that needs a separate text tower learnt without text, and changes more with the domain."""
+        return self.weight or (0.25 if self.text else 1.0)
 
     @property
     def changes(self) -> dict[str, Any]:

@@ -101,7 +101,7 @@ class Keys(dict):
         names += ("centre", "classifier") * (
             "classes" in inputs and "seed" in inputs and "embeddings" in inputs
         )
-        names += ("centre",) * (stage.name == "ncm")
+        names += ("centre",) * (stage.name in ("ncm", "ridge", "lda"))
         return dict.fromkeys(names, rows) | {
             f"0/{name}": rows for name in ("classes", "logits", "confidence")
         }

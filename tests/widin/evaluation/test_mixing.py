@@ -20,6 +20,7 @@ def weights(workshop, skills, costs, most=9, looks=1):
     ]
     heads = [Head.of(Layer("linear", {"weight": torch.eye(3)}))] * len(skills)
     inputs = {"heads": heads, "embeddings": embeddings, "labels": [LABELS] * looks, "costs": costs}
+    inputs["given"] = [1.0] * len(skills)
     return workshop.memory.run(WEIGH, **inputs, most=most, balanced=False, steady=looks > 1)[
         "weights"
     ].tolist()

@@ -8,7 +8,8 @@ from widin.data import within_aspect
 from widin.recipe.sections import CHOOSING_STYLES, STYLES, TRAINING_STYLES
 from widin.restyle import FAMILIES
 
-each_family = pytest.mark.parametrize("family", FAMILIES)
+PAINTED = TRAINING_STYLES + CHOOSING_STYLES
+each_family, each_painted = (pytest.mark.parametrize("family", names) for names in (FAMILIES, PAINTED))
 
 
 def scene(left=True):
@@ -35,10 +36,12 @@ def test_odd_sizes_and_blank_images_work(family, size):
     speckled = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), dtype=np.uint8))
     for seed, image in enumerate([speckled, Image.new("RGB", size), Image.new("RGB", size, "white")]):
         view = FAMILIES[family](image, np.random.default_rng(seed))
-        assert (view.mode, view.size) == ("RGB", within_aspect(image).size)
+        assert view.mode == "RGB"
+        if family in PAINTED:
+            assert view.size == within_aspect(image).size
 
 
-@each_family
+@each_painted
 def test_a_large_image_is_shrunk_and_keeps_its_proportions(family):
     assert restyled(family, Image.new("RGB", (900, 600))).shape == (256, 384, 3)
 
@@ -52,17 +55,22 @@ def test_the_generator_alone_decides_the_view(family):
 
 
 def test_the_styles_differ_from_the_original_and_from_each_other():
-    views = {family: restyled(family, scene()) for family in FAMILIES} | {"original": np.asarray(scene())}
+    views = {family: restyled(family, scene()) for family in PAINTED} | {"original": np.asarray(scene())}
     for first, second in combinations(views, 2):
         assert np.abs(views[first] - views[second]).mean() > 1, (first, second)
 
 
-@each_family
+@each_painted
 @pytest.mark.parametrize("left", [True, False])
 def test_the_object_stays_where_it_was(family, left):
     views = np.mean([restyled(family, scene(left), seed) for seed in range(6)], axis=0)
     contrast = [half.std(axis=(0, 1)).sum() for half in np.split(views, 2, axis=1)]
     assert contrast[not left] > 1.5 * contrast[left]
+
+
+@pytest.mark.parametrize(("size", "expected"), [((4000, 1000), (896, 224)), ((32, 32), (224, 224))])
+def test_a_camera_works_at_a_size_that_towers_read(size, expected):
+    assert FAMILIES["camera"](Image.new("RGB", size), np.random.default_rng(0)).size == expected
 
 
 def test_a_camera_never_mirrors():
