@@ -4,12 +4,14 @@
 #
 #   sbatch cluster/slurm.sh SPEC --storage /shared/runs --tracking-uri https://mlflow.example.org
 #
+# Fine-tuning spans the nodes. Where they have several networks, first export NCCL_SOCKET_IFNAME=ib0 or the like.
+#
 #SBATCH --job-name=widin
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
-#SBATCH --cpus-per-task=8
-#SBATCH --mem=32G
-#SBATCH --gpus-per-node=1
+#SBATCH --cpus-per-task=32
+#SBATCH --mem=128G
+#SBATCH --gpus-per-node=4
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #SBATCH --signal=B:USR1@120
