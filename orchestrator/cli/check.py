@@ -102,12 +102,13 @@ def _show(
         runs_by_stage(work for work in works if PHASES[work.phase] == phase)
         for phase in dict.fromkeys(PHASES.values())
     ]
+    automatic = ["finetune"] * (spec.align.workers == "auto" and cost is None)
     rows = [
         [
             stage["stage"],
             *(str(runs.get(stage["stage"], 0)) for runs in by_phase),
             str(stage["runs"]),
-            str(stage["workers"]),
+            "auto" if stage["stage"] in automatic else str(stage["workers"]),
         ]
         for stage in described["stages"][:-1]
     ]

@@ -141,7 +141,7 @@ def _grouped(works: Sequence[Work]) -> dict[tuple[str, str, int], list[Work]]:
 
 @contextmanager
 def estimating(session: Session) -> Iterator[Estimator]:
-    scratch = session.store.storage / f".rehearsal-{uuid.uuid4().hex}"
+    scratch = session.store.folder(f"rehearsal-{uuid.uuid4().hex[:24]}")  # After a kill, `clean` finds it.
     try:
         yield Estimator(session, Rehearsal(scratch, session.dispatcher()))
     finally:

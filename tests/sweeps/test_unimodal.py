@@ -7,21 +7,26 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
+import torch
 from click.testing import CliRunner
 
 from orchestrator.cli.commands import cli
 from orchestrator.runtime import rendezvous, train
+from orchestrator.runtime.capacity import Capacity
+from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.needs import UnfitNode
-from orchestrator.runtime.placement import Share
+from orchestrator.runtime.placement import Placement, Share
 from orchestrator.runtime.start import connected
 from orchestrator.runtime.threads import off_main_thread
-from orchestrator.stages.pipeline import Job
+from orchestrator.spec.resources import ResourceSettings
+from orchestrator.stages.pipeline import Job, Pipeline
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from tests.faults.bench import FAIR_SHARE
 from tests.support.cluster import local_cluster, submit
 from tests.support.workshop import nested
+from widin.core.stage import Stage
 from widin.training.finetuning import FINETUNE
 
 pytestmark = pytest.mark.slow
@@ -103,6 +108,18 @@ def test_a_trial_that_is_starved_of_gpu_memory_runs_again_with_more(cluster, wor
     greedy = sweep_on(cluster, tmp_path, spec)
     assert "It runs again, and trials now take 1 of a GPU" in greedy.log
     assert [trial.state for trial in greedy.sweep.trials()] == ["complete"] * 2
+
+
+def test_a_waiting_trials_stages_share_one_gpu_process_which_can_fine_tune(cluster, workshop, tmp_path):
+    which_process = Stage("process", 1, lambda context, number: {"id": torch.tensor(os.getpid())})
+    stage, inputs = workshop.recorded({"align.mode": "finetune", "method": "class_means"}).last("finetune")
+    with connected(cluster.address, tmp_path / "ray.log"):
+        dispatcher = Dispatcher(Placement(Capacity.measure(), ResourceSettings()))
+        with dispatcher.with_own_workers() as launcher:
+            pipeline = Pipeline(StageStore(Place.parse(tmp_path)), launcher, 60)
+            processes = {pipeline.run(which_process, number=number)["id"].item() for number in range(3)}
+            assert len(pipeline.run(stage, **inputs)["curve/loss"]) == 3
+    assert len(processes) == 1
 
 
 def train_under(config, cluster, folder, monkeypatch):
