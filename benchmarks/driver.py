@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.support.ours import idle_search
 from benchmarks.support.s3_server import PROGRAM, relayed, running_s3
-from orchestrator.runtime.placement import GPU_SHARE
+from orchestrator.runtime.placement import GPU_SHARES
 from orchestrator.search.ledger import Ledger
 from orchestrator.spec.reading import read_spec
 from orchestrator.storage.lease import leased
@@ -79,7 +79,9 @@ def _record_seconds() -> float:
 
 def _most_gpus(driver_seconds: float, projector_seconds: float) -> int:
     too_many = (
-        one for one in count(1) if _busy(round(one / GPU_SHARE), driver_seconds, projector_seconds) < BUSY
+        one
+        for one in count(1)
+        if _busy(round(one / GPU_SHARES[-1]), driver_seconds, projector_seconds) < BUSY
     )
     return next(too_many) - 1
 

@@ -19,8 +19,8 @@ from widin.recipe.ensemble import EnsembleSettings
 from widin.recipe.methods import METHODS
 
 TOLERANCE = 0.01
-FINETUNE = {"method": "zero_shot", "align.mode": "finetune"}
-FURTHER = {
+FINETUNE: dict[str, Any] = {"method": "zero_shot", "align.mode": "finetune"}
+FURTHER: dict[str, dict[str, Any]] = {
     "": FINETUNE,
     " in micro-batches": FINETUNE | {"align.micro_batch": 4},
     " by cross-entropy": FINETUNE | {"method": "linear_probe"},
@@ -39,7 +39,7 @@ def agreement(bare: Bare) -> dict[str, Any]:
     torch.save({name: jobs[name] for name in shared}, bare.folder / "jobs.pt")
     errors = {"alone": alone}
     for backend, size in groups:
-        multiprocessing.spawn(_work, (size, backend, cards, bare.folder), size)  # type: ignore[attr-defined]
+        multiprocessing.spawn(_work, (size, backend, cards, bare.folder), size)  # type: ignore[attr-defined, no-untyped-call]
         found = torch.load(bare.folder / "found.pt")
         errors[f"{size} by {backend}"] = {name: _error(found[name], expected[name]) for name in shared}
     differing = [
@@ -54,12 +54,14 @@ def agreement(bare: Bare) -> dict[str, Any]:
 def _jobs(bare: Bare) -> tuple[dict[str, Job], list[str]]:
     """By name, and the names of those that several workers can share."""
     defaults = flatten(EnsembleSettings(encoders=bare.encoders).model_dump())
-    short = {
+    short: dict[str, Any] = {
         key: 2 for key in defaults if key.endswith(("epochs", ".views")) and not key.startswith("restyle")
     }
     short |= {"align.epochs": 1, "align.batch_size": 16}
     # The supervised baseline needs a published classifier, and trains nothing.
-    recipes = [{"method": name} for name in METHODS if name != "supervised"] + [{"align.mode": "linear"}]
+    recipes: list[dict[str, Any]] = [{"method": name} for name in METHODS if name != "supervised"] + [
+        {"align.mode": "linear"}
+    ]
     steps = {step.stage.name: step for recipe in reversed(recipes) for step in bare.steps(short | recipe)}
     for way, recipe in FURTHER.items():
         steps[f"finetune{way}"] = next(

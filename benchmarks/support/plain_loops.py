@@ -78,7 +78,8 @@ def embedding(tower: Any, files: Sequence[Path], batch: int, bf16: bool, device:
 def projector(clip: Any, x: Tensor, labels: Tensor, anchors: Tensor, epochs: int) -> float:
     """`clip` has only the positions that the prompt fills."""
     clip.to(x.device).eval().requires_grad_(False)
-    network, words = _mlp(x.shape[1], clip.token_embedding.embedding_dim, x.device), []
+    network = _mlp(x.shape[1], clip.token_embedding.embedding_dim, x.device)
+    words: list[Tensor] = []
     ids = torch.arange(POSITIONS, device=x.device)
 
     def put_word(module: nn.Module, inputs: object, tokens: Tensor) -> Tensor:

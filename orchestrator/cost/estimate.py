@@ -133,7 +133,7 @@ class Estimator:
 
 
 def _grouped(works: Sequence[Work]) -> dict[tuple[str, str, int], list[Work]]:
-    groups = defaultdict(list)
+    groups: dict[tuple[str, str, int], list[Work]] = defaultdict(list)
     for work in works:
         groups[work.phase, work.step.stage.name, work.step.workers].append(work)
     return groups

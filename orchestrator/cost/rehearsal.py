@@ -46,18 +46,17 @@ def _rehearse(stage: Stage, note: Place, context: Context, **inputs: Any) -> Ten
         Timing(fixed=0, training=0, size=sum(rows[0].nbytes for rows in output.values())).write(note)
         return output
     runs: list[float] = []
+    parts: list[tuple[float, float]] = []
+    context = replace(context, rehearsal=lambda taken, whole: parts.append((taken, whole)))
     while len(runs) < 2 and sum(runs) < TWICE_SECONDS:
-        parts: list[tuple[float, float]] = []
+        parts.clear()
         began = time.perf_counter()
-        output = stage.compute(
-            replace(context, rehearsal=lambda *seconds, parts=parts: parts.append(seconds)), **inputs
-        )  # type: ignore[misc]
+        output = stage.compute(context, **inputs)
         runs.append(mean_over_workers(context, time.perf_counter() - began))
     if context.rank == 0:
         taken, whole = (sum(part[at] for part in parts) for at in (0, 1))
         size = sum(tensor.nbytes for tensor in output.values())
-        # The launcher adds its own time to `start`, which leaves what the last run did not need.
-        start = -runs[-1] * len(runs)
+        start = -runs[-1] * len(runs)  # `Rehearsal.run` adds the whole launch's seconds.
         Timing(
             fixed=max(0, runs[-1] - taken), training=whole, size=size, workers=context.world_size, start=start
         ).write(note)

@@ -184,8 +184,8 @@ class _Planner:
                 key: values for key, values in method_of(row).tuning.items() if key not in plan.rows[name]
             }
             grid = {} if name in settled or not plan.eval_sets else grid
-            inherited = () if name in spec.compare.rows else searched - plan.rows[name].keys()
-            inherited = [key for key in inherited if is_within(key, ["encoders", "align", "prompts.use"])]
+            left_open = set() if name in spec.compare.rows else searched - plan.rows[name].keys()
+            inherited = [key for key in left_open if is_within(key, ["encoders", "align", "prompts.use"])]
             cells = [
                 row.with_values(dict(zip(grid, values, strict=True))) for values in product(*grid.values())
             ]

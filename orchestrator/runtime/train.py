@@ -46,7 +46,8 @@ def _fit(jobs: Sequence[Job], workers: int, share: Share, folder: Place) -> None
                 name=folder.name,
                 storage_path=folder.parent.path,
                 storage_filesystem=folder.filesystem,
-                failure_config=FailureConfig(controller_failure_limit=0),  # By default it never gives up.
+                # By default, Train starts workers that die as they start again and again, for ever.
+                failure_config=FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
             ),
         ).fit()
 

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from itertools import tee
 
 import torch
@@ -13,7 +13,7 @@ from widin.encoders.prefetch import upload
 
 Decode = Callable[[int, int], Tensor]
 """A row and a random draw -> its pixels."""
-Wanted = Sequence[tuple[int, int]]
+Wanted = list[tuple[int, int]]
 
 PIECE = 16
 """Pictures go to the decoders in pieces. In whole batches, what is under way would fill shared memory."""
@@ -37,7 +37,7 @@ def decoded(
     decoders = min(MOST_DECODERS, max(1, torch.get_num_threads() - 1)) if sys.platform == "linux" else 0
     loader = DataLoader(
         _Decoded(decode),
-        batch_sampler=(batch[at : at + PIECE] for batch in asked for at in range(0, len(batch), PIECE)),  # type: ignore[arg-type]
+        batch_sampler=(batch[at : at + PIECE] for batch in asked for at in range(0, len(batch), PIECE)),
         num_workers=decoders,
         multiprocessing_context="fork" if decoders else None,
         prefetch_factor=max(2, math.ceil(batch_size / PIECE / decoders)) if decoders else None,
