@@ -31,18 +31,18 @@ def moved_on_evidence(
     objective: Callable[[list[float]], float],
     selection: Selection,
 ) -> list[float]:
-    """The prior weights or, if that gains more than noise, half way from those to the `best` member alone.
+    """The prior weights. The `best` member's is doubled, or raised to the heaviest, if that gains more than noise.
 
     It goes no further, since the member that is best on the source can be far the worst elsewhere.
     """
 
     def heaviest(weights: Sequence[float]) -> list[float]:
-        kept = sorted(range(len(weights)), key=lambda at: -weights[at])[:most]
+        kept = sorted(range(len(weights)), key=lambda at: (-weights[at], at != best))[:most]
         total = sum(weights[at] for at in kept)
         return [round(weight / total, 3) * (at in kept) for at, weight in enumerate(weights)]
 
     own = heaviest(prior)
-    moved = heaviest([weight + sum(prior) * (at == best) for at, weight in enumerate(prior)])
+    moved = heaviest([max(2 * weight, *prior) if at == best else weight for at, weight in enumerate(prior)])
     found = objective(moved)
     return moved if found - selection.noise(found) > objective(own) else own
 

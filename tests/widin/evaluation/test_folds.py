@@ -86,11 +86,11 @@ def test_a_model_that_learns_by_heart_gains_nothing(workshop):
 
 
 @pytest.mark.parametrize(
-    ("gain", "most", "expected"), [(5, 2, [0.2, 0.8]), (30, 2, [0.6, 0.4]), (5, 1, [0, 1]), (30, 1, [1, 0])]
+    ("gain", "most", "expected"), [(5, 2, [0.2, 0.8]), (30, 2, [0.5, 0.5]), (5, 1, [0, 1]), (30, 1, [1, 0])]
 )
-def test_weights_move_half_way_and_only_for_a_gain_beyond_noise(selection, gain, most, expected):
+def test_weights_move_no_further_than_equal_and_only_for_a_gain_beyond_noise(selection, gain, most, expected):
     assert 5 < selection.noise(65) < 30
     assert (
-        moved_on_evidence([0.25, 1], 0, most, lambda weights: 60 + gain * (weights[0] > 0.5), selection)
+        moved_on_evidence([0.25, 1], 0, most, lambda weights: 60 + gain * (weights[0] >= 0.5), selection)
         == expected
     )
