@@ -21,6 +21,12 @@ set_option = click.option(
 address_option = click.option(
     "--address", metavar="RAY", help="A Ray cluster to join. By default Ray is embedded."
 )
+tracking_option = click.option(
+    "--tracking-uri",
+    envvar="MLFLOW_TRACKING_URI",
+    metavar="URI",
+    help="An MLflow server, or none. By default MLFLOW_TRACKING_URI, or else SQLite in the storage.",
+)
 precision_option = click.option(
     "--precision",
     type=click.Choice(["fp32", "bf16"]),
@@ -35,12 +41,7 @@ def sweep_options(command: Command) -> Command:
         click.option("--trials", type=click.IntRange(min=1), help="The total, earlier trials included."),
         storage_option,
         address_option,
-        click.option(
-            "--tracking-uri",
-            envvar="MLFLOW_TRACKING_URI",
-            metavar="URI",
-            help="An MLflow server, or none. By default MLFLOW_TRACKING_URI, or else SQLite in the storage.",
-        ),
+        tracking_option,
     )
     for option in reversed(options):
         command = option(command)
@@ -151,6 +152,41 @@ def audit_command(sweep: str, address: str | None) -> None:
     from orchestrator.cli.sweep import audit
 
     audit(sweep, address)
+
+
+@cli.command()
+@click.argument("sweep")
+@click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
+@click.option("--output", required=True, metavar="FOLDER", help="Where the new model and its report go.")
+@click.option(
+    "--labels", multiple=True, metavar="FILE", help="A table of labels for some images. Repeatable."
+)
+@click.option("--ask", type=int, metavar="N", help="Write the N images whose labels would help most.")
+@click.option("--accuracy", type=float, metavar="PERCENT", help="How often a sure answer must be right.")
+@click.option(
+    "--shares",
+    type=click.Choice(["training"]),
+    help="The images have about the training images' class shares.",
+)
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="data.KEY=VALUE",
+    help="Say how to read the labels. Repeatable.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, and all else to standard error.")
+@precision_option
+@click.option("--address", metavar="RAY", help="A Ray cluster to embed on. By default this process does it.")
+@tracking_option
+def adapt_command(**options: Any) -> None:
+    """Fit a sweep's model to the images of a new domain.
+
+    It needs no labels, and gets better with a few. The sweep is left unchanged.
+    """
+    from orchestrator.cli.adapt import adapt
+
+    adapt(**options)
 
 
 @cli.command()

@@ -109,7 +109,7 @@ def worst_classes(
         shown = missed[np.linspace(0, len(missed) - 1, min(examples, len(missed))).round().astype(int)]
         mistakes = [
             Mistake(
-                image=_thumbnail(pictures[row["domain"]][row["position"]], 160),
+                image=thumbnail(pictures[row["domain"]][row["position"]], 160),
                 domain=row["domain"],
                 predicted=index.classes[row["predicted"]],
             )
@@ -153,7 +153,7 @@ def embedding_plot(
 
 def view_strip(family: str, role: str, images: list[Image]) -> ViewStrip:
     """`role` says what the family was used for, such as `training` or `selection`."""
-    return ViewStrip(family=family, role=role, images=[_thumbnail(image, 128) for image in images])
+    return ViewStrip(family=family, role=role, images=[thumbnail(image, 128) for image in images])
 
 
 def crop_example(
@@ -166,7 +166,7 @@ def crop_example(
 ) -> CropExample:
     """Boxes are (left, top, right, bottom) in pixels, or None. Rankings are (class, score), best first."""
     return CropExample(
-        image=_thumbnail(image, 320),
+        image=thumbnail(image, 320),
         label=label,
         primary_box=_as_shares(primary_box, image),
         crop_box=_as_shares(crop_box, image),
@@ -190,7 +190,7 @@ def _project(rows: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.pad(plane, ((0, 0), (0, 2 - plane.shape[1])))
 
 
-def _thumbnail(image: Image, side: int) -> str:
+def thumbnail(image: Image, side: int) -> str:
     small = image.convert("RGB")
     small.thumbnail((side, side))
     content = io.BytesIO()

@@ -148,6 +148,8 @@ class Results(Stored):
     targets: list[str]
     classes: list[str]
     counts: dict[str, dict[str, int]]
+    training_images: list[int] = []
+    """Of each class. Formats 1 to 3 lack it, and so does a multi-label sweep."""
     skipped_images: int
     notes: list[str]
     warnings: list[str] = []

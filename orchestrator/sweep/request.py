@@ -13,7 +13,7 @@ from orchestrator.spec.reading import GivenSpec, read_spec
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
-from orchestrator.tracking import OFF, default_uri, display_uri
+from orchestrator.tracking import chosen_uri, notice_of
 from widin.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,12 +47,12 @@ class Request:
                 f"A spec is a path, a bundled name or a dictionary, and not {type(spec).__name__}."
             )
         place = Place.parse(os.fspath(storage))
-        uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or default_uri(place)
-        request = cls(spec, _assignments(overrides or {}), place, address, uri, began)
+        uri = chosen_uri(place, tracking_uri)
+        request = cls(spec, as_assignments(overrides or {}), place, address, uri, began)
         return request if trials is None else request.with_values({"search.trials": trials})
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
-        return replace(self, assignments=[*self.assignments, *_assignments(values)])
+        return replace(self, assignments=[*self.assignments, *as_assignments(values)])
 
     def plan(self, display: Display, search: bool = True, index: "Index | None" = None) -> "Plan":
         spec, document, note = self.settled(search)
@@ -73,12 +73,8 @@ class Request:
         return spec, document, None
 
     def announce_tracking(self, display: Display) -> None:
-        """MLFLOW_TRACKING_URI may have been set for other work."""
-        if self.tracking_uri not in (OFF, default_uri(self.storage)):
-            display.say(
-                f"MLflow: {display_uri(self.tracking_uri)} gets the runs, the model, and the report with "
-                "thumbnails of your images. To keep them here, use --tracking-uri none."
-            )
+        if notice := notice_of(self.tracking_uri, self.storage):
+            display.say(notice)
 
     def run(self, plan: "Plan", display: Display) -> SweepFolder:
         # Only now, so that a bad spec is refused before Ray is even imported.
@@ -125,7 +121,7 @@ def planned(
     return plan
 
 
-def _assignments(overrides: Mapping[str, Any] | Sequence[str]) -> list[str]:
+def as_assignments(overrides: Mapping[str, Any] | Sequence[str]) -> list[str]:
     if isinstance(overrides, Mapping):
         return [f"{key}={as_yaml(value)}" for key, value in overrides.items()]
     if not isinstance(overrides, list | tuple) or not all(

@@ -2,9 +2,10 @@
 
 import logging
 import math
+import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ from orchestrator.tracking.connection import (
     artifact_root,
     configure_mlflow,
     connect,
+    default_uri,
     display_uri,
     follow_move,
     rewrite_params,
@@ -37,6 +39,20 @@ OFF = "none"
 _LONGEST_PAUSE = 10.0
 _TRIES_AT_CLOSE = 3
 _LIVE_SECONDS = 5
+
+
+def chosen_uri(storage: Place, given: str | None) -> str:
+    return given or os.environ.get("MLFLOW_TRACKING_URI") or default_uri(storage)
+
+
+def notice_of(uri: str, storage: Place) -> str | None:
+    """To say before the work, since MLFLOW_TRACKING_URI may have been set for other work."""
+    if uri in (OFF, default_uri(storage)):
+        return None
+    return (
+        f"MLflow: {display_uri(uri)} gets the runs, the model, and the report with "
+        "thumbnails of your images. To keep them here, use --tracking-uri none."
+    )
 
 
 class Mirror:
@@ -227,6 +243,35 @@ def mirror_study(study: StudyFolder, storage: Place, uri: str) -> str | None:
     except Exception as error:
         return f"MLflow at {display_uri(uri)} is not up to date: {_cause(error, uri)}"
     return None
+
+
+def mirror_adaptation(
+    sweep: SweepFolder,
+    output: Place,
+    uri: str,
+    summary: str,
+    figures: Mapping[str, float],
+    settings: Mapping[str, object],
+) -> tuple[str | None, str | None]:
+    """The new run's id, or else the reason why MLflow has none."""
+    if uri == OFF or (record := sweep.record()) is None:
+        return None, None
+    configure_mlflow()
+    from orchestrator.tracking.adaptations import parent_run, write_adaptation
+
+    try:
+        follow_move(sweep.storage, uri)
+        client = connect(uri)
+        if parent_run(client, record) is None:
+            driven = holder(sweep / "lease.json") is not None
+            _Reconciler(sweep, sweep.storage, uri, driven=driven).reconcile(
+                {}, sweep_changed=True, afresh=True
+            )
+        parent = parent_run(client, record)
+        assert parent is not None
+        return write_adaptation(client, parent, output, summary, figures, settings), None
+    except Exception as error:
+        return None, f"MLflow at {display_uri(uri)} did not get this round: {_cause(error, uri)}"
 
 
 def _cause(error: BaseException, uri: str) -> str:

@@ -246,8 +246,14 @@ def _read_member(
     if head.width != len(description.classes):
         raise damaged(folder, f"lists {len(description.classes)} classes, and the model has {head.width}")
     _require_text_towers(head, folder, trust_code)
-    encoder = load_image_tower(folder / description.part(_role(TOWER, at)), trust_code=trust_code)
-    return Member(_LoadedTower(encoder, precision or saved.precision, digest_of(description.files, at)), head)
+    tower, precision = description.part(_role(TOWER, at)), precision or saved.precision
+    files = {
+        name.removeprefix(tower): digest
+        for name, digest in description.files.items()
+        if name.startswith(f"{tower}/")
+    }
+    encoder = load_image_tower(folder / tower, trust_code=trust_code)
+    return Member(_LoadedTower(encoder, precision, digest_of(files, precision)), head)
 
 
 def _require_text_towers(head: Head, owner: object, trust_code: bool) -> None:

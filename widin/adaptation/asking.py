@@ -1,0 +1,34 @@
+"""Chooses the images to label: some at random, to measure by, and the rest by CLUE (Prabhu et al. 2021)."""
+
+import math
+import warnings
+
+import torch
+from sklearn.cluster import KMeans
+from torch import Tensor
+
+from widin.adaptation.pool import Pool
+from widin.model.layers import unit
+
+ONE_RANDOM_IN = 3
+MOST_CLUSTERED = 10_000
+SPREAD = 2.0
+"""Of the logits whose entropy is the doubt. A model's own scores may all be near 1."""
+
+
+def choose(pool: Pool, logits: Tensor, seen: Tensor, count: int) -> tuple[list[int], list[int]]:
+    """The positions picked at random, and those picked as helpful. `seen` [N] marks those not to ask for again."""
+    left, by_chance = (~seen).nonzero()[:, 0], math.ceil(count / ONE_RANDOM_IN)
+    if len(left) <= count or count == by_chance:
+        return left[:count].tolist(), []
+    at_random, others = left[:by_chance], left[by_chance : by_chance + MOST_CLUSTERED]
+    features, logits = unit(pool.take(others).features()), logits[others]
+    doubt = torch.special.entr((SPREAD * logits / logits.std(1).mean().clamp(min=1e-9)).softmax(1)).sum(1)
+    clusters = KMeans(count - by_chance, n_init=3 if count <= 100 else 1, max_iter=30, random_state=0)
+    with warnings.catch_warnings(action="ignore"):  # Images that embed alike leave clusters empty.
+        clusters.fit(features.numpy(), sample_weight=doubt.numpy() + 1e-4)
+    nearest: list[int] = []
+    for distances in torch.cdist(torch.from_numpy(clusters.cluster_centers_), features):
+        distances[nearest] = math.inf
+        nearest.append(int(distances.argmin()))
+    return at_random.tolist(), others[nearest].tolist()
