@@ -248,6 +248,7 @@ def embed_command(**options: Any) -> None:
 @click.option(
     "--set", "assignments", multiple=True, metavar="data.KEY=VALUE", help="Say how to read DATA. Repeatable."
 )
+@click.option("--against", metavar="OTHER_MODEL", help="Compare with another model, image by image.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @precision_option
 def evaluate_command(**options: Any) -> None:

@@ -1,6 +1,7 @@
 """`evaluate`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Literal
 
 import click
@@ -17,8 +18,10 @@ from orchestrator.storage.models import loaded
 from widin.core.errors import InputError
 from widin.core.settings import Settings
 from widin.data import DataConfig, build_test_index
+from widin.evaluation.against import Against
 from widin.evaluation.presence import MultiLabelCard, multi_label_card
 from widin.evaluation.scorecard import Accuracy, Scorecard, scorecard
+from widin.model.classifier import Classifier
 
 MOST_IN_A_MATRIX, MOST_ROWS, MISTAKES_SHOWN = 12, 30, 10
 SEEN = "images that the model was trained or chosen on"
@@ -32,6 +35,7 @@ def evaluate(
     model: str,
     data: str,
     assignments: Sequence[str],
+    against: str | None,
     as_json: bool,
     precision: Literal["fp32", "bf16"] | None,
 ) -> None:
@@ -43,13 +47,23 @@ def evaluate(
     document.origins["data.root"] = "DATA"
     with located(document):
         config = _OnlyData.model_validate(document.tree).data
-    with Display(new_console(stderr=True)) as display, loaded(model, precision) as classifier:
+    with (
+        Display(new_console(stderr=True)) as display,
+        loaded(model, precision) as classifier,
+        loaded(against, precision) if against else nullcontext() as other,
+    ):
+        if other:
+            _check_comparable(classifier, other, config)
         pixel_range = config.pixel_range or classifier.opened.description.pixel_range
         config = config.model_copy(update={"pixel_range": pixel_range, "multi_label": classifier.multi_label})
         with located(document), display.counting("Reading the images") as advance:
             index = build_test_index(config, advance, user_cache_path("widin-orch") / "index")
         with display.counting(f"Classifying {len(index.table):,} images") as advance:
-            card = (multi_label_card if classifier.multi_label else scorecard)(classifier, index, advance)
+            card = (
+                multi_label_card(classifier, index, advance)
+                if classifier.multi_label
+                else scorecard(classifier, index, advance, other)
+            )
     if as_json:
         click.echo(card.model_dump_json(indent=1))
         return
@@ -60,6 +74,61 @@ def evaluate(
         _print_multi_label(card, console)
     else:
         _print(card, console)
+        if card.against:
+            _print_against(card.against, console)
+
+
+def _check_comparable(classifier: Classifier, other: Classifier, config: DataConfig) -> None:
+    if classifier.multi_label or other.multi_label:
+        raise InputError(
+            "--against compares models that give one class an image. Evaluate these one at a time."
+        )
+    ranges = {model.opened.description.pixel_range for model in (classifier, other)}
+    if len(ranges) > 1 and not config.pixel_range:
+        raise InputError(
+            "The two models read pixels in different ranges. Choose one with --set data.pixel_range."
+        )
+
+
+def _print_against(found: Against, console: Console) -> None:
+    low, high = found.interval
+    verdict = (
+        "This model is better" if low > 0 else "The other is better" if high < 0 else "That may be chance"
+    )
+    console.print(
+        f"\nAgainst the other model: {found.accuracy:.1f}% to its {found.other_accuracy:.1f}% "
+        f"on {found.images:,} images, "
+        f"{found.difference:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). {verdict}.",
+        style="bold",
+        soft_wrap=True,
+    )
+    console.print(f"It gains {found.gained:,} image(s) and loses {found.lost:,}.")
+    moved = [
+        [
+            name,
+            f"{part.images:,}",
+            f"{part.accuracy:.1f}",
+            f"{part.other_accuracy:.1f}",
+            f"{part.difference:+.1f}",
+        ]
+        for name, part in found.classes.items()
+        if part.difference
+    ]
+    if moved:
+        shown = moved if len(moved) <= MOST_ROWS else moved[: MOST_ROWS // 2] + moved[-MOST_ROWS // 2 :]
+        header = ["Class", "Images", "This model (%)", "The other (%)", "Difference"]
+        console.print(table(header, shown, _part_of("Classes that lost and gained", len(moved))))
+    if found.changed:
+        rows = (
+            [image.path, image.label, image.predicted, image.other_predicted]
+            for image in found.changed[:MOST_ROWS]
+        )
+        title = _part_of("Images that changed", len(found.changed))
+        console.print(table(["Image", "True class", "This model", "The other"], rows, title))
+
+
+def _part_of(title: str, rows: int) -> str:
+    return title if rows <= MOST_ROWS else f"{title}: {MOST_ROWS} of {rows:,} (--json gives all)"
 
 
 def _print_multi_label(card: MultiLabelCard, console: Console) -> None:

@@ -14,6 +14,7 @@ from widin.data import ImageSet, Index, by_class
 from widin.data.advice import set_option
 from widin.data.names import some
 from widin.encoders.prefetch import in_batches
+from widin.evaluation.against import Against, against
 from widin.evaluation.calibrating import calibration_error
 from widin.model.classifier import IMAGES_AT_ONCE, Classifier
 from widin.model.seen import among, notes_on
@@ -62,10 +63,16 @@ class Scorecard(Accuracy):
     seen: Accuracy | None = None
     """On the images that the model was trained or chosen on. The rest leaves them out, unless there is no other."""
     only_seen: bool = False
+    against: Against | None = None
     notes: list[str]
 
 
-def scorecard(classifier: Classifier, index: Index, progress: Callable[[int, int], None]) -> Scorecard:
+def scorecard(
+    classifier: Classifier,
+    index: Index,
+    progress: Callable[[int, int], None],
+    other: Classifier | None = None,
+) -> Scorecard:
     known = by_class({name: name for name in classifier.classes})
     if not any(map(known, index.classes)):
         raise InputError(
@@ -73,17 +80,28 @@ def scorecard(classifier: Classifier, index: Index, progress: Callable[[int, int
             f"Map one to the other as in {set_option('data.relabel', {index.classes[0]: classifier.classes[0]})}."
         )
     names = [known(name) or name for name in index.classes]
+    shared = _shared_with(other, classifier, index) if other else None
     every = _answers(classifier, index, progress)
     every["truth"] = [names[label] for label in index.table["label"].to_pylist()]
     every["right"] = every["label"] == every["truth"]
     is_known = every["truth"].isin(classifier.classes)
-    is_seen = is_known & among(classifier.opened.seen, index.table["digest"].to_pylist())
+    is_seen = is_known & _seen_by(classifier, index)
     only_seen = is_seen.equals(is_known)
     rows = every[is_known if only_seen else is_known & ~is_seen]
     rows_of = dict(iter(rows.groupby("truth")))
     classes = {name: _accuracy(rows_of[name]) for name in classifier.classes if name in rows_of}
     balanced = fmean(one.accuracy for one in classes.values())
     wrong = rows[~rows["right"]].nlargest(WORST_MISTAKES, "score")
+    compared, left_out = None, []
+    if other and shared is not None:
+        theirs = [known(label) or label for label in _answers(other, index, progress)["label"]]
+        compared, left_out = _compared(
+            every.assign(other=theirs)[shared], (is_seen | _seen_by(other, index))[shared]
+        )
+        if lacking := int((is_known & ~shared).sum()):
+            left_out.append(
+                f"The comparison leaves out {lacking:,} images of classes that the other model lacks."
+            )
     return Scorecard(
         **_accuracy(rows).model_dump(),
         balanced_accuracy=balanced,
@@ -106,12 +124,36 @@ def scorecard(classifier: Classifier, index: Index, progress: Callable[[int, int
         },
         seen=_accuracy(every[is_seen]) if is_seen.any() else None,
         only_seen=only_seen,
+        against=compared,
         notes=[
             *index.notes,
             *notes_on(classifier.opened.seen, int(is_seen.sum()), int(is_known.sum())),
             *filter(None, [classifier.opened.precision_note]),
+            *left_out,
         ],
     )
+
+
+def _seen_by(classifier: Classifier, index: Index) -> pd.Series:
+    return pd.Series(among(classifier.opened.seen, index.table["digest"].to_pylist()))
+
+
+def _shared_with(other: Classifier, classifier: Classifier, index: Index) -> pd.Series:
+    """For each image, whether both models have its class."""
+    finders = [by_class({name: name for name in model.classes}) for model in (classifier, other)]
+    in_both = [all(find(name) for find in finders) for name in index.classes]
+    if not any(in_both):
+        raise InputError(f"The two models share none of these classes: {some(index.classes)}.")
+    return pd.Series([in_both[label] for label in index.table["label"].to_pylist()])
+
+
+def _compared(answers: pd.DataFrame, is_seen: pd.Series) -> tuple[Against, list[str]]:
+    if is_seen.all():
+        return against(answers), [
+            "One model or the other was trained on each of these images, so the comparison is not fair."
+        ]
+    note = f"The comparison leaves out {int(is_seen.sum()):,} images that one of the models was trained or chosen on."
+    return against(answers[~is_seen]), [note] if is_seen.any() else []
 
 
 def _answers(classifier: Classifier, index: Index, progress: Callable[[int, int], None]) -> pd.DataFrame:

@@ -180,3 +180,32 @@ def test_a_sweep_on_s3_is_embedded_by_ray_and_gives_the_same_model(project, s3, 
     assert remote["drift"]["shares"] == adapt(local, ask=3)["drift"]["shares"]
     assert (bucket / "adapted/to-label.csv").read() == Path("adapted/to-label.csv").read_bytes()
     assert CliRunner().invoke(cli, ["predict", remote["model"], "shop"]).exit_code == 0
+
+
+def test_evaluate_compares_two_models_on_the_images_that_neither_has_seen(project):
+    sweep = project()
+    # Labels that swap two classes give a model that differs from the original.
+    first, second, *_ = sweep.results["classes"]
+    swapped = {first: second, second: first}
+    table = fill_in(
+        adapt(sweep, ask=30)["asked"]["table"],
+        label=lambda path: swapped.get(path.parent.name, path.parent.name),
+    )
+    adapt(sweep, labels=table)
+    arguments = ["evaluate", sweep.folder, "shop", "--against", "adapted"]
+    found = json.loads(CliRunner().invoke(cli, [*arguments, "--json"], catch_exceptions=False).stdout)[
+        "against"
+    ]
+
+    new = sorted({*Path("shop").absolute().rglob("*.png")} - {Path(row["path"]) for row in rows_of(table)})
+    ours, theirs = (
+        [label for label, _ in model.predict(new)] for model in (sweep.model(), widin.load("adapted"))
+    )
+    answers = {f"{path.parent.name}/{path.name}": pair for path, *pair in zip(new, ours, theirs, strict=True)}
+    changed = {path: pair for path, pair in answers.items() if pair[0] != pair[1]}
+    assert {row["path"]: [row["predicted"], row["other_predicted"]] for row in found["changed"]} == changed
+    lead = sum(path.startswith(pair[0]) - path.startswith(pair[1]) for path, pair in changed.items())
+    assert (found["images"], found["difference"]) == (30, pytest.approx(100 * lead / 30))
+    assert 0 < found["interval"][0] < found["difference"] < found["interval"][1]
+    said = CliRunner().invoke(cli, arguments).stdout
+    assert all(part in said for part in ("This model is better", "leaves out 30 images", *changed))
