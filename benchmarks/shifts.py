@@ -13,7 +13,7 @@ import torch
 
 import orchestrator
 import widin
-from benchmarks.support import short_script
+from benchmarks.support import adapting, short_script
 from benchmarks.support.samples import DATA, RUNS, SHIFTS
 from benchmarks.support.shift_sets import SIZES, ShiftSet
 from orchestrator.spec.plan import make_plan
@@ -30,7 +30,7 @@ from widin.methods.ensemble import Ensemble
 from widin.model.scores import percent
 from widin.model.towers import embed
 
-PARTS = (*SIZES, "pacs", "cub50")
+PARTS = (*SIZES, "adapt", "adapt-many", "pacs", "cub50")
 PACS_CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
 STRANGERS = 80
 
@@ -40,6 +40,10 @@ def run(only: Sequence[str] = PARTS) -> dict[str, Any]:
         raise InputError(f"There is no part '{unknown[0]}'. {suggest(unknown[0], PARTS)}")
     figures: dict[str, Any] = {size: _at_size(size) for size in SIZES if size in only}
     ratios = [found["mean"]["auto"] / found["mean"]["script"] for found in figures.values()]
+    if "adapt" in only:
+        figures["adapt"] = _adapt()
+    if "adapt-many" in only:
+        figures["adapt-many"] = adapting.many_images(_swept("plant_leaves", "small")[0])
     if "pacs" in only:
         figures["pacs"] = _pacs()
     if "cub50" in only:
@@ -52,13 +56,21 @@ def run(only: Sequence[str] = PARTS) -> dict[str, Any]:
 def _at_size(size: str) -> dict[str, dict[str, float]]:
     each = {}
     for name in SHIFTS:
-        (images := ShiftSet(name, size)).link()
-        settings = [f"data.root={images.folder / 'data'}", "data.source=source"]
-        rows = _rows(_sweep(images.sweep.name, settings))
-        each[name] = rows | {"script": _script(images.sweep.name, settings)}
-    return each | {
-        "mean": {key: fmean(rows[key] for rows in each.values()) for key in rows.keys() | {"script"}}
-    }
+        images, settings, results = _swept(name, size)
+        each[name] = _rows(results) | {"script": _script(images.sweep.name, settings)}
+    return each | {"mean": {key: fmean(rows[key] for rows in each.values()) for key in each[name]}}
+
+
+def _swept(name: str, size: str) -> tuple[ShiftSet, list[str], Results]:
+    (images := ShiftSet(name, size)).link()
+    settings = [f"data.root={images.folder / 'data'}", "data.source=source"]
+    return images, settings, _sweep(images.sweep.name, settings)
+
+
+def _adapt() -> dict[str, dict[str, Any]]:
+    each = {name: adapting.adapt_rows(_swept(name, "small")[0]) for name in SHIFTS}
+    columns = {key: [rows[key] for rows in each.values()] for key in each[next(iter(SHIFTS))]}
+    return each | {"mean": {key: fmean(values) for key, values in columns.items() if None not in values}}
 
 
 def _pacs() -> dict[str, Any]:

@@ -99,7 +99,7 @@ def _training_shares(sweep: SweepFolder, results: Results, relied_on: bool) -> t
             .float()
         )
         stand_in = "those of the source's test images" if len(tested) else "equal"
-        notes.append(f"The sweep did not store its training shares, so they are taken to be {stand_in}.")
+        notes.append(f"The sweep stores no training shares, so they are taken to be {stand_in}.")
     counts = counts.clamp(min=0.5)
     return counts / counts.sum(), notes
 

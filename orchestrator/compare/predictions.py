@@ -7,13 +7,16 @@ import pyarrow as pa
 from torch import Tensor
 
 from orchestrator.compare.rows import Row
-from orchestrator.storage.results import PREDICTIONS
+from orchestrator.storage.results import PATH, PREDICTIONS
 from widin.model.kinds import Kind
 from widin.model.scores import Scores
 
 
-def predictions_of(rows: Mapping[str, Row], labels: Mapping[str, Tensor], kind: Kind) -> pa.Table:
-    """`labels` are by domain."""
+def predictions_of(
+    rows: Mapping[str, Row], labels: Mapping[str, Tensor], paths: Mapping[str, list[str]], kind: Kind
+) -> pa.Table:
+    """`labels` and `paths` are by domain."""
+    columns = {domain: pa.array(listed, pa.string()) for domain, listed in paths.items()}
 
     def part(name: str, seed: int, domain: str, scores: Scores) -> pa.Table:
         size = len(scores.classes)
@@ -21,7 +24,7 @@ def predictions_of(rows: Mapping[str, Row], labels: Mapping[str, Tensor], kind: 
         table = pa.table(where, schema=pa.schema([*PREDICTIONS][: len(where)]))
         for column, values in kind.recorded(scores, labels[domain]).items():
             table = table.append_column(column, pa.array(values))
-        return table
+        return table.append_column(PATH, columns[domain])
 
     parts = [
         part(name, seed, domain, scores)

@@ -63,6 +63,7 @@ class Summary:
             targets=index.targets,
             classes=index.classes,
             counts=index.counts(),
+            training_images=index.training_images(),
             skipped_images=index.skipped,
             notes=[
                 *self._session.plan.notes,
@@ -98,7 +99,8 @@ class Summary:
         )
 
     def predictions(self) -> pa.Table:
-        return predictions_of(self._rows, self._labels, self._kind)
+        paths = {domain: images.paths for domain, images in held_out_sets(self._session.plan.index).items()}
+        return predictions_of(self._rows, self._labels, paths, self._kind)
 
     def _members(self, only_trial: int) -> list[SavedEncoder]:
         runner, components = self._session.pipeline(), self._winner.components

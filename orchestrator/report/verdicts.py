@@ -8,7 +8,7 @@ from orchestrator.report.bootstrap import difference_interval
 from orchestrator.report.tables import images_behind
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import SweepFolder, TrialRecord
-from orchestrator.storage.results import BEST, PREDICTIONS, MethodResult, Results
+from orchestrator.storage.results import BEST, PATH, PREDICTIONS, MethodResult, Results
 from widin.core.errors import InputError
 from widin.core.intervals import accuracy_interval
 
@@ -99,7 +99,8 @@ def read_predictions(sweep: SweepFolder) -> pa.Table:
 
     try:
         content = pa.BufferReader((sweep / "predictions.parquet").read())
-        return pq.ParquetFile(content, read_dictionary=["method", "domain"]).read(use_threads=False)
+        file = pq.ParquetFile(content, read_dictionary=["method", "domain"])
+        return file.read([column for column in file.schema_arrow.names if column != PATH], use_threads=False)
     except (OSError, pa.ArrowInvalid):
         return PREDICTIONS.empty_table()
 

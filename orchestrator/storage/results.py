@@ -22,6 +22,8 @@ PREDICTIONS = pa.schema(
     ]
 )
 """Where images have several classes, the lists `present` and `logits` replace the last two."""
+PATH = "path"
+"""A further column from format 4 on, for users: each image's path from the data's root."""
 
 
 _LEAK_NOTE = re.compile(
@@ -149,7 +151,7 @@ class Results(Stored):
     classes: list[str]
     counts: dict[str, dict[str, int]]
     training_images: list[int] = []
-    """Of each class. Formats 1 to 3 lack it, and so does a multi-label sweep."""
+    """Of each class. Formats 1 to 3 lack it."""
     skipped_images: int
     notes: list[str]
     warnings: list[str] = []

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
@@ -97,6 +98,15 @@ def test_the_first_trial_is_the_spec_and_the_results_have_the_fixed_keys(finishe
     best = results["methods"]["best"]
     assert best["target"] == pytest.approx(np.mean([one["mean"] for one in best["domains"].values()]))
     assert best["source"] > 60
+
+
+def test_predictions_carry_paths_and_the_results_the_training_shares(finished, results_of):
+    results = results_of(finished, "tiny")
+    rows = pq.read_table(finished / "sweeps/tiny/predictions.parquet").to_pylist()
+    assert rows
+    assert all(row["path"].startswith(f"{row['domain']}/{results['classes'][row['label']]}/") for row in rows)
+    assert len(results["training_images"]) == len(results["classes"])
+    assert sum(results["training_images"]) == results["counts"]["photo"]["train"]
 
 
 def test_mlflow_has_a_parent_with_the_outputs_and_a_child_for_each_trial(finished):

@@ -82,6 +82,13 @@ class Index:
             counts[row["domain"]][row["split"]] = row["count_all"]
         return counts
 
+    def training_images(self) -> list[int]:
+        """Of each class. It is empty where there are none, or where an image may have several classes."""
+        labels = Counter(self.table["label"].filter(pc.equal(self.table["split"], "train")).to_pylist())
+        return (
+            [labels[label] for label in range(len(self.classes))] if labels and not self.multi_label else []
+        )
+
     def copies_of_training(self, split: str = "test") -> dict[str, int]:
         """Domain -> how many of its images in `split` are the same file as a training image of the source."""
         splits, digests = self.table["split"], self.table["digest"]
