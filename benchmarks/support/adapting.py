@@ -93,7 +93,7 @@ def many_images(images: ShiftSet) -> dict[str, float]:
             )
         labels = (f"{pictures.paths[at]},{test.classes[test.labels[rows[at]]]}" for at in range(100))
         (scratch / "labels.csv").write_text("\n".join(["path,label", *labels]))
-        command = [sys.executable, "-m", "orchestrator", "adapt", sweep, "new", "--output", "adapted"]
+        command = [sys.executable, "-m", "orchestrator", "adapt", str(sweep), "new", "--output", "adapted"]
         began = time.monotonic()
         process = subprocess.Popen(
             [*command, "--labels", "labels.csv", "--accuracy", "90", "--ask", "100"],

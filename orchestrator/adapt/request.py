@@ -70,7 +70,7 @@ class Request:
         return given.model_copy(update={"relabel": DataConfig(relabel=dict(stored)).relabel | given.relabel})
 
 
-def as_paths(given: object) -> list[Path]:
+def as_paths(given: Any) -> list[Path]:
     paths = (
         [given] if isinstance(given, str | os.PathLike) or not isinstance(given, Iterable) else list(given)
     )

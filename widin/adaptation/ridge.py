@@ -9,7 +9,7 @@ class Ridge:
         """`features` is [N, D]. A row counts in inverse proportion to its penalty, which is [N]."""
         self._features, (rows, width) = features, features.shape
         if rows <= width:
-            self._solver = torch.linalg.solve(features @ features.T + penalties.diag(), features).T
+            self._solver: Tensor = torch.linalg.solve(features @ features.T + penalties.diag(), features).T
         else:
             weighted = features.T / penalties
             self._solver = torch.linalg.inv(weighted @ features + torch.eye(width)) @ weighted

@@ -92,7 +92,8 @@ def scorecard(
     classes = {name: _accuracy(rows_of[name]) for name in classifier.classes if name in rows_of}
     balanced = fmean(one.accuracy for one in classes.values())
     wrong = rows[~rows["right"]].nlargest(WORST_MISTAKES, "score")
-    compared, left_out = None, []
+    compared: Against | None = None
+    left_out: list[str] = []
     if other and shared is not None:
         theirs = [known(label) or label for label in _answers(other, index, progress)["label"]]
         compared, left_out = _compared(
