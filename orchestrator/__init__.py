@@ -69,12 +69,15 @@ def run_study(
     """
     began = time.time()
     with process_kept():
-        from orchestrator.study.lifecycle import conduct
-        from orchestrator.study.opened import Study
+        from orchestrator.study.folds import with_protocol
         from orchestrator.sweep.request import Request
 
         request = Request.of(spec, overrides, trials, storage, address, tracking_uri, began)
-        return Study(conduct(request, protocol))
+        request = with_protocol(request, protocol)
+        from orchestrator.study.lifecycle import conduct  # Only a valid spec waits for torch.
+        from orchestrator.study.opened import Study
+
+        return Study(conduct(request))
 
 
 def open_study(folder: str | os.PathLike[str]) -> "Study":

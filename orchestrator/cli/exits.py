@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from orchestrator.errors import StorageError, SweepFailed
-from orchestrator.runtime.start import quiet_environment
+from orchestrator.runtime.start import collect_garbage_rarely, quiet_environment
 from widin.core.errors import InputError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -26,6 +26,7 @@ _received: list[int] = []
 
 def run_and_exit(command: click.Command) -> NoReturn:
     quiet_environment()
+    collect_garbage_rarely()
     for number in STOP_SIGNALS:
         signal.signal(number, _interrupt)
     status = _status_of(command)

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import torch
 
-from orchestrator.compare.rows import Row, held_out_sets
+from orchestrator.compare.rows import Row
 from orchestrator.runtime.session import Session
 from orchestrator.storage.records import Curves
 from widin.core.graph import Computation
@@ -35,7 +35,7 @@ def near_copy_warnings(session: Session, rows: Mapping[str, Row]) -> list[str]:
         else "If several images show one thing, such as a patient or a video, name that column of your table "
         "with --set data.columns.group=COLUMN."
     )
-    for domain, images in held_out_sets(index).items():
+    for domain, images in index.test_sets().items():
         (test,) = embed(runner, compute(lab.tower), [images])
         known, train = session.task.train, compute(lab.embeddings)
         if len(index.sources) > 1 and domain in index.sources and len(own := index.select(domain, "train")):

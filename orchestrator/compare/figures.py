@@ -5,7 +5,7 @@ from dataclasses import replace
 import pyarrow as pa
 import torch
 
-from orchestrator.compare.rows import Repeat, held_out_sets
+from orchestrator.compare.rows import Repeat
 from orchestrator.report import exhibits
 from orchestrator.runtime.session import Session
 from widin.core.graph import Computation
@@ -29,7 +29,7 @@ def gather_exhibits(session: Session, winner: Repeat, predictions: pa.Table) -> 
 
 
 def _embedding_plot(session: Session, winner: Repeat) -> exhibits.EmbeddingPlot | None:
-    runner, tests = session.pipeline(callers=2), held_out_sets(session.plan.index)
+    runner, tests = session.pipeline(callers=2), session.plan.index.test_sets()
     heads = winner.ensemble.representations(runner)
     if not heads or not tests:
         return None
@@ -73,7 +73,7 @@ def _views(session: Session) -> list[exhibits.ViewStrip]:
 
 def _gallery(session: Session, winner: Repeat) -> list[exhibits.CropExample]:
     """Images that cropping put right, then those that it put wrong, then others."""
-    tests, classes = held_out_sets(session.plan.index), session.task.names
+    tests, classes = session.plan.index.test_sets(), session.task.names
     if not winner.model.cropping.active or not tests:
         return []
     domain, images = next(iter(tests.items()))

@@ -7,16 +7,15 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from orchestrator.compare.batching import train_together
 from orchestrator.compare.winner import Winner
 from orchestrator.errors import needed
+from orchestrator.runtime.batching import train_together
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import side_by_side
 from orchestrator.storage.records import Curves, TrialRecord
 from orchestrator.storage.results import BEST
 from widin.core.errors import InputError
 from widin.core.settings import is_within
-from widin.data import ImageSet, Index
 from widin.methods import method_of
 from widin.methods.ensemble import Ensemble
 from widin.model.scores import Scores
@@ -44,11 +43,6 @@ class Row:
     repeats: Sequence[Repeat]
 
 
-def held_out_sets(index: Index) -> dict[str, ImageSet]:
-    found = {domain: index.select(domain, "test") for domain in index.domains}
-    return {domain: images for domain, images in found.items() if len(images)}
-
-
 def train_rows(session: Session, winner: Winner, trials: Sequence[TrialRecord]) -> dict[str, Row]:
     """Baselines run on the best single encoder and, where the winner mixes several, on each other one too."""
     plan, chosen = session.plan, winner.changes(session.plan.spec)
@@ -58,7 +52,7 @@ def train_rows(session: Session, winner: Winner, trials: Sequence[TrialRecord]) 
         for name in plan.rows
         if name not in plan.spec.compare.rows and _inherited(session, name, other)
     }
-    tests = {domain: EvalSet.of(images) for domain, images in held_out_sets(plan.index).items()}
+    tests = {domain: EvalSet.of(images) for domain, images in plan.index.test_sets().items()}
     seeds, task = plan.spec.compare.seeds, session.final_task
 
     def repeat(name: str, ensemble: Ensemble) -> Repeat:
@@ -77,7 +71,7 @@ def train_rows(session: Session, winner: Winner, trials: Sequence[TrialRecord]) 
         return [Ensemble(first.with_values({"seed": first.seed + i}), task) for i in range(seeds)]
 
     with needed(f"The comparison's row '{BEST}'", AFTER_A_FAILED_ROW):
-        train_together(session, over_seeds(chosen), BEST)
+        train_together(session, (step for ensemble in over_seeds(chosen) for step in ensemble.steps), BEST)
     names = [BEST, *footings]
     return dict(zip(names, side_by_side(train, names), strict=True))
 

@@ -10,7 +10,7 @@ import torch
 
 from orchestrator.compare.cautions import class_name_warnings, convergence_remarks, near_copy_warnings
 from orchestrator.compare.predictions import predictions_of
-from orchestrator.compare.rows import Repeat, Row, held_out_sets
+from orchestrator.compare.rows import Repeat, Row
 from orchestrator.runtime.session import Session
 from orchestrator.spec.collapse import nothing_learnt
 from orchestrator.storage.records import TrialRecord, ranked
@@ -43,7 +43,7 @@ class Summary:
     def __init__(self, session: Session, rows: Mapping[str, Row]) -> None:
         self._session, self._rows = session, rows
         self._spec, self._index = session.plan.spec, session.plan.index
-        self._tests = held_out_sets(self._index)
+        self._tests = self._index.test_sets()
         self._kind, self._winner = session.task.kind, rows[BEST].repeats[0].ensemble
         self._labels = {domain: self._kind.truth(images) for domain, images in self._tests.items()}
         self._task = session.final_task

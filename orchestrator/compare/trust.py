@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, replace
 
-from orchestrator.compare.rows import Repeat, held_out_sets
+from orchestrator.compare.rows import Repeat
 from orchestrator.errors import needed
 from orchestrator.runtime.session import Session
 from orchestrator.storage.results import Trust
@@ -17,7 +17,7 @@ def calibrated(session: Session, winner: Repeat) -> tuple[Calibration | Presence
         return None, {}
     # The saved model may have trained on the validation images. The search's model of the same settings has not.
     runner, searched = session.pipeline(), replace(winner.ensemble, task=session.task)
-    tests = {domain: EvalSet.of(images) for domain, images in held_out_sets(session.plan.index).items()}
+    tests = {domain: EvalSet.of(images) for domain, images in session.plan.index.test_sets().items()}
     with needed("Calibrating the model", "The trials are kept."):
         labs = [
             searched.labs[first]

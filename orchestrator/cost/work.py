@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
 
-from orchestrator.compare.rows import held_out_sets
 from orchestrator.errors import StorageError
 from orchestrator.search.pace import most_projectors
 from orchestrator.spec.plan import Plan
@@ -155,7 +154,7 @@ class _Planner:
             if plan.refits
             else self.task
         )
-        tests = [images.without_annotations() for images in held_out_sets(plan.index).values()]
+        tests = [images.without_annotations() for images in plan.index.test_sets().values()]
         searched = set() if settled else spec.search.space.keys() - {"candidate"}
 
         def over_seeds(

@@ -23,7 +23,7 @@ ROOM_FOR_TWO_WORKERS = 6 * 2**30
 
 
 @contextmanager
-def embedded() -> Iterator[None]:
+def embedded(trains: bool = True) -> Iterator[None]:
     """Ray is told of only the GPUs that torch can use."""
     from orchestrator.runtime import gpus  # It imports torch, which `private_setting` does without.
 
@@ -31,7 +31,7 @@ def embedded() -> Iterator[None]:
     for attempts_left in reversed(range(START_ATTEMPTS)):
         with private_setting() as folder, _all_ended() as processes:
             try:
-                with gpus.count_not_overridden():
+                with gpus.count_not_overridden(), ray_internals.lean_head(state_api=trains):
                     _start(folder, gpu_count, processes)
             except Exception:
                 if not attempts_left:
@@ -82,8 +82,8 @@ def _start(folder: Path, gpu_count: int, processes: list[psutil.Process]) -> Non
     confined = ray_internals.confined_head(
         {"HOME": str(Path.home())}, started=lambda pid: processes.append(psutil.Process(pid))
     )
-    # Ray opens its own folder to every user, so that goes inside ours. One node has nothing to autoscale.
-    with confined, environment(HOME=str(folder), RAY_TMPDIR=str(folder), AUTOSCALER_UPDATE_INTERVAL_S="3600"):
+    # Ray opens its own folder to every user, so that goes inside ours.
+    with confined, environment(HOME=str(folder), RAY_TMPDIR=str(folder)):
         ray.init(
             address="local",
             num_cpus=usable_cpus(),

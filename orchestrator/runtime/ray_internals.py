@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from ray._common.utils import get_system_memory
-from ray._private import auto_init_hook, ray_constants, services, utils, worker
+from ray._private import auto_init_hook, node, ray_constants, services, utils, worker
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 from ray.exceptions import RayActorError, RayTaskError
 
@@ -72,6 +72,18 @@ def worker_output_to(note: Callable[[str, object, str], None]) -> AbstractContex
             note(data.get("actor_name") or "process", data.get("pid"), line)
 
     return attribute(worker, "print_worker_logs", print_worker_logs)
+
+
+@contextmanager
+def lean_head(state_api: bool) -> Iterator[None]:
+    """ray.init always starts an autoscaler and a dashboard, and waits seconds for the dashboard.
+
+    One node has nothing to scale, and only Train needs the dashboard's `state_api`.
+    """
+    with ExitStack() as skipped:
+        for start in ["start_monitor", *["start_api_server"] * (not state_api)]:
+            skipped.enter_context(attribute(node.Node, start, lambda *_, **__: None))
+        yield
 
 
 @contextmanager

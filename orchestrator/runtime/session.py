@@ -91,7 +91,7 @@ def session_for(
     precision: Precision | None,
 ) -> Iterator[Session]:
     """`precision` is what `auto` meant when the sweep began, so that it keeps its stages on other hardware."""
-    with connected(address, log_file), losses_told(display.warn):
+    with connected(address, log_file, trains=_may_need_train(plan)), losses_told(display.warn):
         needs = Needs.of(plan, storage)
         placement = Placement(Capacity.measure(), plan.spec.resources, needs)
         plan = replace(plan, task=replace(plan.task, gpus=_gpus_a_tower(plan, placement)))
@@ -104,6 +104,12 @@ def session_for(
         with closing(session.workers):
             session.task = replace(plan.task, precision=precision or _native_precision(session))
             yield session
+
+
+def _may_need_train(plan: Plan) -> bool:
+    """A tower's number of workers may be left to the cluster."""
+    steps = (step for ensemble in plan.ensembles for step in ensemble.steps)
+    return any(step.workers > 1 or (step.stage.heavy and step.stage.costly) for step in steps)
 
 
 def _gpus_a_tower(plan: Plan, placement: Placement) -> int:

@@ -1,5 +1,6 @@
 """Joining a Ray cluster, or starting a private one. Importing this file imports no Ray."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -37,6 +38,12 @@ def quiet_environment() -> None:
         os.environ.setdefault(name, value)
 
 
+def collect_garbage_rarely() -> None:
+    """For our own processes. Python walks every object again and again as libraries load, for a tenth of that time."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+
+
 def log_file(folder: "Place") -> Path:
     """Ray's log for a sweep or a study. A bucket cannot be appended to."""
     from platformdirs import user_log_path
@@ -45,9 +52,10 @@ def log_file(folder: "Place") -> Path:
 
 
 @contextmanager
-def connected(address: str | None, log_path: Path) -> Iterator[None]:
+def connected(address: str | None, log_path: Path, *, trains: bool = True) -> Iterator[None]:
     """Joins `address`, or else RAY_ADDRESS, which `ray job submit` sets. With neither, embeds Ray.
 
+    Where no Ray Train job will run, `trains=False` makes an embedded Ray start sooner.
     Ray's output is appended to `log_path`. sys.stdout, sys.stderr and signal handlers stay the caller's.
     A handler that is to end a wait for Ray must raise KeyboardInterrupt: Ray waits on through anything else.
     """
@@ -67,7 +75,7 @@ def connected(address: str | None, log_path: Path) -> Iterator[None]:
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     settings = {name: os.environ[name] for name in WORKER_SETTINGS}
-    session = embedded() if address == "local" else joined(address, settings)
+    session = embedded(trains) if address == "local" else joined(address, settings)
     with no_implicit_start(), logs_to(log_path) as log, ExitStack() as stack:
         try:
             with handlers_kept(), native_errors_to(log):

@@ -2,18 +2,20 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from orchestrator.errors import needed
+from orchestrator.runtime.batching import train_together
 from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.placement import Share
 from orchestrator.runtime.session import Session
-from orchestrator.runtime.threads import off_main_thread
+from orchestrator.runtime.threads import off_main_thread, side_by_side
 from orchestrator.search.ledger import Ledger
 from orchestrator.search.pace import too_few_trials
 from orchestrator.search.slots import needs_of_a_trial, trial_slots
 from orchestrator.search.trial import TrialKit
 from orchestrator.spec.collapse import as_failures, nothing_learnt
-from widin.core.graph import Computation
+from widin.core.graph import Computation, Step
 from widin.methods.ensemble import Ensemble
 from widin.model.scoring import detections
 from widin.model.towers import embed
@@ -26,11 +28,15 @@ def run_shared_stages(session: Session) -> None:
     if warning := too_few_trials(plan.spec, plan.trials, trial_slots(plan, session.placement)):
         session.display.warn(warning)
     pictures = [eval_set.pictures for eval_set in plan.eval_sets.values()]
-    # Folds share their embeddings and nothing else, unless the one fold is the validation split.
-    folds, task = plan.selection.folds, session.task
-    shares_heads = plan.fine_tunes or not folds
-    if not shares_heads:
-        task = replace(task, train=plan.index.of_sources("train", "val"))
+    folds = [] if plan.fine_tunes else plan.selection.folds
+    # Folds draw on one set of embeddings.
+    task = replace(session.task, train=plan.index.of_sources("train", "val")) if folds else session.task
+    tasks = [fold.task(task) for fold in folds] or [task]
+
+    def compute_all(steps: list[Step]) -> None:
+        compute = Computation(session.pipeline(len(tasks)))
+        for step in steps:
+            compute(step)
 
     def run_for(settings: EnsembleSettings) -> None:
         # Trials that differ in their encoders or views still come in a few kinds, each embedded here once.
@@ -42,9 +48,11 @@ def run_shared_stages(session: Session) -> None:
         if (cropping := settings.cropping).guide == "detector" and cropping.passes == "multi":
             detector = session.task.detectors[cropping.detector]
             detections(pipeline, detector, cropping.queries(session.task.names), pictures)
-        for step in ensemble.steps if shares_heads else ():
-            if not plan.is_searched(step):
-                compute(step)
+        shared = [
+            [step for step in Ensemble(settings, part).steps if not plan.is_searched(step)] for part in tasks
+        ]
+        train_together(session, chain(*shared))
+        side_by_side(compute_all, shared)
         if plan.eval_sets and not plan.spec.search.space:
             session.judge(settings, pipeline)
 

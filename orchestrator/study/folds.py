@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.spec.reading import read_spec
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.studies import Protocol
+from orchestrator.sweep.request import Request
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of
 
@@ -22,6 +24,17 @@ class Fold:
     repeat: int
     changes: dict[str, Any]
     """To the spec, by dotted key."""
+
+
+def with_protocol(request: Request, protocol: str | None) -> Request:
+    """Raises InputError for a spec that is not valid, or that names no protocol when none is given."""
+    own_protocol = read_spec(request.spec, request.assignments)[0].study.protocol
+    if protocol and protocol != own_protocol:
+        # Published figures are of the spec's own protocol, or of a single sweep.
+        return request.with_values({"study.protocol": protocol, "published": None})
+    if own_protocol is None:
+        raise InputError("Say which folds to run: --protocol leave-one-out, or --protocol each-source.")
+    return request
 
 
 def folds_of(spec: Spec, protocol: Protocol, domains: Sequence[str]) -> list[Fold]:

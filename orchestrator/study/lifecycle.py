@@ -27,14 +27,10 @@ from widin.core.errors import InputError
 from widin.data import domains_of
 
 
-def conduct(request: Request, protocol: str | None) -> StudyFolder:
-    own_protocol = read_spec(request.spec, request.assignments)[0].study.protocol
-    if protocol and protocol != own_protocol:
-        # Published figures are of the spec's own protocol, or of a single sweep.
-        request = request.with_values({"study.protocol": protocol, "published": None})
+def conduct(request: Request) -> StudyFolder:
+    """The request has come through `with_protocol`."""
     spec, document = read_spec(request.spec, request.assignments)
-    if spec.study.protocol is None:
-        raise InputError("Say which folds to run: --protocol leave-one-out, or --protocol each-source.")
+    assert spec.study.protocol is not None
     with located(document):
         folds = folds_of(spec, spec.study.protocol, domains_of(spec.data))
     check_storage(request.storage)

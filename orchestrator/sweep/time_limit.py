@@ -5,7 +5,6 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 from functools import partial
 
-from orchestrator.compare.rows import held_out_sets
 from orchestrator.cost.estimate import CLOSING_STARTS, SEARCH_STARTS, STARTS_AN_ENCODER, Estimator, estimating
 from orchestrator.cost.work import Work, planned_work
 from orchestrator.runtime.session import Session
@@ -94,7 +93,7 @@ def _schedule(
     )
     # After the last trial has begun, it and the comparison train, and the test images are embedded.
     later = [work for work in (shortest if one_seed else all_seeds) if work.phase != "shared"]
-    tests = Chained([*held_out_sets(sampled(plan.index, scope.share)).values()])
+    tests = Chained([*sampled(plan.index, scope.share).test_sets().values()])
     testing = sum(_unseen(session, labs[name], tests) / speeds[name] for name in taken)
     return Schedule(
         scope, end - closing(len(taken)) - testing - training(later, taken, scope.share), one_seed
@@ -152,7 +151,7 @@ def _needed(session: Session, plan: Plan, lab: Lab) -> Pictures:
         [
             Computation(session.pipeline())(sample.training_pictures),
             *validation,
-            *held_out_sets(plan.index).values(),
+            *plan.index.test_sets().values(),
         ]
     )
 

@@ -74,6 +74,11 @@ class Index:
         """Whether `data.columns.group` named the images that must stay in one split."""
         return bool(self.table["split_group"].null_count < len(self.table))
 
+    def test_sets(self) -> dict[str, ImageSet]:
+        """By domain, of those that have test images."""
+        found = {domain: self.select(domain, "test") for domain in self.domains}
+        return {domain: images for domain, images in found.items() if len(images)}
+
     def counts(self) -> dict[str, dict[str, int]]:
         """Domain -> split -> images."""
         counts = {name: dict.fromkeys(SPLITS, 0) for name in self.sources}

@@ -196,8 +196,6 @@ def _snapshot(
 def _content_digest(path: Path) -> str:
     if path.name.endswith("config.json"):
         return digest_of({key: value for key, value in _read_json(path).items() if key not in _PROVENANCE})
-    if path.suffix == ".json":
-        _read_json(path)
     if path.suffix == ".safetensors":
         try:
             with safe_open(path, "pt"):
@@ -207,6 +205,8 @@ def _content_digest(path: Path) -> str:
     blob = path.resolve()
     if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
         return blob.name  # The hub's cache names a large file by its SHA-256.
+    if path.suffix == ".json":
+        _read_json(path)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -2,8 +2,11 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import save_file
+from torch.nn import Parameter
+from torch.overrides import TorchFunctionMode
 
 from widin.core.errors import InputError
 from widin.encoders.attending import AttendingEncoder
@@ -14,6 +17,18 @@ from widin.encoders.image import ImageEncoder, seeded_weights
 FORMAT, ATTENDING_FORMAT = 1, 2
 """A tower with attention has a format of its own, so that a release which would ignore that refuses it."""
 DESCRIPTION, WEIGHTS, TEXTS = "tower.json", "tower.safetensors", "texts.safetensors"
+
+
+class _NoRandomWeights(TorchFunctionMode):
+    """Weights start as zeros. Drawing them takes seconds, and the saved ones replace them all."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", None) in ("normal_", "uniform_", "kaiming_uniform_"):
+            tensor = args[0] if args else kwargs["tensor"]
+            if isinstance(tensor, Parameter):
+                tensor.data.zero_()
+                return tensor
+        return func(*args, **kwargs or {})
 
 
 def save_image_tower(encoder: ImageEncoder, folder: Path) -> None:
@@ -41,7 +56,7 @@ def load_image_tower(folder: Path, *, trust_code: bool = False) -> ImageEncoder:
         or description.get("family") not in FAMILIES
     ):
         raise InputError(f"{folder} was saved by a later version of widin-orch. Upgrade to load it.")
-    with seeded_weights():
+    with seeded_weights(), _NoRandomWeights():
         encoder = FAMILIES[description["family"]].rebuild_image(description["recipe"], folder, trust_code)
     load_strictly(encoder, read_weights(folder / WEIGHTS), f"the tower saved in {folder}")
     encoder.ready(description.get("squash_over"))

@@ -45,7 +45,6 @@ class TextEncoder:
         table = tower.embedding.weight
         self.device = table.device
         self.token_dim: int = table.shape[1]
-        self.token_std = float(table.std())
         self.dim: int = self._encode_alike([self._ids("a")]).shape[1]
 
     @torch.no_grad()

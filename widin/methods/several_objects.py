@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import scipy
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import SGD
@@ -34,7 +34,9 @@ def matched_words(costs: Tensor, present: Tensor) -> Tensor:
     chosen = torch.full(present.shape, -1)
     for row, (cost, flags) in enumerate(zip(costs.detach().cpu().nan_to_num(), present.cpu(), strict=True)):
         classes = flags.nonzero()[:, 0]
-        chosen[row, classes] = torch.from_numpy(linear_sum_assignment(cost[:, classes].T.numpy())[1])
+        chosen[row, classes] = torch.from_numpy(
+            scipy.optimize.linear_sum_assignment(cost[:, classes].T.numpy())[1]
+        )
     return chosen.to(present.device)
 
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
+import scipy
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from widin.core.graph import Node, later
@@ -44,7 +44,9 @@ def spread_targets(classes: int, width: int, temperature: float, seed: int, devi
 def matched(centres: Tensor, targets: Tensor) -> Tensor:
     """[C] each class's target, so that the distances from the classes' centres add up to the least."""
     distances = (unit(centres) @ targets.T).mul_(-2).add_(2).clamp_(min=0).sqrt_()
-    return torch.from_numpy(linear_sum_assignment(distances.cpu().numpy())[1]).to(targets.device)
+    return torch.from_numpy(scipy.optimize.linear_sum_assignment(distances.cpu().numpy())[1]).to(
+        targets.device
+    )
 
 
 def _contrast(

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 from numpy.random import Generator
 from PIL import ImageEnhance, ImageOps
 from PIL.Image import Image, Quantize, Resampling, fromarray
-from scipy import ndimage
 
 from widin.data import within_aspect
 from widin.restyle.camera import camera
@@ -77,7 +77,7 @@ def oil(image: Image, rng: Generator) -> Image:
     patches.paste(image, mask=to_image(lines).convert("L"))
     paint = ImageEnhance.Color(patches).enhance(rng.uniform(1.1, 1.8))
     grain = (length(image, rng, 2, 8), length(image, rng, 2, 8))
-    relief = ndimage.sobel(grey(paint) + 0.04 * cloud(image.size, grain, rng), int(rng.integers(2)))
+    relief = scipy.ndimage.sobel(grey(paint) + 0.04 * cloud(image.size, grain, rng), int(rng.integers(2)))
     return to_image(to_pixels(paint) + rng.uniform(0.04, 0.14) * relief[..., None])
 
 

@@ -1,9 +1,9 @@
 """Operations that several styles share. Colour is [H, W, 3] and grey is [H, W], float32 from 0 to 1."""
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
-from scipy import ndimage
 
 Pixels = NDArray[np.float32]
 
@@ -29,7 +29,7 @@ def grey(image: Image.Image) -> Pixels:
 
 
 def smooth(plane: Pixels, sigma: float) -> Pixels:
-    return np.asarray(ndimage.gaussian_filter(plane, sigma, truncate=3))
+    return np.asarray(scipy.ndimage.gaussian_filter(plane, sigma, truncate=3))
 
 
 def blurred(image: Image.Image, sigma: float) -> Image.Image:
@@ -37,7 +37,7 @@ def blurred(image: Image.Image, sigma: float) -> Image.Image:
 
 
 def gradient(plane: Pixels) -> Pixels:
-    return np.asarray(np.hypot(ndimage.sobel(plane, 0), ndimage.sobel(plane, 1)))
+    return np.asarray(np.hypot(scipy.ndimage.sobel(plane, 0), scipy.ndimage.sobel(plane, 1)))
 
 
 def stretched(ink: Pixels, quantile: float) -> Pixels:
@@ -57,8 +57,8 @@ def kuwahara(image: Image.Image, radius: float) -> Image.Image:
     """Gives each pixel the mean colour of its calmest quadrant: flattens texture and keeps contours."""
     reach = max(1, round(radius / 2))
     light = grey(image)
-    mean = ndimage.uniform_filter(light, 2 * reach + 1)
-    variance = ndimage.uniform_filter(light * light, 2 * reach + 1) - mean * mean
+    mean = scipy.ndimage.uniform_filter(light, 2 * reach + 1)
+    variance = scipy.ndimage.uniform_filter(light * light, 2 * reach + 1) - mean * mean
     colours = np.asarray(image.filter(ImageFilter.BoxBlur(reach)))
     rows, columns = np.indices((image.height, image.width), dtype=np.int32, sparse=True)
     centres = np.stack(

@@ -38,7 +38,7 @@ def test_help_imports_nothing_heavy(tmp_path):
     assert not imported & {"torch", "ray", "mlflow", "optuna", "numpy", "pyarrow", "pydantic"}
 
 
-@pytest.mark.parametrize("command", ["check", "sweep"])
+@pytest.mark.parametrize("command", ["check", "sweep", "study"])
 def test_a_wrong_key_exits_2_before_torch_is_imported(tmp_path, command):
     (tmp_path / "bad.yaml").write_text("extends: quickstart\nhead: {epocs: 3}\n")
     done, imported, messages = in_a_process(tmp_path, command, "bad.yaml")
@@ -57,6 +57,13 @@ def test_a_bad_spec_exits_2_before_ray_is_imported(tmp_path):
     assert "torch" in imported
     assert not imported & {"ray", "mlflow"}
     assert not (tmp_path / "runs").exists()
+
+
+def test_check_imports_none_of_the_engines(workshop, tmp_path):
+    workshop.spec(tmp_path, {"search.space": {"head.lr": {"choice": [0.1, 0.2]}}})
+    done, imported, _ = in_a_process(tmp_path, "check", "tiny.yaml")
+    assert done.returncode == 0
+    assert not imported & {"ray", "mlflow", "optuna", "transformers", "torchvision", "matplotlib"}
 
 
 def test_check_shows_the_data_and_the_plan(workshop, tmp_path):
