@@ -9,6 +9,7 @@
 candidates:
   dinov2: {image: "hf:facebook/dinov2-small", text: "hf:sentence-transformers/all-MiniLM-L6-v2", align: linear}
   siglip2: {image: "hf:google/siglip2-base-patch16-224"}
+encoders: {precision: fast}
 
 # Each encoder gets these heads. They fail on different data.
 method: ridge

@@ -59,7 +59,12 @@ def _counted(plan: "Plan", sweep: SweepFolder) -> list["Work"]:
     )
     latest = max(filter(None, records), key=lambda record: record.started, default=None)
     return planned_work(
-        plan, replace(plan.task, precision=(latest and latest.precision) or "fp32"), sweep, None
+        plan,
+        replace(
+            plan.task, precision=(latest and latest.precision) or "fp32", int8=latest.int8 if latest else ()
+        ),
+        sweep,
+        None,
     )
 
 
@@ -74,8 +79,7 @@ def _estimated(
     from orchestrator.search.slots import trial_slots
 
     check_storage(storage := request.storage)
-    precision = record.precision if (record := sweep.record()) else None
-    with session_for(plan, storage, request.address, log_file(storage), display, precision) as session:
+    with session_for(plan, storage, request.address, log_file(storage), display, sweep.record()) as session:
         works = planned_work(session.plan, session.task, sweep, trial_slots(session.plan, session.placement))
         start = time.time() - request.began - plan.document.download_seconds
         display.say("Timing a few steps of each stage ...")

@@ -1,11 +1,12 @@
 """Sends stages to the cluster, for a process that holds no CPU or GPU itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
+import torch
 from ray.exceptions import RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -13,7 +14,7 @@ from orchestrator.runtime.gpu_workers import RETRIES, GpuWorkers, Work
 from orchestrator.runtime.placement import Placement, Share
 from orchestrator.runtime.threads import off_main_thread, recalls_threads, results_of, side_by_side
 from orchestrator.stages.pipeline import Job
-from widin.core.devices import native_bf16, pick_device
+from widin.core.devices import pick_device
 
 BETWEEN_STAGES_SECONDS = 10
 """How long a trial keeps an idle GPU. It may be waiting for another trial's Train job, which needs that GPU."""
@@ -66,10 +67,10 @@ class Dispatcher:
         with self.gpu_workers.standing_aside() if self.gpu_workers else nullcontext():
             side_by_side(lambda first: _train_group(jobs[first::groups], workers, share), range(groups))
 
-    def has_bf16(self) -> bool:
+    def ask(self, feature: Callable[[torch.device], bool]) -> bool:
         """Asks a machine that will run the image tower."""
         share = self.placement.share(self.placement.at_once(1, heavy=True), heavy=True)
-        return bool(self._run([native_bf16], share, "precision")[0])
+        return bool(self._run([feature], share, "precision")[0])
 
     def _run(self, works: Sequence[Work], share: Share, name: str) -> list[Any]:
         if self.gpu_workers:  # Work for a CPU goes there too, because they may hold every core.

@@ -14,6 +14,7 @@ from orchestrator.runtime.needs import Needs
 from orchestrator.runtime.nodes import losses_told
 from orchestrator.runtime.observer import Observer
 from orchestrator.runtime.placement import Placement
+from orchestrator.runtime.precision import cluster_has, fast_towers, fit_for_int8
 from orchestrator.runtime.preflight import check_nodes
 from orchestrator.runtime.start import connected
 from orchestrator.spec.messages import located
@@ -22,12 +23,12 @@ from orchestrator.stages.pipeline import Pipeline
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.activity import Board
 from orchestrator.storage.place import Place
-from widin.core.devices import native_bf16, pick_device
+from orchestrator.storage.records import SweepRecord
+from widin.core.devices import int8_is_fastest, native_bf16
 from widin.core.stage import Runner
 from widin.evaluation.selection import Validation
 from widin.fitting.lab import Task
 from widin.methods.ensemble import Ensemble
-from widin.model.towers import Precision
 from widin.recipe.ensemble import EnsembleSettings
 
 
@@ -68,7 +69,9 @@ class Session:
 
     def take_on(self, plan: Plan) -> None:
         """In place of its own, on the same hardware."""
-        self.task = replace(plan.task, precision=self.task.precision, gpus=self.task.gpus)
+        self.task = replace(
+            plan.task, precision=self.task.precision, int8=self.task.int8, gpus=self.task.gpus
+        )
         self.plan = replace(plan, task=self.task)
 
     def judge(self, settings: EnsembleSettings, runner: Runner) -> Validation:
@@ -88,9 +91,9 @@ def session_for(
     address: str | None,
     log_file: Path,
     display: Observer,
-    precision: Precision | None,
+    record: SweepRecord | None,
 ) -> Iterator[Session]:
-    """`precision` is what `auto` meant when the sweep began, so that it keeps its stages on other hardware."""
+    """A sweep's `record` has the precisions that it began with, so that it keeps its stages on other hardware."""
     with connected(address, log_file, trains=_may_need_train(plan)), losses_told(display.warn):
         needs = Needs.of(plan, storage)
         placement = Placement(Capacity.measure(), plan.spec.resources, needs)
@@ -102,7 +105,7 @@ def session_for(
         display.say(f"Device: {_device_line(placement, devices)}")
         session = Session(plan, plan.task, StageStore(storage), placement, display)
         with closing(session.workers):
-            session.task = replace(plan.task, precision=precision or _native_precision(session))
+            session.task = _with_precisions(session, record)
             yield session
 
 
@@ -141,7 +144,17 @@ def _device_line(placement: Placement, devices: set[str]) -> str:
     return "CPU"
 
 
-def _native_precision(session: Session) -> Precision:
-    if session.placement.uses_gpus or len(session.placement.capacity.nodes) > 1:
-        return "bf16" if session.dispatcher().has_bf16() else "fp32"
-    return "bf16" if native_bf16(pick_device(accelerated=False)) else "fp32"
+def _with_precisions(session: Session, record: SweepRecord | None) -> Task:
+    plan = session.plan
+    if record and record.precision:
+        return replace(plan.task, precision=record.precision, int8=record.int8)
+    rounds = (
+        fast_towers(plan)
+        and not session.placement.uses_gpus
+        and cluster_has(int8_is_fastest, session.dispatcher())
+    )
+    return replace(
+        plan.task,
+        precision="bf16" if cluster_has(native_bf16, session.dispatcher()) else "fp32",
+        int8=fit_for_int8(plan, session.pipeline(), session.display.say) if rounds else (),
+    )

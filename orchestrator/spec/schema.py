@@ -68,6 +68,8 @@ class Origin(Settings):
     revisions: dict[str, str] = {}
     precision: Literal["fp32", "bf16"] | None = None
     """What `auto` meant, where a precision is `auto`."""
+    int8: list[str] = []
+    """The image towers for which `fast` meant int8."""
 
 
 class Spec(EnsembleSettings):

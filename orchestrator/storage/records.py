@@ -104,6 +104,8 @@ class SweepRecord(Stored):
     """The fingerprint of each encoder, by the spec key that names it."""
     precision: Literal["fp32", "bf16"] | None = None
     """What `encoders.precision: auto` meant on the cluster where the sweep began."""
+    int8: list[str] = []
+    """The fingerprints of the image towers for which `fast` meant int8 there."""
     versions: dict[str, str]
     revisions: dict[str, str] = {}
     """The commit of each model on the hub."""

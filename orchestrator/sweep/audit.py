@@ -34,9 +34,7 @@ def run_audit(plan: Plan, sweep: SweepFolder, address: str | None, display: Disp
         # An extension that was stopped has trials that the saved model was not chosen from.
         candidates = {trial.number for trial in results.trials if trial.state == "complete"}
         trials = [trial for trial in ranked(sweep.trials()) if trial.number in candidates]
-        with session_for(
-            plan, sweep.storage, address, log_file(sweep.place), display, record.precision
-        ) as session:
+        with session_for(plan, sweep.storage, address, log_file(sweep.place), display, record) as session:
 
             def audited(trial: TrialRecord) -> AuditedTrial:
                 pipeline = session.pipeline(callers=len(trials))

@@ -71,7 +71,7 @@ def continued(stored: SweepRecord, new: SweepRecord, plan: Plan) -> SweepRecord:
             + "".join(f"  {line}\n" for line in differences)
             + "Undo that, or give this one a new name with --set name=NAME. Stored stages are shared either way."
         )
-    kept = {"id", "replaces", "started", "stages", "precision"}
+    kept = {"id", "replaces", "started", "stages", "precision", "int8"}
     return new.model_copy(update=stored.model_dump(include=kept))
 
 

@@ -52,14 +52,14 @@ def run_sweep(
         for note in start.notes:
             display.say(f"Note: {note}")
         mirror = Mirror(sweep, storage, tracking_uri)
-        with session_for(plan, storage, address, log_file(sweep.place), display, record.precision) as session:
+        with session_for(plan, storage, address, log_file(sweep.place), display, record) as session:
             # Only now, so that a request that the cluster refuses leaves a finished sweep as it was.
-            record.precision = session.task.precision
+            record.precision, record.int8 = session.task.precision, [*session.task.int8]
             (sweep / "spec.yaml").write(spec_yaml(plan.spec))
             store_splits(plan.index, sweep)
             if plan.spec.search.start_from:
                 start.write(sweep / HEAD_START)
-            for warning in (differing := origin_warnings(plan, session.task.precision)):
+            for warning in (differing := origin_warnings(plan, session.task.precision, session.task.int8)):
                 display.warn(warning)
             session.board = board = Board(sweep.place)
             last_trial = _take_on(session, sweep, record, began)

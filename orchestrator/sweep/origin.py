@@ -1,6 +1,7 @@
 """What a result was found on, so that whoever repeats it learns what differs."""
 
 import subprocess
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from orchestrator.spec.plan import Plan
 from orchestrator.spec.schema import Origin
 from widin.core.hashing import digest_of, file_digest
-from widin.model.towers import Precision
+from widin.recipe.encoders import NativePrecision
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,16 +30,22 @@ def code_versions() -> dict[str, str]:
     return versions
 
 
-def origin_of(plan: Plan, precision: Precision) -> Origin:
-    automatic = any("auto" in (recipe.encoders.precision, recipe.align.precision) for recipe in plan.recipes)
+def origin_of(plan: Plan, precision: NativePrecision, int8: Collection[str] = ()) -> Origin:
+    automatic = any(
+        {"auto", "fast"} & {recipe.encoders.precision, recipe.align.precision} for recipe in plan.recipes
+    )
     data = {domain: digest[:16] for domain, digest in plan.index.fingerprints().items()}
-    return Origin(data=data, revisions=plan.revisions, precision=precision if automatic else None)
+    towers = (towers.image for towers in plan.task.towers.values())
+    rounded = sorted({ref.name for ref in towers if ref.fingerprint in int8})
+    return Origin(
+        data=data, revisions=plan.revisions, precision=precision if automatic else None, int8=rounded
+    )
 
 
-def origin_warnings(plan: Plan, precision: Precision) -> list[str]:
+def origin_warnings(plan: Plan, precision: NativePrecision, int8: Collection[str] = ()) -> list[str]:
     if (was := plan.spec.origin) is None:
         return []
-    now = origin_of(plan, precision)
+    now = origin_of(plan, precision, int8)
     differences = [
         f"the images, labels or splits of {domain}"
         for domain in {**was.data, **now.data}
@@ -50,6 +57,8 @@ def origin_warnings(plan: Plan, precision: Precision) -> list[str]:
     ]
     if was.precision and now.precision and was.precision != now.precision:
         differences.append(f"what `precision: auto` means ({was.precision} then, {now.precision} now)")
+    used = {towers.image.name for towers in plan.task.towers.values()}
+    differences += [f"whether {name} embeds in int8" for name in sorted(used & ({*was.int8} ^ {*now.int8}))]
     return [f"This run differs from the one that wrote its spec, in {'; '.join(differences)}."] * bool(
         differences
     )

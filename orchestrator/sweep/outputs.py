@@ -69,7 +69,7 @@ def conclude(
     pq.write_table(predictions, table)
     (draft / "predictions.parquet").write(table.getvalue())
     exhibits.write(draft / "exhibits.json")
-    origin = origin_of(session.plan, session.task.precision)
+    origin = origin_of(session.plan, session.task.precision, session.task.int8)
     (draft / "best.yaml").write(_best_yaml(session.plan.spec, rows[BEST].changes, results, origin))
     results.saved_model.precision = [member.tower.precision for member in winner.model.members]
     about, index = _about(winner.ensemble.settings, results), session.plan.index

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.datasets import make_folders
 from tests.support.models import tiny_bert, tiny_clip, tiny_vit
+from widin.core.devices import int8_is_fastest, pick_device
 
 pytestmark = pytest.mark.slow
 
@@ -63,6 +64,14 @@ def test_the_winner_mixes_the_candidates_and_meets_baselines_on_each(mixed, proj
     assert results["methods"][f"linear_probe on {second['name']}"]["settings"]["candidate"] == second["name"]
     for text in (printed, (project / "runs/sweeps/mixed/report.html").read_text()):
         assert "Images a second" in text
+
+
+def test_the_towers_embed_in_int8_where_that_is_fastest(mixed, project):
+    results, _ = mixed
+    record = json.loads((project / "runs/sweeps/mixed/sweep.json").read_text())
+    expected = "int8" if int8_is_fastest(pick_device()) else record["precision"]
+    assert results["saved_model"]["precision"] == [expected] * 2
+    assert len(record["int8"]) == 2 * (expected == "int8")
 
 
 def test_the_fixed_ensemble_stands_where_other_trials_gain_no_more_than_noise(mixed, project):

@@ -1,5 +1,6 @@
 """Which device computes. Nothing else in the program names one."""
 
+import os
 import re
 import threading
 import warnings
@@ -54,8 +55,27 @@ def native_bf16(device: torch.device | str) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     if device.type == "cpu":
-        return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+        has_it = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        return bool(has_it) and not _held_to("SSE41|AVX|AVX2.*|AVX512_CORE|AVX512_CORE_VNNI")
     return False
+
+
+def native_int8(device: torch.device) -> bool:
+    """Whether torch multiplies eight-bit integers there with the instructions that are made for it."""
+    has_them = (
+        device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported()
+    )
+    return bool(has_them) and not _held_to("SSE41|AVX|AVX2|AVX512_CORE")
+
+
+def _held_to(instruction_sets: str) -> bool:
+    """oneDNN, which does torch's products in bf16 and int8, can be told to act as on an older processor."""
+    return bool(re.fullmatch(instruction_sets, os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()))
+
+
+def int8_is_fastest(device: torch.device) -> bool:
+    """With AMX, products in bf16 are already so cheap that rounding would cost more than it saves."""
+    return native_int8(device) and not torch.cpu._is_amx_tile_supported()
 
 
 class _TrueFp32:

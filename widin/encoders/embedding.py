@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -10,7 +9,9 @@ from torch import Tensor
 from widin.core.devices import true_fp32
 from widin.core.pictures import Pictures
 from widin.encoders.image import ImageEncoder
+from widin.encoders.int8 import Int8Products
 from widin.encoders.prefetch import in_batches, prefetched, upload
+from widin.recipe.encoders import Precision
 
 # On a processor, a large batch's activations go back to the system after each layer, and return as page
 # faults. A GPU wants many pictures at once.
@@ -19,8 +20,9 @@ _CPU_BATCH_PIXELS = 8 * 224 * 224
 _GPU_BATCH_PIXELS = 64 * 224 * 224
 
 
-def batch_size_for(encoder: ImageEncoder, device: torch.device) -> int:
+def batch_size_for(encoder: ImageEncoder, device: torch.device, precision: Precision = "fp32") -> int:
     on_cpu = min(_CPU_BATCH_PIXELS, _PIXELS_A_THREAD * torch.get_num_threads())
+    on_cpu *= 2 if precision == "int8" else 1  # Its many small steps each cost something to start.
     budget = on_cpu if device.type == "cpu" else _GPU_BATCH_PIXELS
     return min(256, max(1, budget // encoder.input_size**2))
 
@@ -29,7 +31,7 @@ def embed_pictures(
     encoder: ImageEncoder,
     pictures: Pictures,
     device: torch.device | str,
-    precision: Literal["fp32", "bf16"],
+    precision: Precision,
     progress: Callable[[int], None] | None = None,
 ) -> Tensor:
     """[N, dim] in float32 on the CPU, not normalised. The encoder is left on `device`.
@@ -37,15 +39,18 @@ def embed_pictures(
     `progress` is called after each batch with the number of pictures in that batch.
     """
     device = torch.device(device)
-    batches = in_batches(len(pictures), batch_size_for(encoder, device))
+    batches = in_batches(len(pictures), batch_size_for(encoder, device, precision))
     decoded = prefetched(lambda position: encoder.preprocess(pictures[position]), batches, device)
     # Fetched at the end, so that a GPU has its next batch before it ends this one.
     embeddings = torch.empty(len(pictures), encoder.dim, device=device)
     mixed_precision = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+    arithmetic = Int8Products() if precision == "int8" else mixed_precision
+    # Once glibc has freed a block this large, it keeps smaller ones, which would else return as page faults.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
     was_training = encoder.training
     encoder.to(device).eval()
     try:
-        with closing(decoded), torch.no_grad(), true_fp32, mixed_precision, encoder.skipping_unread_tokens():
+        with closing(decoded), torch.no_grad(), true_fp32, arithmetic, encoder.skipping_unread_tokens():
             for batch, pixels in zip(batches, decoded, strict=True):
                 embeddings[batch.start : batch.stop] = encoder(upload(pixels, device))
                 if progress:

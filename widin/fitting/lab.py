@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,7 +20,8 @@ from widin.model.head import Head
 from widin.model.kinds import ONE_CLASS, Kind
 from widin.model.layers import UNIT, Layer, unit
 from widin.model.scoring import EvalSet
-from widin.model.towers import ANCHORS, EMBED, ImageTower, Precision, Tower
+from widin.model.towers import ANCHORS, EMBED, ImageTower, Tower
+from widin.recipe.encoders import NativePrecision
 from widin.recipe.prompts import caption, fill, read_descriptions
 from widin.recipe.sections import Recipe, RestyleSettings
 from widin.restyle import Restyled
@@ -50,8 +51,10 @@ class Task:
     targets: Sequence[str] = ()
     towers: Mapping[EncodersConfig, Towers] = field(default_factory=dict)
     detectors: Mapping[str, DetectorRef] = field(default_factory=dict)
-    precision: Precision = "fp32"
+    precision: NativePrecision = "fp32"
     """What `encoders.precision: auto` means on this hardware."""
+    int8: Sequence[str] = ()
+    """The fingerprints of the image towers for which `fast` means int8."""
     gpus: int = 0
     """What `align.workers: auto` may take."""
     validation: EvalSet | None = None
@@ -100,9 +103,20 @@ class Lab:
     def text(self) -> Node[EncoderRef | None]:
         return later(lambda: self.towers.text, reads=["encoders"])
 
-    def frozen_tower(self, precision: Precision | Literal["auto"] | None = None) -> Tower:
-        precision = precision or self.recipe.encoders.precision
-        return Tower(self.towers.image, self.task.precision if precision == "auto" else precision)
+    def frozen_tower(self) -> Tower:
+        image, precision = self.towers.image, self.recipe.encoders.precision
+        if (
+            precision == "fast"
+            and image.fingerprint in self.task.int8
+            and self.recipe.align.mode != "finetune"
+        ):
+            return Tower(image, "int8")
+        return Tower(image, self.task.precision if precision in ("auto", "fast") else precision)
+
+    def _tower_to_tune(self) -> Tower:
+        """Nothing trains in int8."""
+        precision = self.recipe.align.precision or self.recipe.encoders.precision
+        return Tower(self.towers.image, precision if precision in ("fp32", "bf16") else self.task.precision)
 
     @cached_property
     def tower(self) -> Node[ImageTower]:
@@ -244,7 +258,7 @@ class Lab:
             return None
         workers, held_out = align.workers_on(self.task.gpus), self.task.validation
         inputs = {
-            "tower": later(self.frozen_tower, align.precision, reads=["encoders"]),
+            "tower": later(self._tower_to_tune, reads=["encoders"]),
             "pictures": self.task.train,
             "labels": later(self.task.kind.truth, self.task.train),
             "anchors": self.anchors(align.prompts, ["align.prompts"]) if self.uses_text else None,

@@ -15,7 +15,8 @@ from widin.fitting.lab import ZERO_SHOT_SCALE, Lab, zero_shot_layer
 from widin.methods.base import Method
 from widin.model.head import Head
 from widin.model.layers import UNIT, Layer, unit
-from widin.model.towers import Precision, Tower
+from widin.model.towers import Tower
+from widin.recipe.encoders import Precision
 from widin.recipe.methods import CalipSettings
 
 

@@ -20,7 +20,8 @@ from widin.model.given import Given, Images, each_of
 from widin.model.kinds import Answers
 from widin.model.layers import unit
 from widin.model.scoring import EvalSet, embedded, score
-from widin.model.towers import Precision, embed
+from widin.model.towers import embed
+from widin.recipe.encoders import Precision
 
 IMAGES_AT_ONCE = 256
 

@@ -13,7 +13,7 @@ from widin.cropping import CroppingConfig, DetectorRef
 from widin.data import PixelRange
 from widin.data.names import class_key, tidied
 from widin.model.calibration import Fitted, Presence
-from widin.model.towers import Precision
+from widin.recipe.encoders import Precision
 
 FORMAT = 4
 """Format 1 lacks `others`, `pixel_range`, `calibration` and `classes_digest`. Format 2 lacks `presence` and

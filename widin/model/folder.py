@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from widin.core.devices import native_bf16
+from widin.core.devices import native_bf16, native_int8
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of, file_digest
 from widin.core.stage import Tensors, prefixed, under
@@ -36,7 +36,7 @@ from widin.model.head import Head
 from widin.model.kinds import ONE_CLASS, SEVERAL_CLASSES
 from widin.model.layers import UNIT
 from widin.model.scoring import Member, Model, Vectors
-from widin.model.towers import Precision
+from widin.recipe.encoders import Precision
 
 HEAD, TOWER = "head.safetensors", "image_tower"
 CALIBRATION, SEEN = "calibration.safetensors", "seen.safetensors"
@@ -167,12 +167,10 @@ def open_model(
 
 def _open(folder: Path, device: torch.device, trust_code: bool, wanted: Precision | None) -> Opened:
     description = read_description(folder)
-    # Formats 2 and 3 have always predicted in fp32. Emulated bf16 is many times slower than that.
-    precision = (
-        (wanted or ("fp32" if description.format in (2, 3) else None)) if native_bf16(device) else "fp32"
-    )
+    # Formats 2 and 3 have always predicted in fp32.
+    precision = wanted or ("fp32" if description.format in (2, 3) else None)
     members = [
-        _read_member(folder, description, at, precision, trust_code)
+        _read_member(folder, description, at, precision, device, trust_code)
         for at in range(1 + len(description.others))
     ]
     kind = SEVERAL_CLASSES if description.presence else ONE_CLASS
@@ -233,7 +231,12 @@ def _described(member: Member) -> SavedMember:
 
 
 def _read_member(
-    folder: Path, description: Description, at: int, precision: Precision | None, trust_code: bool
+    folder: Path,
+    description: Description,
+    at: int,
+    precision: Precision | None,
+    device: torch.device,
+    trust_code: bool,
 ) -> Member:
     """Without a `precision`, it has the one that it was scored in."""
     saved = [description, *description.others][at]
@@ -247,6 +250,8 @@ def _read_member(
         raise damaged(folder, f"lists {len(description.classes)} classes, and the model has {head.width}")
     _require_text_towers(head, folder, trust_code)
     tower, precision = description.part(_role(TOWER, at)), precision or saved.precision
+    if not {"fp32": True, "bf16": native_bf16(device), "int8": native_int8(device)}[precision]:
+        precision = "fp32"  # Emulating the others is slower than that.
     files = {
         name.removeprefix(tower): digest
         for name, digest in description.files.items()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Literal, Protocol
+from typing import Protocol
 
 import torch
 
@@ -13,8 +13,7 @@ from widin.core.stage import Context, Runner, Stage, Tensors, under
 from widin.core.stage_ids import describe
 from widin.encoders import EncoderRef, ImageEncoder, embed_pictures, load_image, load_text
 from widin.model.layers import unit
-
-Precision = Literal["fp32", "bf16"]
+from widin.recipe.encoders import Precision
 
 
 class ImageTower(Protocol):

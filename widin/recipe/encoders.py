@@ -9,6 +9,9 @@ from widin.core.settings import AddedLater, ModelName, Settings, SpecPath
 # The ratio of a picture's sides. Up to 3:2, a photograph loses more accuracy by squashing than by cropping.
 SQUASH_OVER = {"auto": 1.6, "whole": 1.0}
 
+NativePrecision = Literal["fp32", "bf16"]
+Precision = Literal["fp32", "bf16", "int8"]
+
 
 class EncodersConfig(Settings):
     image: ModelName
@@ -19,8 +22,9 @@ class EncodersConfig(Settings):
     """Side of the image tower's input, in pixels. By default, the model's own."""
     framing: Annotated[Literal["auto", "whole", "crop"], AddedLater("crop")] = "auto"
     """Which pictures are squashed into a square, where a library would cut off their ends: long ones, all or none."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of image embedding. `auto` is bf16 where the hardware has it."""
+    precision: Literal["auto", "fast", "fp32", "bf16", "int8"] = "auto"
+    """Of image embedding. `auto` is bf16 where the hardware has it. `fast` is int8 where that is faster still
+    and the tower passes a check, and otherwise `auto`."""
     wording: Literal["exact", "stock"] = "exact"
     """`stock` sends every padded position through the library's forward: the same result, slower."""
     image_weights: SpecPath | None = None

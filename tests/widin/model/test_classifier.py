@@ -12,7 +12,7 @@ from PIL import Image
 import widin
 from tests.support.models import tiny_bert
 from tests.support.workshop import CLASSES
-from widin.core.devices import native_bf16
+from widin.core.devices import native_bf16, native_int8
 from widin.core.errors import InputError
 from widin.encoders import load_image
 from widin.model import folder as model_folder
@@ -185,14 +185,16 @@ def test_a_model_of_an_earlier_format_keeps_its_clipped_crops(folder):
     assert not widin.load(folder).opened.model.cropping.shift
 
 
-@pytest.mark.skipif(not native_bf16("cpu"), reason="this processor lacks bf16")
-def test_a_model_predicts_in_the_precision_that_it_was_scored_in(workshop, tmp_path):
-    model, files = workshop.fit({"encoders.precision": "bf16"}), workshop.eval_set.pictures.files()
+@pytest.mark.parametrize(("precision", "is_native"), [("bf16", native_bf16), ("int8", native_int8)])
+def test_a_model_predicts_in_the_precision_that_it_was_scored_in(workshop, tmp_path, precision, is_native):
+    if not is_native(torch.device("cpu")):
+        pytest.skip(f"this processor lacks {precision}")
+    model, files = workshop.fit({"encoders.precision": precision}), workshop.eval_set.pictures.files()
     save(model, CLASSES, tmp_path, {})
     own, exact = widin.load(tmp_path, "cpu"), widin.load(tmp_path, "cpu", precision="fp32")
     assert own.predict(files) == expected_of(workshop, model) != exact.predict(files)
     assert own.opened.precision_note is None
-    assert "scored in bf16, and computes in fp32" in exact.opened.precision_note
+    assert f"scored in {precision}, and computes in fp32" in exact.opened.precision_note
     edit(tmp_path, lambda content: content.update(format=3))
     assert widin.load(tmp_path, "cpu").predict(files) == exact.predict(files)
 

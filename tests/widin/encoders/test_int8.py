@@ -1,0 +1,109 @@
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from tests.support.encoder_zoo import kinds, pictures, towers
+from widin.core.devices import native_bf16, native_int8
+from widin.encoders import embed_pictures, int8, load_image
+from widin.encoders.int8 import Int8Products
+
+PICTURES = pictures(5)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def error_of(layer, tokens):
+    with torch.no_grad():
+        exact = layer(tokens)
+        with Int8Products():
+            return ((layer(tokens) - exact).norm() / exact.norm()).item()
+
+
+@pytest.mark.parametrize("kind", kinds("images"))
+def test_every_tower_stays_close_and_is_left_as_it_was(zoo, kind):
+    encoder = load_image(towers(zoo(kind)).image)
+    before, rounded, after = (
+        embed_pictures(encoder, PICTURES, "cpu", way) for way in ("fp32", "int8", "fp32")
+    )
+    assert torch.equal(before, after)
+    assert torch.cosine_similarity(before, rounded).min() > 0.999
+    assert torch.equal(before, rounded) == (Int8Products.share_of(encoder) == 0)
+    assert "resnet" in kind or Int8Products.share_of(encoder) > 0
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_huge_channel_does_not_drown_the_others(bias, monkeypatch):
+    layer, tokens = nn.Linear(128, 16, bias=bias), torch.randn(2, 9, 128)
+    tokens[..., 5], layer.weight.data[:, 5] = 100, 0
+    assert 0 < error_of(layer, tokens) < 0.1
+    monkeypatch.setattr(int8, "CHANNELS_TURNED_TOGETHER", 1)
+    monkeypatch.setattr(Int8Products, "_weights", type(Int8Products._weights)())
+    assert error_of(layer, tokens) > 0.2
+
+
+def test_blank_tokens_and_odd_widths_work():
+    tokens = torch.randn(2, 3, 35)
+    tokens[0] = 0
+    assert 0 < error_of(nn.Linear(35, 7), tokens) < 0.03
+
+
+def test_a_weight_is_rounded_once_and_again_when_it_changes(monkeypatch):
+    layer, tokens, shapes, rounded = nn.Linear(64, 8), torch.randn(2, 3, 64), [], int8.rounded
+    monkeypatch.setattr(int8, "rounded", lambda *inputs: shapes.append(len(inputs[0])) or rounded(*inputs))
+    assert error_of(layer, tokens) == error_of(layer, tokens)
+    assert shapes.count(8) == 1
+    layer.load_state_dict(nn.Linear(64, 8).state_dict())
+    assert error_of(layer, tokens) < 0.03
+
+
+@torch.no_grad()
+def test_tokens_that_change_in_place_are_rounded_again():
+    layer, tokens = nn.Linear(64, 8, bias=False), torch.randn(2, 3, 64)
+    with Int8Products():
+        assert_close(2 * layer(tokens), layer(tokens.mul_(2)))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": 0.3}, {"is_causal": True}, {"attn_mask": torch.eye(7, dtype=torch.bool)}]
+)
+def test_attention_keeps_its_meaning(options):
+    query, key, value = torch.randn(3, 2, 4, 7, 16)
+    exact = F.scaled_dot_product_attention(query, key + 50, value, **options)
+    with Int8Products():
+        assert_close(
+            F.scaled_dot_product_attention(query, key + 50, value, **options), exact, atol=0.03, rtol=0
+        )
+
+
+def test_a_processor_without_the_instructions_gets_the_same_products(monkeypatch):
+    left, right = torch.randint(-127, 128, (2, 64, 64), dtype=torch.int8)
+    assert torch.equal(int8._product(left, right), (left.long() @ right.long()).float())
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+    assert not native_int8(torch.device("cpu"))
+    assert not native_bf16("cpu")
+    assert torch.equal(int8._product(left, right), (left.long() @ right.long()).float())
+    assert 0 < error_of(nn.Linear(64, 8), torch.randn(2, 3, 64)) < 0.03
+
+
+@torch.no_grad()
+def test_siglips_pooling_gives_the_librarys_output_and_copies_no_weight(zoo):
+    encoder = load_image(towers(zoo("siglip")).image)
+    pixels = torch.stack([encoder.preprocess(picture) for picture in PICTURES])
+
+    def run():
+        with torch.profiler.profile(record_shapes=True) as profile, torch.autocast("cpu", torch.bfloat16):
+            encoder(pixels)
+        width = encoder.dim
+        products = (event.input_shapes for event in profile.events() if event.name == "aten::bmm")
+        return encoder(pixels), any(right[1:] == [width, 2 * width] for _, right, *_ in products)
+
+    ours, copies = run()
+    encoder.model.head.attention._forward_pre_hooks.clear()
+    librarys, library_copies = run()
+    assert_close(ours, librarys)
+    assert (copies, library_copies) == (False, True)
