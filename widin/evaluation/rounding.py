@@ -11,7 +11,7 @@ from widin.model.towers import Tower
 SAMPLE = 4
 LEAST_COSINE = 0.995
 """Of any one image. In bf16, SigLIP 2 comes down to 0.997."""
-LEAST_SHARE = 0.5
+LEAST_SHARE = 0.25
 """Of a tower's weights. A convolutional network has too few linear layers to gain."""
 
 
