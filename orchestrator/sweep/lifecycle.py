@@ -23,6 +23,7 @@ from orchestrator.spec.warnings import spec_warnings
 from orchestrator.storage.activity import Board
 from orchestrator.storage.lease import Lease, leased
 from orchestrator.storage.place import Place
+from orchestrator.storage.recorder import recording
 from orchestrator.storage.records import HeadStart, SweepFolder, SweepRecord, SweepState, TrialRecord, ranked
 from orchestrator.storage.replacing import complete_switch
 from orchestrator.sweep.draft import Draft
@@ -200,18 +201,17 @@ def _search(
     """The trials, and a note if they are fewer than were asked for."""
     plan = session.plan
 
-    def keep(trial: TrialRecord) -> None:
-        lease.check()
-        sweep.write_trial(trial)
+    def announce(trial: TrialRecord) -> None:
         mirror.trial_changed(trial)
         display.trial_changed(trial)
 
-    ledger = Ledger(plan.spec, plan.trials, sweep.trials(), keep, deadline, start)
-    display.show_trials(list(ledger.records.values()), plan.trials)
-    if ledger.waiting:
-        run_shared_stages(session)
-    if ledger.waiting:
-        run_search(session, ledger)
+    with recording(sweep, lease, announce) as keep:
+        ledger = Ledger(plan.spec, plan.trials, sweep.trials(), keep, deadline, start)
+        display.show_trials(list(ledger.records.values()), plan.trials)
+        if ledger.waiting:
+            run_shared_stages(session)
+        if ledger.waiting:
+            run_search(session, ledger)
     display.end_trials()
     trials = [ledger.records[number] for number in sorted(ledger.records)]
     if not ranked(trials):
