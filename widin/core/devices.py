@@ -5,6 +5,7 @@ import re
 import threading
 import warnings
 from contextlib import suppress
+from typing import Any
 
 import torch
 
@@ -88,10 +89,11 @@ class _TrueFp32:
         self._lock, self._inside = threading.Lock(), 0
 
     def __enter__(self) -> None:
-        cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+        cudnn: Any = torch.backends.cudnn
+        matmul: Any = torch.backends.cuda.matmul
         with self._lock:
             if not self._inside:
-                self._before = [(part, part.fp32_precision) for part in (cudnn.conv, cudnn.rnn, matmul)]  # type: ignore[attr-defined]
+                self._before = [(part, part.fp32_precision) for part in (cudnn.conv, cudnn.rnn, matmul)]
                 cudnn.allow_tf32 = matmul.allow_tf32 = False
                 for part, _ in self._before:
                     part.fp32_precision = "ieee"

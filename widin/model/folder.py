@@ -188,7 +188,9 @@ def _open(folder: Path, device: torch.device, trust_code: bool, wanted: Precisio
         raise damaged(folder)
     vectors = Vectors(description.vectors_of, heads)
     model = Model(members, description.names, description.cropping, _detector(description), kind, vectors)
-    calibration = description.calibration and Calibration(description.calibration, tensors(CALIBRATION))
+    calibration = (
+        Calibration(description.calibration, tensors(CALIBRATION)) if description.calibration else None
+    )
     return Opened(
         description,
         model,

@@ -87,6 +87,16 @@ def test_every_kind_of_layer_agrees_in_onnx_at_every_batch_size(workshop, tmp_pa
     assert _heads_difference(widin.load(tmp_path, "cpu").opened) < 1e-4
 
 
+def test_a_sum_that_races_in_onnx_runtime_is_refused(workshop, tmp_path, monkeypatch):
+    def scattered(x, keys, labels, classes, beta):
+        return x.new_zeros(x.shape[0], classes).index_add(1, labels, x @ keys.T)
+
+    save(workshop.fit({"method": "tip_adapter"}), CLASSES, tmp_path, {})
+    monkeypatch.setitem(KINDS, "cache", scattered)
+    with pytest.raises(InputError, match="would race"):
+        _heads_difference(widin.load(tmp_path, "cpu").opened)
+
+
 @pytest.mark.parametrize("kind", ["clip", "siglip", "dinov2", "open_clip", "timm_resnet"])
 @pytest.mark.parametrize("framing", ["auto", "crop"])
 def test_each_librarys_preprocessing_is_reproduced(kind, framing, tmp_path):

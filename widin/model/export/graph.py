@@ -138,7 +138,7 @@ def _write_graph(network: nn.Module, samples: dict[str, Tensor], opened: Opened,
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            torch.onnx.export(
+            program = torch.onnx.export(
                 network.eval(),
                 ([*samples.values()],),
                 file,
@@ -154,3 +154,10 @@ def _write_graph(network: nn.Module, samples: dict[str, Tensor], opened: Opened,
         ) from None
     finally:
         logging.disable(logging.NOTSET)
+    assert program is not None
+    # A race shows in only some runs, so no trial can rule it out.
+    for node in program.model.graph.all_nodes():
+        if node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
+            raise InputError(
+                "This model cannot be exported: ONNX Runtime's threads would race in one of its sums."
+            )
