@@ -55,7 +55,7 @@ def test_it_finds_its_specs_outside_the_checkout(python, tmp_path):
     settings = [f"data.root={make_folders(tmp_path / 'images')}", "data.source=photo"]
     settings += [f"encoders={{image: '{tiny_clip(tmp_path / 'clip')}'}}"]
     checked = python("-m", "orchestrator", "check", "auto", "--json", *(f"--set={one}" for one in settings))
-    assert json.loads(checked)["selection"] == "shifted_val"
+    assert json.loads(checked)["selection"] == "cross_val"
 
 
 def test_the_example_method_is_short_and_is_searched(python):
