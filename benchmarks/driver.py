@@ -5,8 +5,8 @@ import math
 import random
 import shutil
 import time
+from collections import deque
 from itertools import count
-from statistics import median
 from typing import Any
 
 from benchmarks.support.ours import idle_search
@@ -16,11 +16,14 @@ from orchestrator.search.ledger import Ledger
 from orchestrator.spec.reading import read_spec
 from orchestrator.storage.lease import leased
 from orchestrator.storage.place import Place
-from orchestrator.storage.records import SweepFolder, TrialRecord
+from orchestrator.storage.recorder import recording
+from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.storage.scratch import scratch_folder
+from orchestrator.tracking import Mirror
+from orchestrator.tracking.connection import configure_mlflow, connect, default_uri
 from widin.core.errors import InputError
 
-IDLE_TRIALS, EARLIER_TRIALS, TIMED, LATENCY_SECONDS = 60, 1_000, 21, 0.02
+IDLE_TRIALS, EARLIER_TRIALS, RUNNING, TIMED, LATENCY_SECONDS = 60, 1_000, 256, 40, 0.02
 PROJECTOR_SECONDS = (15, 45)
 """Assumed, for a trial with a new projector while four share a GPU. No GPU has run one."""
 HEAD_SHARE, BUSY = 0.1, 0.9
@@ -30,51 +33,58 @@ def run() -> dict[str, Any]:
     if shutil.which(PROGRAM) is None:
         raise InputError("SeaweedFS is not on PATH: run .ci/tools")
     with scratch_folder() as folder:
-        ends = idle_search(folder, IDLE_TRIALS).ends
+        ends = idle_search(folder, IDLE_TRIALS, mirrored=False).ends
+        with running_s3() as near, relayed(near, LATENCY_SECONDS) as (far, _):
+            cpu, waited = _cost_of_a_trial(SweepFolder(Place.parse(far.uri())), Place.parse(folder))
     costs = {
-        "tune_and_mlflow_cpu_seconds": (ends[-1][1] - ends[-1 - TIMED][1]) / TIMED,
-        "proposal_cpu_seconds_at_trial_1000": _proposal_seconds(),
-        "s3_seconds": 2 * _record_seconds(),
+        "tune_cpu_seconds": (ends[-1][1] - ends[-1 - TIMED][1]) / TIMED,
+        "proposal_record_and_mlflow_cpu_seconds": cpu,
+        "seconds_waiting_for_s3": waited,
     }
     seconds = sum(costs.values())
     gpus = {
-        f"gpus_on_{storage}_with_{one}_s_projectors": _most_gpus(cost, one)
-        for storage, cost in (("disk", seconds - costs["s3_seconds"]), ("s3", seconds))
-        for one in PROJECTOR_SECONDS
+        f"gpus_on_s3_with_{length}_s_projectors": _most_gpus(seconds, length) for length in PROJECTOR_SECONDS
     }
     return {"seconds_a_trial": seconds, **costs, **gpus}
 
 
-def _proposal_seconds() -> float:
-    spec, draws = read_spec("cub")[0], random.Random(0)
+def _cost_of_a_trial(sweep: SweepFolder, database: Place) -> tuple[float, float]:
+    """The CPU time of all the driver's threads, and the wait for records, as trials end and begin without a pause."""
+    spec, draws, waits = read_spec("cub")[0], random.Random(0), []
 
-    def run_trial(ledger: Ledger) -> None:
-        record = ledger.begin()
+    def end(ledger: Ledger, record: TrialRecord | None) -> None:
         assert record
         ledger.end(record.model_copy(update={"state": "complete", "objective": draws.random()}))
+
+    def timed_keep(record: TrialRecord) -> None:
+        began = time.perf_counter()
+        keep(record)
+        waits.append(time.perf_counter() - began)
 
     # The earlier trials are drawn at random, which is quicker.
     earlier = Ledger(spec.with_values({"search.sampler": "random"}), 100_000, [], lambda _: None, math.inf)
     for _ in range(EARLIER_TRIALS):
-        run_trial(earlier)
-    ledger = Ledger(spec, 100_000, list(earlier.records.values()), lambda _: None, math.inf)
-    began = time.process_time()
-    for _ in range(TIMED):
-        run_trial(ledger)
-    return (time.process_time() - began) / TIMED
-
-
-def _record_seconds() -> float:
-    """The driver checks its lease and writes a record as a trial starts, and again as it ends."""
-    with running_s3() as near, relayed(near, LATENCY_SECONDS) as (far, _):
-        sweep, seconds = SweepFolder(Place.parse(far.uri())), []
-        with leased(sweep / "lease.json") as lease:
-            for number in range(TIMED):
-                began = time.perf_counter()
-                lease.check()
-                sweep.write_trial(TrialRecord(number=number, started=0))
-                seconds.append(time.perf_counter() - began)
-    return median(seconds)
+        end(earlier, earlier.begin())
+    for _ in range(RUNNING):
+        earlier.begin()
+    unknown: dict[str, Any] = {name: {} for name in ("settings", "data", "encoders", "versions")}
+    sweep.write_record(
+        SweepRecord(id="0", name="cub", selection="source_val", trials=0, started=0, **unknown)
+    )
+    configure_mlflow()
+    connect(default_uri(database))
+    mirror = Mirror(sweep, database, default_uri(database))
+    mirror.start()
+    with leased(sweep / "lease.json") as lease, recording(sweep, lease, mirror.trial_changed) as keep:
+        ledger = Ledger(spec, 100_000, list(earlier.records.values()), timed_keep, math.inf)
+        running, marks = deque(ledger.begin() for _ in range(RUNNING)), []
+        for _ in range(2 * TIMED + 1):  # The first half lets the writes of those settle.
+            marks.append((time.process_time(), sum(waits)))
+            end(ledger, running.popleft())
+            running.append(ledger.begin())
+    mirror.close(600)
+    cpu, waited = ((last - first) / TIMED for first, last in zip(marks[TIMED], marks[-1], strict=True))
+    return cpu, waited
 
 
 def _most_gpus(driver_seconds: float, projector_seconds: float) -> int:

@@ -13,15 +13,16 @@ from orchestrator.runtime.start import quiet_environment
 from orchestrator.spec.plan import Plan
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import TrialRecord
+from orchestrator.tracking import OFF
 from orchestrator.tracking.connection import connect, default_uri
 
 
 class Stopwatch(Display):
     seconds: float
 
-    def __init__(self, plan: Plan, storage: Place) -> None:
+    def __init__(self, plan: Plan, uri: str) -> None:
         super().__init__(Console(quiet=True))
-        self._plan, self._uri = plan, default_uri(storage)
+        self._plan, self._uri = plan, uri
         self.ends: list[tuple[float, float]] = []
         """The clock and the driver's CPU time as each trial ended."""
 
@@ -39,7 +40,7 @@ class Stopwatch(Display):
             self.ends.append((time.perf_counter(), time.process_time()))
 
     def end_trials(self) -> None:
-        while self._mirrored() < self._plan.trials:
+        while self._uri != OFF and self._mirrored() < self._plan.trials:
             time.sleep(0.5)
         self.seconds = time.perf_counter() - self._began
 
@@ -51,14 +52,15 @@ class Stopwatch(Display):
         return len(client.search_runs([experiment.experiment_id], "status = 'FINISHED'", max_results=5000))
 
 
-def timed_search(plan: Plan, storage: Place) -> Stopwatch:
+def timed_search(plan: Plan, storage: Place, mirrored: bool = True) -> Stopwatch:
     quiet_environment()
     from orchestrator.sweep.lifecycle import run_sweep
 
-    stopwatch = Stopwatch(plan, storage)
-    run_sweep(plan, storage, "local", default_uri(storage), stopwatch, time.time())
+    uri = default_uri(storage) if mirrored else OFF
+    stopwatch = Stopwatch(plan, uri)
+    run_sweep(plan, storage, "local", uri, stopwatch, time.time())
     return stopwatch
 
 
-def idle_search(folder: Path, trials: int) -> Stopwatch:
-    return timed_search(*prepared(folder, idle_workload(folder, trials)))
+def idle_search(folder: Path, trials: int, mirrored: bool = True) -> Stopwatch:
+    return timed_search(*prepared(folder, idle_workload(folder, trials)), mirrored)

@@ -21,6 +21,7 @@ from orchestrator.storage.records import Curves
 from widin.core.hashing import file_digest
 from widin.core.stage import Tensors
 
+SMALL_BYTES = 2**20
 LENGTH_BYTES = 8
 """A safetensors file begins with its header's length, and pads the header to a multiple of this."""
 
@@ -63,9 +64,12 @@ class _Mapping:
     tensors: Tensors | None = None
 
 
-@lru_cache(maxsize=64)
-def _mapping(file: Place, digest: str) -> _Mapping:
+def _new_mapping(file: Place, digest: str) -> _Mapping:
     return _Mapping()
+
+
+# A cross-validated trial reads a hundred outputs or more, nearly all of them small.
+_small_mapping, _large_mapping = lru_cache(1024)(_new_mapping), lru_cache(64)(_new_mapping)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +78,7 @@ class StoredTensors(Mapping[str, Tensor]):
 
     file: Place
     fingerprint: str
+    size: int
     validation: Validated | None = None
     data_files: Mapping[str, str] = field(default_factory=dict)
 
@@ -97,7 +102,11 @@ class StoredTensors(Mapping[str, Tensor]):
         with suppress(OSError), tempfile.NamedTemporaryFile() as copy:
             copy.writelines(pieces)
             copy.flush()
-            _mapping(self.file, self.fingerprint).tensors = load_file(copy.name)
+            self._mapping.tensors = load_file(copy.name)
+
+    @property
+    def _mapping(self) -> _Mapping:
+        return (_small_mapping if self.size <= SMALL_BYTES else _large_mapping)(self.file, self.fingerprint)
 
     @property
     def _tensors(self) -> Tensors:
@@ -106,7 +115,7 @@ class StoredTensors(Mapping[str, Tensor]):
         return tensors
 
     def _mapped(self) -> Tensors | None:
-        mapping = _mapping(self.file, self.fingerprint)
+        mapping = self._mapping
         with mapping.lock, suppress(FileNotFoundError):
             if mapping.tensors is None:
                 mapping.tensors = self._fetched()

@@ -112,6 +112,7 @@ class StageStore:
         return StoredTensors(
             self.folder(stage_id) / manifest.attempt / OUTPUT,
             manifest.digest,
+            manifest.size,
             manifest.validation,
             manifest.data_files,
         )

@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -39,6 +39,8 @@ OFF = "none"
 _LONGEST_PAUSE = 10.0
 _TRIES_AT_CLOSE = 3
 _LIVE_SECONDS = 5
+MANY_TRIALS, SHARE_OF_A_CORE = 10, 0.1
+"""While so many trials run, the mirror takes that share, and may fall behind until the search is over."""
 
 
 def chosen_uri(storage: Place, given: str | None) -> str:
@@ -59,12 +61,15 @@ class Mirror:
     """Store a record first, then tell the mirror. What it misses, it finds at the next start."""
 
     def __init__(self, sweep: SweepFolder, storage: Place, uri: str) -> None:
-        self._reconciler = _Reconciler(sweep, storage, uri)
+        self._reconciler = _Reconciler(sweep, storage, uri, give_way=self._give_way)
         self._uri = uri
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._closing = threading.Event()
         self._changed_trials: dict[int, TrialRecord] = {}
+        self._running: set[int] = set()
+        self._cpu_seconds = 0.0
+        self._turns = 0
         self._sweep_changed = True
         self._activities: dict[tuple[str, int], Activity] = {}
         self._lines: Sequence[str] = ()
@@ -81,6 +86,7 @@ class Mirror:
         snapshot = record.model_copy(deep=True)
         with self._lock:
             self._changed_trials[record.number] = snapshot
+            (self._running.discard if record.finished else self._running.add)(record.number)
         self._wake.set()
 
     def sweep_changed(self) -> None:
@@ -101,20 +107,31 @@ class Mirror:
             self._wake.set()
 
     def close(self, timeout: float, *, waits_for_uploads: bool = False) -> str | None:
-        """None when MLflow has everything, or else the reason why it has not."""
+        """None when MLflow has everything, or else the reason why it has not.
+
+        With `waits_for_uploads`, the time in which it sends files or trials is not counted.
+        """
         if self._thread.ident is None:
             return None if self._uri == OFF else "The MLflow mirror was not started."
         self._closing.set()
         self._wake.set()
         left = timeout
         while left > 0 and self._thread.is_alive():
-            self._thread.join(turn := min(left, 1))
+            turns = self._turns
+            self._thread.join(wait := min(left, 1))
             # An upload that is cut short begins anew, so on a slow line it would never end.
-            left -= 0 if waits_for_uploads and uploading.is_set() else turn
+            left -= 0 if waits_for_uploads and (uploading.is_set() or self._turns > turns) else wait
         if self._thread.is_alive():
             late = f"MLflow at {display_uri(self._uri)} did not catch up within {timeout:g} s."
             return self._problem or late
         return self._problem
+
+    def _give_way(self) -> None:
+        """A trial costs MLflow's client more than it costs the search, and the two share one interpreter."""
+        self._turns += 1
+        before, self._cpu_seconds = self._cpu_seconds, time.thread_time()
+        if len(self._running) >= MANY_TRIALS:
+            self._closing.wait(min(_LIVE_SECONDS, (self._cpu_seconds - before) * (1 / SHARE_OF_A_CORE - 1)))
 
     def _work(self) -> None:
         pause, tries_left = 0.5, _TRIES_AT_CLOSE
@@ -151,8 +168,17 @@ class Mirror:
 class _Reconciler:
     """Remembers the records, so that the cost of a change does not grow with the sweep."""
 
-    def __init__(self, folder: SweepFolder, storage: Place, uri: str, *, driven: bool = True) -> None:
-        """`driven` is whether a driver is running the sweep."""
+    def __init__(
+        self,
+        folder: SweepFolder,
+        storage: Place,
+        uri: str,
+        *,
+        driven: bool = True,
+        give_way: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`driven` is whether a driver is running the sweep. `give_way` is called between trials."""
+        self._give_way = give_way
         self._folder, self._storage, self._uri, self._driven = folder, storage, uri, driven
         self._trials: dict[int, TrialRecord] = {}
         self._read_stored_trials = False
@@ -182,6 +208,7 @@ class _Reconciler:
             writer.write_sweep(self._folder, sweep)
         for number in sorted(due):
             writer.write_trial(sweep, self._trials[number])
+            self._give_way()
         writer.write_progress(sweep, self._trials)
         writer.write_live(*live)
         if sweep_changed:

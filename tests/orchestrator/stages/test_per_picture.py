@@ -154,7 +154,7 @@ def test_what_the_first_release_stored_gives_the_same_digest_and_is_then_found_b
 @pytest.mark.parametrize("files", ["listings/*/*", "stages/*/*/output.safetensors"])
 def test_damage_costs_work_and_never_gives_a_wrong_row(embedder, tmp_path, files):
     embedder(range(20))
-    outputs._mapping.cache_clear()
+    outputs._small_mapping.cache_clear()
     (path,) = tmp_path.glob(files)
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1

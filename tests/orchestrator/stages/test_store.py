@@ -30,7 +30,16 @@ def doubling(runs):
 
 
 def as_in_a_new_process():
-    outputs._mapping.cache_clear()
+    outputs._small_mapping.cache_clear()
+
+
+def test_hundreds_of_small_outputs_are_each_fetched_once(tmp_path, doubling, monkeypatch):
+    fetched, digest = [], outputs.file_digest
+    monkeypatch.setattr(outputs, "file_digest", lambda path: fetched.append(path) or digest(path))
+    pipeline = pipeline_in(tmp_path)
+    for number in [*range(200)] * 2:
+        assert pipeline.run(doubling, x=number)["x"][0] == 2 * number
+    assert len(fetched) == 200
 
 
 def test_a_stored_stage_is_not_run_again(tmp_path, doubling, runs):

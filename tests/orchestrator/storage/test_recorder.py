@@ -38,7 +38,9 @@ def recording(sweep, announce=lambda record: None):
         yield keep
 
 
-def test_the_search_goes_on_during_a_write_and_a_record_is_announced_once_stored(sweep, may_write, monkeypatch):
+def test_the_search_goes_on_during_a_write_and_a_record_is_announced_once_stored(
+    sweep, may_write, monkeypatch
+):
     monkeypatch.setattr(recorder, "LONGEST_LAG_SECONDS", 1e9)
     given, announced = [trial(0), trial(1), trial(0, "complete"), trial(1, "failed"), trial(2)], []
 

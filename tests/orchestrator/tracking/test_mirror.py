@@ -125,6 +125,22 @@ def test_an_interrupted_trial_is_killed_until_it_runs_again(storage, client):
     assert "widin.reason" not in again.data.tags
 
 
+def test_the_mirror_gives_way_to_many_trials_and_catches_up_at_the_end(storage, client, monkeypatch):
+    monkeypatch.setattr("orchestrator.tracking.mirror.SHARE_OF_A_CORE", 1e-9)
+    monkeypatch.setattr("orchestrator.tracking.mirror._LIVE_SECONDS", 3600)
+    mirror = Mirror(start_sweep(storage), storage, default_uri(storage))
+    for number in range(12):
+        mirror.trial_changed(make_trial(number, "running"))
+    mirror.start()
+    eventually(lambda: statuses(client))
+    time.sleep(1)
+    assert statuses(client) == {0: "RUNNING"}
+    for number in range(12):
+        mirror.trial_changed(make_trial(number))
+    assert mirror.close(300) is None
+    assert statuses(client) == dict.fromkeys(range(12), "FINISHED")
+
+
 @pytest.mark.parametrize("lease_is_left", [True, False])
 def test_rebuilding_ends_the_runs_of_a_dead_driver_only(storage, client, lease_is_left):
     sweep = start_sweep(storage, trials=[make_trial(0, "running")])
