@@ -30,7 +30,7 @@ signal.signal(signal.SIGTERM, stop)
 signal.signal(signal.SIGINT, stop)
 quiet_environment()
 try:
-    with connected(None, Path("ray.log")):
+    with connected(None, Path("ray.log"), trains="UNTRAINED" not in os.environ):
         import ray
         tell(os.path.dirname(os.path.dirname(ray._private.worker._global_node.get_session_dir_path())))
 {body}
@@ -133,6 +133,19 @@ def test_it_is_private_quiet_and_leaves_nothing(tmp_path):
     log = (tmp_path / "ray.log").read_text()
     assert "from a library" in log
     assert "from Tune" in log
+
+
+def test_without_train_it_starts_no_dashboard_and_no_autoscaler(tmp_path):
+    body = """
+        import psutil
+        tell(ray.get(ray.remote(lambda: 7).remote()))
+        tell([Path(word).name for child in psutil.Process().children() for word in child.cmdline()[:3]])
+    """
+    with driver(tmp_path, body, UNTRAINED="1") as process:
+        _, answer, programs = (told(process) for _ in range(3))
+        assert process.wait(180) == 0
+    assert answer == 7
+    assert {"raylet", "dashboard.py", "monitor.py"} & set(programs) == {"raylet"}
 
 
 TRAIN_JOBS = """
