@@ -26,7 +26,7 @@ def _names() -> list[str]:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--sample", type=click.IntRange(min=1), help="Use only this many images (embed).")
 @click.option(
-    "--only", multiple=True, help="Run only this part, which can be repeated (gpu, papers, shifts)."
+    "--only", multiple=True, help="Run only this part, which can be repeated (embed, gpu, papers, shifts)."
 )
 @click.option("--small", is_flag=True, help="Use tiny towers (gpu).")
 def main(name: str, as_json: bool, **options: Any) -> None:

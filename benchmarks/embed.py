@@ -1,75 +1,104 @@
-"""Embedding PACS with DINOv2-small, against two DataLoader loops over the library's forward.
+"""Embedding PACS with each of `auto`'s towers, against careful loops over the library's forward.
 
-The careful one has our precision and our batch size. The plain one has fp32 and batches of 32.
+The loops have our batch size. One is in fp32 and, where the hardware has bf16, one has its weights cast to that.
 """
 
-import os
-import time
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from statistics import median
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from widin.core.devices import native_bf16, pick_device
-from widin.core.errors import InputError
+from benchmarks.support.races import in_turns, pacs_files
+from orchestrator.spec.reading import read_spec
+from widin.core.devices import int8_is_fastest, native_bf16, pick_device
 from widin.core.hashing import digest_of, file_digest
-from widin.data import find_images, open_image
-from widin.encoders import EncodersConfig, ImageEncoder, embed_pictures, load_image, resolve
+from widin.core.stage import Context, MemoryRunner
+from widin.data import open_image
+from widin.encoders import EncodersConfig, ImageEncoder, embed_pictures, resolve
 from widin.encoders.embedding import batch_size_for
+from widin.evaluation.rounding import ROUNDING, objection, sample_of
+from widin.model.towers import Tower
+from widin.recipe.encoders import Precision
 
-MODEL = "hf:facebook/dinov2-small"
-PLAIN_BATCH, ROUNDS = 32, 3
 
-
-def run(sample: int | None = None) -> dict[str, Any]:
-    paths = _pacs(sample)
-    device = pick_device()
-    precision: Literal["fp32", "bf16"] = "bf16" if native_bf16(device) else "fp32"
-    encoder = load_image(resolve(EncodersConfig(image=MODEL)).image).to(device)
-    batch_size = batch_size_for(encoder, device)
-    ways: dict[str, Callable[[list[Path]], Tensor]] = {
-        "ours": lambda some: embed_pictures(encoder, _Files(some), device, precision),
-        "careful": lambda some: _loader_loop(encoder, some, device, precision, batch_size),
-        "plain": lambda some: _loader_loop(encoder, some, device, "fp32", PLAIN_BATCH),
-    }
-    for way in ways.values():
-        way(paths[:8])
-    rounds, embeddings = {name: list[float]() for name in ways}, {}
-    # In turns, so that a slow minute of the machine does not fall on one of them.
-    for name, way in [*ways.items()] * ROUNDS:
-        start = time.perf_counter()
-        embeddings[name] = way(paths)
-        rounds[name].append(time.perf_counter() - start)
-    seconds = {name: median(each) for name, each in rounds.items()}
+def run(sample: int | None = None, only: Sequence[str] = ()) -> dict[str, Any]:
+    """`only` names other towers. A `cpu_ratio` is of CPU time, which a busy machine disturbs less."""
+    paths, device = pacs_files(sample), pick_device()
+    auto, _ = read_spec("auto", ["data.root=."])
+    names = only or [candidate.image for candidate in auto.candidates.values()]
+    towers = {name: _race(name, paths, device) for name in names}
     return {
-        "ratio": seconds["careful"] / seconds["ours"],
-        "plain_ratio": seconds["plain"] / seconds["ours"],
-        "images_a_second": len(paths) / seconds["ours"],
-        "careful_images_a_second": len(paths) / seconds["careful"],
-        "plain_images_a_second": len(paths) / seconds["plain"],
-        "min_cosine": float(torch.cosine_similarity(embeddings["ours"], embeddings["plain"]).min()),
-        "batch_size": batch_size,
+        **{key: min(tower[key] for tower in towers.values()) for key in ("ratio", "cpu_ratio")},
+        "towers": towers,
         "images": len(paths),
-        "model": MODEL,
-        "precision": precision,
         "device": str(device),
         "threads": torch.get_num_threads(),
     }
 
 
-def _pacs(sample: int | None) -> list[Path]:
-    folder = Path(os.environ.get("WIDIN_TEST_DATA", ""), "pacs")
-    paths = list(find_images([folder])) if folder.is_dir() else []
-    if not paths:
-        raise InputError("Set WIDIN_TEST_DATA to a folder that holds pacs/<domain>/<class>/<image>.")
-    count = min(sample or len(paths), len(paths))
-    return [paths[number * len(paths) // count] for number in range(count)]
+def _race(name: str, paths: list[Path], device: torch.device) -> dict[str, Any]:
+    tower = Tower(resolve(EncodersConfig(image=name)).image, "int8")
+    precision, encoder = _fast_precision(tower, paths, device), tower.load().to(device)
+    loop = partial(_loader_loop, device=device, batch_size=batch_size_for(encoder, device, precision))
+    careful = {"fp32": partial(loop, encoder)}
+    if native_bf16(device):
+        careful["bf16"] = partial(loop, copy.deepcopy(encoder).bfloat16())
+    ways: dict[str, Callable[[list[Path]], Tensor]] = {
+        "ours": lambda some: embed_pictures(encoder, _Files(some), device, precision),
+        **careful,
+    }
+    if precision == "int8":
+        ways["int8_by_hand"] = partial(loop, _rounded_by_hand(encoder))
+    embeddings, seconds, cpu_seconds = in_turns(ways, paths)
+    return {
+        "precision": precision,
+        "ratio": min(seconds[way] for way in careful) / seconds["ours"],
+        "cpu_ratio": min(cpu_seconds[way] for way in careful) / cpu_seconds["ours"],
+        "images_a_second": {way: len(paths) / taken for way, taken in seconds.items()},
+        "cpu_ms_an_image": {way: 1000 * taken / len(paths) for way, taken in cpu_seconds.items()},
+        "min_cosine": {
+            way: float(torch.cosine_similarity(rows, embeddings["fp32"]).min())
+            for way, rows in embeddings.items()
+        },
+    }
+
+
+def _fast_precision(tower: Tower, paths: list[Path], device: torch.device) -> Precision:
+    """As a sweep chooses it."""
+    check = partial(
+        MemoryRunner(Context(device)).run, ROUNDING, tower=tower, pictures=sample_of(_Files(paths))
+    )
+    if int8_is_fastest(device) and not objection(check()):
+        return "int8"
+    return "bf16" if native_bf16(device) else "fp32"
+
+
+class _Int8Linear(nn.Module):
+    """The usual recipe for torch's integer product: a scale for each token and each row, and no more."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.scales = layer.weight.detach().abs().amax(1) / 127
+        self.integers = (layer.weight.detach().T / self.scales).round().to(torch.int8)
+        self.bias = torch.zeros(()) if layer.bias is None else layer.bias.detach()
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        rows = tokens.flatten(0, -2)
+        scales = rows.abs().amax(1, keepdim=True) / 127
+        sums = torch._int_mm((rows / scales).round_().to(torch.int8), self.integers)
+        return (sums * scales).mul_(self.scales).add_(self.bias).unflatten(0, tokens.shape[:-1])
+
+
+def _rounded_by_hand(encoder: ImageEncoder) -> ImageEncoder:
+    layers = (layer for layer in encoder.modules() if type(layer) is nn.Linear)
+    return copy.deepcopy(encoder, {id(layer): _Int8Linear(layer) for layer in layers})
 
 
 @dataclass(frozen=True)
@@ -106,12 +135,11 @@ class _PlainDataset(Dataset[Tensor]):
         return self.encoder.preprocess(Image.open(self.paths[position]).convert("RGB"))
 
 
-def _loader_loop(
-    encoder: ImageEncoder, paths: list[Path], device: torch.device, precision: str, batch_size: int
-) -> Tensor:
-    on_cuda, dataset = device.type == "cuda", _PlainDataset(paths, encoder)
-    loader = DataLoader(dataset, batch_size, num_workers=min(8, torch.get_num_threads()), pin_memory=on_cuda)
-    with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
+def _loader_loop(encoder: ImageEncoder, paths: list[Path], device: torch.device, batch_size: int) -> Tensor:
+    on_cuda, threads, dtype = device.type == "cuda", torch.get_num_threads(), next(encoder.parameters()).dtype
+    workers = min(8, threads) if threads > 1 else 0
+    loader = DataLoader(_PlainDataset(paths, encoder), batch_size, num_workers=workers, pin_memory=on_cuda)
+    with torch.inference_mode():
         # A pooled token is a view that would keep all its batch's tokens in memory.
-        parts = [encoder(pixels.to(device, non_blocking=on_cuda)).clone() for pixels in loader]
+        parts = [encoder(pixels.to(device, dtype, non_blocking=on_cuda)).clone() for pixels in loader]
     return torch.cat(parts).float().cpu()

@@ -22,7 +22,8 @@ from widin.core.stage import Tensors
 from widin.data import ImageSet
 from widin.encoders import ImageEncoder
 from widin.model.scoring import Model
-from widin.model.towers import ImageTower, Precision, embed
+from widin.model.towers import ImageTower, embed
+from widin.recipe.encoders import Precision
 
 _towers: dict[str, ImageTower] = {}
 """Those of the model that this process opened last, by fingerprint."""
