@@ -17,7 +17,7 @@ from orchestrator.storage.records import SweepFolder
 from widin.core.errors import InputError
 from widin.core.settings import Settings
 from widin.data import DataConfig
-from widin.model.towers import Precision
+from widin.recipe.encoders import Precision
 
 MOST_ASKED = 2000
 """The page holds every picture, and a browser must hold the page."""

@@ -271,11 +271,14 @@ def evaluate_command(**options: Any) -> None:
     metavar="FOLDER",
     help="Where the ONNX model, its preprocessing and an example go.",
 )
-def export_command(model: str, folder: Path) -> None:
+@click.option(
+    "--int8", is_flag=True, help="Store the image towers in eight bits, at about a quarter of the size."
+)
+def export_command(model: str, folder: Path, int8: bool) -> None:
     """Export a saved model, to run without PyTorch."""
     from orchestrator.cli.export import export
 
-    export(model, folder)
+    export(model, folder, int8)
 
 
 @cli.command()

@@ -52,18 +52,23 @@ class Winner:
         return [*reversed(best.values())][1:]
 
 
-def choose_winner(session: Session, trials: list[TrialRecord]) -> Winner:
-    by_candidate = defaultdict(list)
+def by_candidate(trials: list[TrialRecord]) -> dict[Any, list[TrialRecord]]:
+    """The best come first."""
+    groups = defaultdict(list)
     for trial in ranked(trials):
-        by_candidate[trial.params.get("candidate")].append(trial)
-    singles = [Winner(_leading(session, some)) for some in by_candidate.values()]
+        groups[trial.params.get("candidate")].append(trial)
+    return groups
+
+
+def choose_winner(session: Session, trials: list[TrialRecord]) -> Winner:
+    singles = [Winner(leading(session, some)) for some in by_candidate(trials).values()]
     if len(singles) == 1:
         return singles[0]
     with needed("Mixing the encoders", "The trials are kept."):
         return off_main_thread(lambda: _mixed(session, singles))
 
 
-def _leading(session: Session, trials: Sequence[TrialRecord]) -> Weighted:
+def leading(session: Session, trials: Sequence[TrialRecord]) -> Weighted:
     """The best trial and, where the spec averages, the next best on the same tower."""
 
     def tower_of(trial: TrialRecord) -> tuple[Any, ...]:

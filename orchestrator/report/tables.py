@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from orchestrator.storage.results import MEAN_PRECISION, MethodResult, Results, Spread
+from orchestrator.storage.results import MEAN_PRECISION, Budget, MethodResult, Results, Spread
 from widin.core.intervals import accuracy_interval, images_worth
 
 MISSING = "\N{EN DASH}"
@@ -77,7 +77,33 @@ def comparison_tables(results: Results) -> list[Table]:
     others = dict.fromkeys(name for row in results.published.values() for name in row if name not in shown)
     if others:
         tables.append(_table(results, "Other published figures", [_Column(n, {}, (n,)) for n in others]))
-    return [*tables, _leaderboard(results)] if results.leaderboard else tables
+    if results.leaderboard:
+        tables.append(_leaderboard(results))
+    return [*tables, _budget(results.budget)] if results.budget else tables
+
+
+def _budget(budget: Budget) -> Table:
+    within, without = budget.within, budget.without
+    rows = [
+        [
+            f"{name} ({', '.join(model.encoders)})",
+            figure(model.objective, digits=2),
+            f"{model.megabytes:,.0f}",
+            f"{model.images_a_second:,.1f}",
+        ]
+        for name, model in (("Saved", within), ("Without the budget", without))
+    ]
+    note = f"The budget is {budget.limits}. "
+    if within == without:
+        note += "The best model keeps to it, so it cost nothing."
+    elif within.objective is not None and without.objective is not None:
+        note += (
+            f"It changed the validation score by {within.objective - without.objective:+.2f}. "
+            "The change on other domains may be larger."
+        )
+    return Table(
+        "What the budget cost", ["Model", "Validation score", "Size (MB)", "Images a second"], rows, [note]
+    )
 
 
 def _leaderboard(results: Results) -> Table:

@@ -18,6 +18,10 @@ class SearchSettings(Settings):
     """On imbalanced data, choose by balanced accuracy and search the logit adjustment."""
     max_encoders: PositiveInt | None = None
     """The most `candidates` that the saved model may mix."""
+    max_model_mb: PositiveFloat | None = None
+    """The most megabytes that the saved model's towers and heads may have."""
+    min_images_per_second: PositiveFloat | None = None
+    """The least speed of its towers, on one worker of this sweep."""
     prune: bool = False
     """Stop a trial that is below the median at projector epoch 1, 3, 9, 27, ..."""
     heads_per_projector: PositiveInt = 4

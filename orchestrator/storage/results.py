@@ -97,6 +97,22 @@ class LeaderboardRow(BaseModel):
     images_a_second: float
 
 
+class PricedModel(BaseModel):
+    encoders: list[str]
+    objective: float | None
+    megabytes: float
+    images_a_second: float
+
+
+class Budget(BaseModel):
+    """What a limit on the model's size or speed cost."""
+
+    limits: str
+    within: PricedModel
+    without: PricedModel
+    """The model that would have won."""
+
+
 class SavedHead(BaseModel):
     trial: int
     kind: str
@@ -172,6 +188,7 @@ class Results(Stored):
     trust: dict[str, Trust] = {}
     leaderboard: list[LeaderboardRow] = []
     """Where the search had several candidates."""
+    budget: Budget | None = Field(None, exclude_if=lambda budget: budget is None)
     final_model_images: int | None = None
     """How many images `model-final` was trained on, where there is one. It was not scored."""
     methods: dict[str, MethodResult]

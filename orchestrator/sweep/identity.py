@@ -27,7 +27,7 @@ WORDING = "data.class_names"
 FREE = (
     *("name", "resources", "compare", "published", "origin", "refit", "final_fit", "study", "plugin_path"),
     *("search.trials", "search.concurrency", "search.time_budget_minutes", "search.time_limit_minutes"),
-    *("search.average", "search.max_encoders"),
+    *("search.average", "search.max_encoders", "search.max_model_mb", "search.min_images_per_second"),
 )
 # These may say where something lies. They count only when its fingerprint has changed.
 BY_CONTENT = (

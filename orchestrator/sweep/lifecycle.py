@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from orchestrator.compare.budget import require_a_tower_within_budget
 from orchestrator.console.display import Display
 from orchestrator.cost.work import planned_work, runs_by_stage
 from orchestrator.errors import StorageError, SweepFailed, reason
@@ -54,6 +55,7 @@ def run_sweep(
             display.say(f"Note: {note}")
         mirror = Mirror(sweep, storage, tracking_uri)
         with session_for(plan, storage, address, log_file(sweep.place), display, record) as session:
+            require_a_tower_within_budget(session)
             # Only now, so that a request that the cluster refuses leaves a finished sweep as it was.
             record.precision, record.int8 = session.task.precision, [*session.task.int8]
             (sweep / "spec.yaml").write(spec_yaml(plan.spec))

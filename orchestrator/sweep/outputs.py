@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from orchestrator.compare.budget import winner_within_budget
 from orchestrator.compare.figures import gather_exhibits
 from orchestrator.compare.rows import train_rows
 from orchestrator.compare.summary import Summary
 from orchestrator.compare.trust import calibrated
-from orchestrator.compare.winner import choose_winner
 from orchestrator.errors import needed
 from orchestrator.report.importance import importances
 from orchestrator.runtime.session import Session
@@ -47,14 +47,14 @@ def conclude(
     notes: Sequence[str],
     warnings: Sequence[str] = (),
 ) -> Draft:
-    chosen = choose_winner(session, trials)
+    chosen, budget = winner_within_budget(session, trials)
     rows = train_rows(session, chosen, trials)
     summary, winner = Summary(session, rows), rows[BEST].repeats[0]
     predictions = summary.predictions()
     results = off_main_thread(
         lambda: summary.results(trials, notes, [*warnings, *data_warnings(session.plan)])
     )
-    results.leaderboard = chosen.leaderboard
+    results.leaderboard, results.budget = chosen.leaderboard, budget
     calibration, results.trust = off_main_thread(lambda: calibrated(session, winner))
     exhibits = gather_exhibits(session, winner, predictions)
     # One that is there already is fitted again, so that it never belongs to an earlier winner.

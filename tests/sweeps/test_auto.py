@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
+from orchestrator.cli.commands import cli
 from tests.support.datasets import make_folders
 from tests.support.models import tiny_bert, tiny_clip, tiny_vit
 from widin.core.devices import int8_is_fastest, pick_device
@@ -113,6 +115,32 @@ def test_max_encoders_makes_a_finished_sweeps_model_lighter(mixed, sweep, projec
     assert results["trials"] == mixed[0]["trials"]
     assert sorted(row["weight"] for row in results["leaderboard"]) == [0, 1]
     assert len([*storage.glob("sweeps/mixed/model/image_tower-*")]) == 1
+
+
+def test_a_budget_gives_a_model_within_it_and_shows_its_cost(mixed, sweep, project, tmp_path):
+    storage, (heaviest, _, mix) = (
+        shutil.copytree(project / "runs", tmp_path / "runs"),
+        mixed[0]["leaderboard"],
+    )
+    limit = mix["megabytes"]  # Both towers, and no room for a head.
+    results, printed = sweep(
+        f"search.max_model_mb={limit}", "search.min_images_per_second=0.01", storage=storage
+    )
+    within, without = results["budget"]["within"], results["budget"]["without"]
+    assert results["trials"] == mixed[0]["trials"]
+    assert (within["encoders"], within["objective"]) == ([heaviest["encoder"]], heaviest["objective"])
+    assert (len(without["encoders"]), without["objective"]) == (2, mix["objective"])
+    assert heaviest["megabytes"] < within["megabytes"] <= limit < without["megabytes"]
+    assert len([*storage.glob("sweeps/mixed/model/image_tower-*")]) == 1
+    for text in (printed, (storage / "sweeps/mixed/report.html").read_text()):
+        assert "What the budget cost" in text
+
+
+def test_a_budget_that_no_tower_meets_is_refused_before_any_work(command, project, tmp_path):
+    options = ["--storage", tmp_path, "--tracking-uri", "none", "--set", "search.max_model_mb=0.001"]
+    refused = CliRunner().invoke(cli, list(map(str, ["sweep", project / "mixed.yaml", *options])))
+    assert (refused.exit_code, "The smallest has 0.1" in refused.stderr) == (2, True), refused.stderr
+    assert not [*tmp_path.rglob("embed-*")]
 
 
 def test_with_no_time_there_is_still_a_model_and_another_run_takes_on_more(mixed, sweep, project, tmp_path):

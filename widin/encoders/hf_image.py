@@ -63,7 +63,9 @@ class HFImageEncoder(ImageEncoder):
         return tokens[:, 0], tokens[:, 1:]
 
     def library_preprocess(self, picture: Image) -> Tensor:
-        return torch.as_tensor(self._processor(images=picture)["pixel_values"][0])
+        return torch.as_tensor(
+            self._processor(images=_resized_for(self._processor, picture))["pixel_values"][0]
+        )
 
     def read_at_first_token(self) -> list[nn.Module]:
         if self.architecture["own_code"] or self.model.config.model_type not in _POOLED_AT_CLS:
@@ -76,6 +78,24 @@ class HFImageEncoder(ImageEncoder):
         self._processor.to_json_file(folder / "preprocessor_config.json")
         for name, source in self._code.items():
             (folder / name).write_bytes(source)
+
+
+def _resized_for(processor: Any, picture: Image) -> Image:
+    """The processor's own first step, where it has the usual one. It would copy a whole photograph to NumPy and back."""
+    from transformers.image_processing_backends import PilBackend
+
+    steps = "preprocess", "process_image", "_preprocess", "resize"
+    is_usual = all(getattr(type(processor), step, None) is getattr(PilBackend, step) for step in steps)
+    if not (is_usual and processor.do_resize and isinstance(processor.resample, int)):
+        return picture
+    size = {name: side for name, side in dict(processor.size).items() if side}
+    if size.keys() == {"shortest_edge"}:
+        width, height = (int(size["shortest_edge"] * side / min(picture.size)) for side in picture.size)
+    elif size.keys() == {"height", "width"}:
+        width, height = size["width"], size["height"]
+    else:
+        return picture
+    return picture.resize((width, height), processor.resample)
 
 
 def _tokens_first_in_memory(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -88,22 +88,3 @@ def test_a_processor_without_the_instructions_gets_the_same_products(monkeypatch
     assert not native_bf16("cpu")
     assert torch.equal(int8._product(left, right), (left.long() @ right.long()).float())
     assert 0 < error_of(nn.Linear(64, 8), torch.randn(2, 3, 64)) < 0.03
-
-
-@torch.no_grad()
-def test_siglips_pooling_gives_the_librarys_output_and_copies_no_weight(zoo):
-    encoder = load_image(towers(zoo("siglip")).image)
-    pixels = torch.stack([encoder.preprocess(picture) for picture in PICTURES])
-
-    def run():
-        with torch.profiler.profile(record_shapes=True) as profile, torch.autocast("cpu", torch.bfloat16):
-            encoder(pixels)
-        width = encoder.dim
-        products = (event.input_shapes for event in profile.events() if event.name == "aten::bmm")
-        return encoder(pixels), any(right[1:] == [width, 2 * width] for _, right, *_ in products)
-
-    ours, copies = run()
-    encoder.model.head.attention._forward_pre_hooks.clear()
-    librarys, library_copies = run()
-    assert_close(ours, librarys)
-    assert (copies, library_copies) == (False, True)

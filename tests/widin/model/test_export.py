@@ -15,7 +15,7 @@ from tests.support.encoder_zoo import ZOO
 from tests.support.workshop import CLASSES
 from widin.core.errors import InputError
 from widin.encoders import EncodersConfig, load_image, resolve
-from widin.model.export import classify, export_onnx
+from widin.model.export import classify, export_onnx, graph
 from widin.model.export.graph import _heads_difference
 from widin.model.export.preprocessing import steps_of
 from widin.model.folder import save
@@ -49,6 +49,23 @@ def test_an_exported_mix_runs_without_pytorch_and_agrees(workshop, tmp_path):
     Image.open(files[0]).save(phone := tmp_path / "phone.heic")
     printed = subprocess.check_output([sys.executable, tmp_path / "out/example.py", phone], text=True)
     assert f": {classifier.predict(phone)[0].label} (" in printed
+
+
+def test_int8_gives_small_towers_that_agree_and_is_refused_where_they_do_not(workshop, tmp_path, monkeypatch):
+    members = [{"weight": 1}, {"weight": 1, "changes": {"encoders.image": workshop.resnet}}]
+    model, out = workshop.save_calibrated(tmp_path / "model", {"members": members}), tmp_path / "out"
+    CliRunner().invoke(cli, ["export", str(model), "--onnx", str(out), "--int8"], catch_exceptions=False)
+    classifier, files = widin.load(model, "cpu", precision="fp32"), workshop.eval_set.pictures.files()
+    gaps = np.abs(classify.Classifier(out).predict_proba(files) - classifier.predict_proba(files))
+    assert 1e-6 < gaps.max() < 0.02
+    towers = sum(file.stat().st_size for file in model.glob("*/tower.safetensors"))
+    assert (out / "model.onnx.data").stat().st_size < 0.35 * towers
+
+    before = {file.name: file.read_bytes() for file in out.iterdir()}
+    monkeypatch.setattr(graph, "INT8_TOLERANCE", 1e-6)
+    with pytest.raises(InputError, match="without --int8"):
+        export_onnx(classifier, out, int8=True)
+    assert {file.name: file.read_bytes() for file in out.iterdir()} == before
 
 
 def test_every_kind_of_layer_agrees_in_onnx_at_every_batch_size(workshop, tmp_path):

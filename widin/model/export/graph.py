@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from widin.core.errors import InputError
@@ -17,10 +18,11 @@ from widin.core.signals import uninterrupted
 from widin.model.classifier import Classifier
 from widin.model.export import classify
 from widin.model.export.preprocessing import steps_of, trial_pictures
+from widin.model.export.rounding import round_towers
 from widin.model.folder import Opened
 from widin.model.layers import unit
 
-TOLERANCE = 1e-3
+TOLERANCE, INT8_TOLERANCE = 1e-3, 0.05
 HEAD_BATCHES = (1, 7, 96, 128, 256, 1000)
 """A runtime picks its kernels and threads by size. Towers are too slow to be tried at these."""
 REQUIREMENTS = "numpy\nonnxruntime\npillow\npillow-heif\n"
@@ -53,7 +55,7 @@ class _Graph(nn.Module):
         return self.heads.forward([tower(batch) for tower, batch in zip(self.towers, pixels, strict=True)])
 
 
-def export_onnx(classifier: Classifier, folder: Path) -> float:
+def export_onnx(classifier: Classifier, folder: Path, int8: bool = False) -> float:
     """Gives the largest difference between the two's probabilities, on some trial pictures."""
     opened = classifier.opened
     _check_exportable(opened)
@@ -78,17 +80,27 @@ def export_onnx(classifier: Classifier, folder: Path) -> float:
         (draft / "requirements.txt").write_text(REQUIREMENTS, encoding="utf-8")
         blank = {name: torch.zeros(2, 3, steps["crop"], steps["crop"]) for name, steps in inputs.items()}
         _write_graph(_Graph(opened), blank, opened, draft / "model.onnx")
-        pictures, exported = trial_pictures(), classify.Classifier(draft)
-        expected = classifier.predict_proba(pictures)
-        gaps = [np.abs(exported.predict_proba(pictures[:size]) - expected[:size]).max() for size in (1, None)]
-        difference = float(np.max([*gaps, _heads_difference(opened)]))
+        expected = classifier.predict_proba(trial_pictures())
+        difference = float(np.max([_difference(draft, expected), _heads_difference(opened)]))
         if not difference <= TOLERANCE:
             raise InputError(
                 f"This model cannot be exported: in ONNX its probabilities move by {difference:.2g}."
             )
+        if int8:
+            round_towers(draft / "model.onnx")
+            if not (difference := _difference(draft, expected)) <= INT8_TOLERANCE:
+                raise InputError(
+                    f"In int8 this model's probabilities move by {difference:.2g}. Export it without --int8."
+                )
         folder.mkdir(exist_ok=True)
         uninterrupted(lambda: [shutil.move(file, folder / file.name) for file in draft.iterdir()])
     return difference
+
+
+def _difference(folder: Path, expected: NDArray[np.float64]) -> float:
+    pictures, exported = trial_pictures(), classify.Classifier(folder)
+    gaps = [np.abs(exported.predict_proba(pictures[:size]) - expected[:size]).max() for size in (1, None)]
+    return float(np.max(gaps))
 
 
 @torch.no_grad()
