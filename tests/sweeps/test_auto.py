@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
-from orchestrator.cli.commands import cli
 from tests.support.datasets import make_folders
 from tests.support.models import tiny_bert, tiny_clip, tiny_vit
 from widin.core.devices import int8_is_fastest, pick_device
+from widin.core.errors import InputError
 
 pytestmark = pytest.mark.slow
 
@@ -136,10 +135,11 @@ def test_a_budget_gives_a_model_within_it_and_shows_its_cost(mixed, sweep, proje
         assert "What the budget cost" in text
 
 
-def test_a_budget_that_no_tower_meets_is_refused_before_any_work(command, project, tmp_path):
-    options = ["--storage", tmp_path, "--tracking-uri", "none", "--set", "search.max_model_mb=0.001"]
-    refused = CliRunner().invoke(cli, list(map(str, ["sweep", project / "mixed.yaml", *options])))
-    assert (refused.exit_code, "The smallest has 0.1" in refused.stderr) == (2, True), refused.stderr
+def test_a_budget_that_no_tower_meets_is_refused_before_any_work(sweep, tmp_path):
+    with pytest.raises(
+        InputError, match=r"No model here has at most 0\.001 MB\. The smallest has 0\.\d\d MB"
+    ):
+        sweep("search.max_model_mb=0.001", storage=tmp_path)
     assert not [*tmp_path.rglob("embed-*")]
 
 

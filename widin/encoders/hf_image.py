@@ -81,7 +81,7 @@ class HFImageEncoder(ImageEncoder):
 
 
 def _resized_for(processor: Any, picture: Image) -> Image:
-    """The processor's own first step, where it has the usual one. It would copy a whole photograph to NumPy and back."""
+    """The processor's own first step, if that is the usual one. It would copy a photograph to NumPy and back."""
     from transformers.image_processing_backends import PilBackend
 
     steps = "preprocess", "process_image", "_preprocess", "resize"
