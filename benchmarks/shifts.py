@@ -112,7 +112,7 @@ def _script(name: str, settings: Sequence[str]) -> float:
     assert record.precision is not None
     runner = Pipeline(StageStore(sweep.storage), InProcess(torch.device("cpu")), float("inf"))
     source, target = plan.index.of_sources("train", "val", "test"), plan.index.select("test", "test")
-    compute, task = Computation(runner), replace(plan.task, precision=record.precision)
+    compute, task = Computation(runner), replace(plan.task, precision=record.precision, int8=record.int8)
     labs = [
         Ensemble(plan.spec.ensemble.with_values({"candidate": tower}), task).labs[0]
         for tower in ("siglip2", "dinov2")

@@ -18,7 +18,7 @@ members:
   - {weight: 1, changes: {method: lda, restyle.train_views: 0}}
   - {weight: 0.25, changes: {method: widin, restyle.train_views: 0}}
 restyle: {train_views: 2, train_families: [camera]}
-blend: {zero_shot: 0.6, check_names: true}
+blend: {zero_shot: 0.67, check_names: true}
 refit: true
 
 # WIDIn is trained once a fold, so on a CPU it has no projector, and a small head that learns fast.

@@ -15,6 +15,7 @@ from orchestrator.storage.records import TrialRecord, ranked
 from orchestrator.storage.results import LeaderboardRow
 from widin.core.settings import is_within
 from widin.evaluation.mixing import moved_on_evidence, weigh
+from widin.evaluation.selection import Validation
 from widin.methods.ensemble import Ensemble
 from widin.recipe.ensemble import EnsembleSettings, MemberSettings
 
@@ -103,11 +104,11 @@ def _mixed(session: Session, singles: Sequence[Winner]) -> Winner:
             (weights[at] * share, trial) for at in order if weights[at] for share, trial in singles[at].trials
         ]
 
-    def objective(weights: Sequence[float]) -> float:
-        return session.judge(Winner(mix(weights)).settings(spec), runner).objective
+    def judge(weights: Sequence[float]) -> Validation:
+        return session.judge(Winner(mix(weights)).settings(spec), runner)
 
     if plan.selection.folds:
-        weights = moved_on_evidence(prior, order[0], most, objective, plan.selection)
+        weights = moved_on_evidence(prior, judged, most, judge, plan.selection)
         order.sort(key=lambda at: -weights[at])
     else:
         weights = weigh(
@@ -134,7 +135,7 @@ def _mixed(session: Session, singles: Sequence[Winner]) -> Winner:
         together = LeaderboardRow(
             name="the mix",
             encoder=None,
-            objective=objective(weights),
+            objective=judge(weights).objective,
             weight=1,
             megabytes=sum(row.megabytes for row in kept),
             images_a_second=1 / sum(1 / row.images_a_second for row in kept),

@@ -77,6 +77,7 @@ def run_search(session: Session, ledger: Ledger) -> None:
     def kit_for(place: Share | Dispatcher) -> TrialKit:
         return replace(TrialKit.of(plan, session.task, session.store, place), board=session.board)
 
+    stored = {number for number, record in ledger.records.items() if record.finished}
     while ledger.waiting:
         ledger.slots, ledger.crowded = trial_slots(plan, placement), False
         concurrency = min(ledger.slots, trial_slots(plan, placement, ledger.waiting))
@@ -99,6 +100,7 @@ def run_search(session: Session, ledger: Ledger) -> None:
             f"A trial ran out of GPU memory. It runs again, and trials now take {gpus:g} of a GPU."
         )
     for record in as_failures(plan, ledger.records.values()):
-        ledger.amend(record)
+        if record.number not in stored:
+            ledger.amend(record)
     for warning in nothing_learnt(plan, ledger.records.values()):
         session.display.warn(warning)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from widin.core.graph import Computation
 from widin.core.stage import Context, Runner, Stage, Tensors
-from widin.evaluation.selection import Selection
+from widin.evaluation.selection import VAL, Selection, Validation
 from widin.evaluation.steadiness import agreement
 from widin.fitting.blending import spread_of
 from widin.fitting.lab import Lab
@@ -22,29 +22,34 @@ LEAST_RETURN = 0.25
 """A member is dropped when its share of the weight is under this much of its share of the cost."""
 MOST_ROWS = 512
 """Of each set."""
+MOST_DOUBLINGS = 4
 
 
 def moved_on_evidence(
     prior: Sequence[float],
-    best: int,
+    alone: Sequence[Validation],
     most: int,
-    objective: Callable[[list[float]], float],
+    judge: Callable[[list[float]], Validation],
     selection: Selection,
 ) -> list[float]:
-    """The prior weights. The `best` member's is doubled, or raised to the heaviest, if that gains more than noise.
+    """The prior weights, with the best member's doubled for as long as the mix loses to it by more than noise.
 
-    It goes no further, since the member that is best on the source can be far the worst elsewhere.
+    A gain on the source is no reason to move, since the member that is best there can be far the worst elsewhere.
+    Views do not count: they flatter a tower that was trained to ignore those very changes.
     """
-
-    def heaviest(weights: Sequence[float]) -> list[float]:
-        kept = sorted(range(len(weights)), key=lambda at: (-weights[at], at != best))[:most]
-        total = sum(weights[at] for at in kept)
-        return [round(weight / total, 3) * (at in kept) for at, weight in enumerate(weights)]
-
-    own = heaviest(prior)
-    moved = heaviest([max(2 * weight, *prior) if at == best else weight for at, weight in enumerate(prior)])
-    found = objective(moved)
-    return moved if found - selection.noise(found) > objective(own) else own
+    measure = f"{VAL}/{'class_accuracy' if selection.rule.balanced else 'accuracy'}"
+    best = max(range(len(alone)), key=lambda at: alone[at].metrics[measure])
+    enough = alone[best].metrics[measure] - selection.noise(alone[best].metrics[measure])
+    for doublings in range(MOST_DOUBLINGS + 1):
+        raised = [weight * 2 ** (doublings * (at == best)) for at, weight in enumerate(prior)]
+        kept = sorted(range(len(raised)), key=raised.__getitem__, reverse=True)[:most]
+        weights = [
+            round(weight / sum(raised[at] for at in kept), 3) * (at in kept)
+            for at, weight in enumerate(raised)
+        ]
+        if judge(weights).metrics[measure] >= enough:
+            break
+    return weights
 
 
 def weigh(

@@ -64,7 +64,7 @@ class Selection:
 
     def learnt(self, metrics: Mapping[str, float], eval_sets: Mapping[str, EvalSet]) -> bool:
         """Whether a trial with these metrics beats guessing on the plain validation images, if that can be told."""
-        if not (self.kind.exclusive and f"{VAL}/accuracy" in metrics):
+        if not (self.kind.exclusive and f"{VAL}/class_accuracy" in metrics):
             return True
         truth = truth_of(self.folds) if self.folds else eval_sets[VAL].truth
         return beats_guessing(metrics[f"{VAL}/accuracy"], metrics[f"{VAL}/class_accuracy"], truth)

@@ -6,7 +6,7 @@ import pytest
 from widin.evaluation import folds as folds_module
 from widin.evaluation.folds import folds_of
 from widin.evaluation.mixing import moved_on_evidence
-from widin.evaluation.selection import Selection
+from widin.evaluation.selection import Selection, Validation
 from widin.fitting.lab import training_views
 from widin.methods.ensemble import Ensemble
 from widin.recipe.rules import RULES
@@ -86,11 +86,17 @@ def test_a_model_that_learns_by_heart_gains_nothing(workshop):
 
 
 @pytest.mark.parametrize(
-    ("gain", "most", "expected"), [(5, 2, [0.2, 0.8]), (30, 2, [0.5, 0.5]), (5, 1, [0, 1]), (30, 1, [1, 0])]
+    ("mixed", "most", "expected"),
+    [(85, 2, [0.2, 0.8]), (60, 2, [0.5, 0.5]), (85, 1, [0, 1]), (60, 1, [1, 0])],
 )
-def test_weights_move_no_further_than_equal_and_only_for_a_gain_beyond_noise(selection, gain, most, expected):
-    assert 5 < selection.noise(65) < 30
-    assert (
-        moved_on_evidence([0.25, 1], 0, most, lambda weights: 60 + gain * (weights[0] >= 0.5), selection)
-        == expected
-    )
+def test_weights_move_only_while_the_mix_loses_to_a_member_by_more_than_noise(
+    selection, mixed, most, expected
+):
+    def scoring(accuracy):
+        return Validation(0, 0, {"val/accuracy": accuracy})
+
+    def judge(weights):
+        return scoring(90 if weights[0] >= 0.5 else mixed)
+
+    assert 5 < selection.noise(90) < 30
+    assert moved_on_evidence([0.25, 1], [scoring(90), scoring(50)], most, judge, selection) == expected
