@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
+# A file stays in one process, so that its tests share their starts. tests/conftest.py orders the files.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install quickstart test unit lint
+.PHONY: install quickstart test test-all unit lint
 
 install: $(VENV)/.installed
 
@@ -15,11 +17,14 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 quickstart: install
 	$(BIN)/widin-orch sweep quickstart
 
-test: install
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
-
 unit: install
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
+	$(PYTEST) -m 'not slow'
+
+test: install
+	$(PYTEST) -m 'not long'
+
+test-all: install
+	$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .

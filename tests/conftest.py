@@ -13,10 +13,33 @@ for inherited in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "WIDIN_DATA"):
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 
+LONGEST_FIRST = (
+    "faults/test_cluster.py",
+    "faults/test_driver.py",
+    "faults/",
+    # These stay together, because they share one Ray.
+    "sweeps/test_sweep.py",
+    "sweeps/test_clip.py",
+    "sweeps/",
+    "test_bundled_specs.py",
+    "test_wheel.py",
+    "orchestrator/runtime/",
+    "test_gpu_benchmark.py",
+    "widin/test_accelerator.py",
+    "widin/encoders/",
+    "widin/model/",
+    "orchestrator/tracking/",
+)
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("on_demand") and not os.environ.get("WIDIN_ON_DEMAND"):
-        pytest.skip("set WIDIN_ON_DEMAND=1 to run it")
+
+def pytest_collection_modifyitems(items):
+    """The short files come last, so that neither process is left alone with a long one."""
+
+    def place(item):
+        starts = [item.nodeid.startswith(f"tests/{path}") for path in LONGEST_FIRST]
+        return [*starts, True].index(True)
+
+    items.sort(key=place)
 
 
 @pytest.fixture(scope="session")

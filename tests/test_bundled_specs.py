@@ -27,10 +27,11 @@ from widin.core.errors import InputError
 
 NAMES = bundled_names()
 QUOTED_ONLY = re.compile(r"VQGAN\+CLIP|LWS, from scratch|.+ CLIP B/16")
-ONE_OF_EACH_FAMILY = (
-    *("quickstart", "cub", "widin_table2b_cub", "widin_table3_domainnet", "widin_table7_inaturalist"),
-    *("widin_table9_waterbirds", "gc_table3_cub_descriptions", "gc_table4_cub_small", "gc_table5_imagenet_s"),
-    "gc_table6_cub",
+OTHER_FAMILIES = (
+    *("widin_table2b_cub", "widin_table3_domainnet", "widin_table7_inaturalist", "widin_table8_encoders"),
+    *("widin_table9_waterbirds", "widin_table11_spread", "widin_scratch", "gc_table3_cub_descriptions"),
+    *("gc_table4_cub_small", "gc_table5_imagenet_s", "gc_table6_cub", "gc_table7_cub_small"),
+    "gc_figure15_center",
 )
 every_spec = pytest.mark.parametrize("name", NAMES)
 
@@ -201,10 +202,7 @@ def test_a_spec_can_be_planned_and_its_published_rows_are_ours_or_quoted(name, t
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    [
-        name if name in ONE_OF_EACH_FAMILY else pytest.param(name, marks=pytest.mark.on_demand)
-        for name in NAMES
-    ],
+    ["quickstart", "cub", *(pytest.param(name, marks=pytest.mark.long) for name in OTHER_FAMILIES)],
 )
 def test_a_spec_runs_and_its_published_figures_meet_ours(name, tiny, sweep):
     spec, plan = shipped(name), tiny.plan(name)

@@ -16,6 +16,7 @@ runpy.run_module("benchmarks", run_name="__main__")
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_it_runs_on_a_bare_machine_and_every_stage_agrees():
     command = [sys.executable, "-c", BARE, "gpu", "--small", "--json"]
     figures = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1], timeout=900))

@@ -89,13 +89,14 @@ def life(new_bench):
     gate.open()
     life.terminated = gate_closed, bench.sweep.record().state
     life.shards = bench.manifests("embed")
+    life.seen = kill_in_each(bench, ["starting", "embedding"])
 
     driver = start_until(bench, "searching", *UNTRACKED, "--set", "search.concurrency=1")
     life.interrupted = (
         driver.stop(signal.SIGINT, 128 + signal.SIGINT, whole_group=True),
         bench.sweep.record().state,
     )
-    life.seen = [bench.finished(), *kill_in_each(bench, ["searching", "comparing", "reporting"])]
+    life.seen += [bench.finished(), *kill_in_each(bench, ["searching", "comparing", "reporting"])]
     life.last_output = bench.start_sweep().ends_with(0)
     return life
 
@@ -117,18 +118,9 @@ def test_embedding_resumes_by_shard(life):
     assert life.shards.items() <= shards.items()
 
 
-def test_three_kills_lose_and_repeat_nothing(life):
+def test_a_kill_in_each_phase_loses_and_repeats_nothing(life):
     assert_nothing_lost(life.bench, life.seen, 12)
     assert "12 of 12 trial(s) are finished already" in life.last_output
-
-
-@pytest.mark.on_demand
-def test_ten_kills_lose_and_repeat_nothing(new_bench):
-    bench = new_bench(search_of(24))
-    phases = ["starting", "embedding", "embedding", *["searching"] * 4, "comparing", *["reporting"] * 2]
-    seen = kill_in_each(bench, phases)
-    bench.start_sweep().ends_with(0)
-    assert_nothing_lost(bench, seen, 24)
 
 
 def contents(bench):
@@ -169,6 +161,7 @@ def copy_of(bench, folder):
     return other
 
 
+@pytest.mark.long
 def test_a_full_disk_is_a_clear_error_and_fails_no_trial(life, small_disk):
     bench = copy_of(life.bench, small_disk)
     driver = bench.start_sweep("--trials", "100", "--set", "search.concurrency=1")

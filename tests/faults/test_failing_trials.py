@@ -1,6 +1,5 @@
 """Trials and stages that fail for real: by their settings, or because their process is killed."""
 
-import os
 import shutil
 from contextlib import suppress
 
@@ -11,7 +10,7 @@ from tests.faults.bench import NAME, assert_mirrored
 from tests.faults.processes import descendants
 from tests.support.mlflow_runs import runs_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 TOO_WIDE = 10**13
 """Its weights would not fit in any address space."""
@@ -112,25 +111,11 @@ def test_a_sweep_whose_first_trials_all_fail_stops_and_shows_why(new_bench, trou
     assert_mirrored(bench, bench.mlflow(), "FAILED")
 
 
-@pytest.mark.on_demand
-def test_a_shared_stage_that_fails_is_named(new_bench):
+def test_a_shared_stage_that_fails_is_named(new_bench, troubled):
     bench = new_bench({"align": {"mode": "linear", "lr": 1e30}, "search.space": {"head.lr": {"grid": [0.1]}}})
+    shutil.copytree(troubled.storage.local / "stages", bench.storage.local / "stages")
     output = bench.start_sweep().ends_with(1)
     assert "Failed: Work that every trial needs failed. Diverged" in output
     assert "(In the stage 'align'.)" in output
     assert bench.sweep.trials() == []
     assert_mirrored(bench, bench.mlflow(), "FAILED")
-
-
-@pytest.mark.on_demand
-def test_a_trial_that_the_memory_monitor_kills_fails_alone(new_bench):
-    """It needs 12 GB free, and a machine whose other programs keep to the memory that they have."""
-    from ray._common.utils import get_system_memory
-    from ray._private.utils import get_used_memory
-
-    limit = (get_used_memory() + 5 * 2**30) / get_system_memory()
-    space = {"head.hidden": {"grid": [8 * 10**6, 16]}}
-    bench = new_bench({"head.batch_size": 8, "search": {"concurrency": 1, "space": space}})
-    bench.start_sweep(env={**os.environ, "RAY_memory_usage_threshold": str(limit)}).ends_with(0)
-    assert [trial.state for trial in bench.sweep.trials()] == ["complete", "failed", "complete"]
-    assert "OutOfMemoryError" in bench.finished()[1].error

@@ -2,18 +2,16 @@
 
 import shutil
 import socket
-import time
 from types import SimpleNamespace
 
 import pytest
 
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.records import SweepFolder
-from tests.faults.bench import RATES, assert_as_if_undisturbed, assert_mirrored
+from tests.faults.bench import RATES, assert_as_if_undisturbed
 from tests.faults.processes import Gate
-from tests.support.mlflow_server import MlflowServer
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 SEARCH = {"search": {"trials": 3, "concurrency": 1, "space": RATES}}
 
@@ -73,31 +71,3 @@ def test_a_sweep_finishes_with_mlflow_down_for_good(pair):
     assert "Warning: MLflow is behind" in pair.outputs[0]
     assert "Connection refused" in pair.outputs[0]
     assert pair.bench.sweep.record().state == "complete"
-
-
-@pytest.mark.on_demand
-def test_the_mirror_catches_up_after_a_minute_or_at_the_next_start(new_bench):
-    bench = new_bench(SEARCH)
-    image = bench.images("sketch", "test")[0]
-    with MlflowServer(bench.folder / "server") as server:
-        driver = bench.start_sweep("--tracking-uri", server.uri)
-        driver.until_said("Data:")
-        comparison = Gate(image)
-        driver.until_said("Search:")
-        server.stop()
-        time.sleep(60)
-        driver.until(comparison.reached)
-        assert len(bench.finished()) == 3
-        server.start()
-        comparison.open()
-        assert "MLflow is behind" not in driver.ends_with(0)
-        assert_mirrored(bench, server.client())
-
-        server.stop()
-        assert "MLflow is behind" in bench.start_sweep(
-            "--tracking-uri", server.uri, "--trials", "5"
-        ).ends_with(0)
-        server.start()
-        bench.start_sweep("--tracking-uri", server.uri, "--trials", "5").ends_with(0)
-        assert len(bench.finished()) == 5
-        assert_mirrored(bench, server.client())

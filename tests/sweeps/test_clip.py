@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 def test_widin_keeps_up_with_a_tuned_probe(command, real_data, openai_clip, tmp_path, results_of):

@@ -9,21 +9,13 @@ import pytest
 
 import orchestrator
 import widin
-from benchmarks.support.s3_server import PROGRAM
 from orchestrator.storage.place import Place
-from tests.support.s3 import s3, storage  # noqa: F401
+from tests.support.s3 import storage  # noqa: F401
 from widin.model.description import read_description
 
 pytestmark = pytest.mark.slow
 
 OUTPUTS = ("results.json", "predictions.parquet", "exhibits.json", "best.yaml", "report.html", "tables/")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def keys_before_ray(request):
-    """Ray's workers get the environment that it started in."""
-    if shutil.which(PROGRAM):
-        request.getfixturevalue("s3")
 
 
 @pytest.fixture

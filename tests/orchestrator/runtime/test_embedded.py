@@ -200,6 +200,7 @@ def test_sigterm_while_ray_starts_reaches_the_caller_and_leaves_no_process(tmp_p
         assert survivors(family) == []
 
 
+@pytest.mark.long
 def test_a_killed_trials_train_workers_are_freed_and_sigterm_ends_a_wait(tmp_path):
     body = """
         from ray.train import RunConfig, ScalingConfig

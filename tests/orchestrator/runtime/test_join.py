@@ -22,7 +22,7 @@ from tests.support.cluster import local_cluster, lose_node, submit
 from tests.support.s3 import free_ports
 from widin.core.errors import InputError
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 DRIVER = """
 import os, sys

@@ -14,7 +14,7 @@ from tests.support.mlflow_runs import eventually, history, runs_of, statuses
 from tests.support.mlflow_server import MlflowServer, free_port
 from tests.support.sweeps import finish_sweep, finished_sweep, make_trial, start_sweep
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ from orchestrator.tracking.model_package import package_model
 from tests.support.mlflow_runs import eventually
 from tests.support.mlflow_server import free_port
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 SPARE_BYTES = 10**9
 """What the server may take, beyond what it has once it has answered a request."""

@@ -51,6 +51,7 @@ def server(s3, tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("route", ["proxied", "direct"])
 def test_the_model_is_uploaded_once_and_comes_back_whole(server, s3, workshop, tmp_path, route):
     storage, client = Place.parse(tmp_path / "runs"), server.client()
@@ -68,6 +69,7 @@ def test_the_model_is_uploaded_once_and_comes_back_whole(server, s3, workshop, t
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_wrong_password_is_named_and_not_shown(server, tmp_path, monkeypatch):
     finished_sweep(storage := Place.parse(tmp_path))
     monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "a-wrong-password")

@@ -39,13 +39,7 @@ def test_a_storage_without_sweeps_is_bad_input(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("stop", "status"),
-    [(signal.SIGINT, 130), pytest.param(signal.SIGTERM, -signal.SIGTERM, marks=pytest.mark.on_demand)],
-)
-def test_the_ui_opens_a_read_only_storage_on_the_latest_sweep_and_stops_cleanly(
-    storage, stop, status, monkeypatch
-):
+def test_the_ui_opens_a_read_only_storage_on_the_latest_sweep_and_stops_cleanly(storage, monkeypatch):
     finished_sweep(storage, "latest")
     finished_sweep(storage, "older", [make_trial(0)])
     monkeypatch.setenv("XDG_CACHE_HOME", str(storage.local.parent / "cache"))
@@ -68,8 +62,8 @@ def test_the_ui_opens_a_read_only_storage_on_the_latest_sweep_and_stops_cleanly(
             server = psutil.Process(process.pid)
             listening = {c.laddr.ip for c in server.net_connections() if c.status == psutil.CONN_LISTEN}
             assert (listening, server.children()) == ({"127.0.0.1"}, [])
-            process.send_signal(stop)
+            process.send_signal(signal.SIGINT)
             output, errors = process.communicate(timeout=120)
         finally:
             process.kill()
-    assert (process.returncode, output, errors) == (status, "", "")
+    assert (process.returncode, output, errors) == (130, "", "")

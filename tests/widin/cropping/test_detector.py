@@ -1,12 +1,10 @@
 import pickle
 import shutil
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
-from torchvision.ops import box_iou
 
+from benchmarks.boxes import primary_ious, small_test_birds
 from tests.support.detectors import Drawn, tiny_owlv2, tiny_owlvit
 from widin.core.errors import InputError
 from widin.cropping import CroppingConfig, detect, geometry, plan_crops, resolve_detector
@@ -137,22 +135,8 @@ def test_a_checkpoint_without_trained_heads_is_refused(owlvit, tmp_path):
         detect(resolve_detector(f"hf:{folder}"), Drawn([(8, 8)]), QUERIES, CPU)
 
 
-def small_test_birds(root):
-    """The class names, and (image, true box) for each test image whose box is at most 0.2 of it."""
-
-    def table(name):
-        return {row[0]: row[1:] for row in map(str.split, (root / name).read_text().splitlines())}
-
-    boxes, in_training, birds = table("bounding_boxes.txt"), table("train_test_split.txt"), []
-    for number, (path,) in table("images.txt").items():
-        x, y, width, height = map(float, boxes[number])
-        with Image.open(root / "images" / path) as image:
-            if in_training[number] == ["0"] and width * height <= 0.2 * image.width * image.height:
-                birds.append((image.convert("RGB"), (x, y, x + width, y + height)))
-    return [name.split(".")[1].replace("_", " ") for (name,) in table("classes.txt").values()], birds
-
-
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_real_detector_needs_only_one_pass(real_data):
     names, birds = small_test_birds(real_data / "CUB_200_2011")
     queries = GUIDED.queries([*names[:2], "branch"])
@@ -160,17 +144,6 @@ def test_the_real_detector_needs_only_one_pass(real_data):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("sample", "k"),
-    [pytest.param(12, 5, id="sample"), pytest.param(None, None, id="all", marks=pytest.mark.on_demand)],
-)
-def test_the_real_detector_finds_small_birds(real_data, sample, k):
-    names, birds = small_test_birds(real_data / "CUB_200_2011")
-    rng = np.random.default_rng(0)
-    images, truth = zip(*(birds[i] for i in rng.permutation(len(birds))[:sample]), strict=True)
-    candidates = torch.tensor(np.stack([rng.permutation(len(names))[:k] for _ in images]))
-    found = detect(resolve_detector(GUIDED.detector), images, GUIDED.queries(names), CPU)
-    primary = plan_crops(GUIDED, images, found, candidates).primary
-    median = box_iou(primary, torch.tensor(truth)).diagonal().quantile(0.5)
-    print(f"median IoU {median:.3f} over {len(images)} images")
-    assert median >= 0.8
+@pytest.mark.long
+def test_the_real_detector_finds_small_birds(real_data):
+    assert primary_ious(real_data / "CUB_200_2011", sample=12, candidates=5).quantile(0.5) >= 0.8

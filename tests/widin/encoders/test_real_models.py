@@ -19,7 +19,7 @@ from widin.encoders import (
     save_image_tower,
 )
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 DINOV2, SIGLIP = "facebook/dinov2-small", "google/siglip-base-patch16-224"
 PICTURES = zoo.pictures(1)
 

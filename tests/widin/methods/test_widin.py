@@ -142,6 +142,7 @@ def test_logit_adjustment_favours_the_rare_class(workshop, method):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler on a CPU")
 def test_a_compiled_projector_trains_as_a_plain_one(workshop):
     stage, inputs = workshop.recorded({"projector.epochs": 2}).last("word")

@@ -29,7 +29,7 @@ from tests.support.workshop import nested
 from widin.core.stage import Stage
 from widin.training.finetuning import FINETUNE
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 GREEDY = """
 import ray, torch
 from widin.plugins import Method, Settings
