@@ -10,7 +10,7 @@ from widin.model.towers import Tower
 
 SAMPLE = 4
 LEAST_COSINE = 0.995
-"""Of any one image. In bf16, SigLIP 2 comes down to 0.997."""
+"""Of any one image. It is about what casting SigLIP 2's weights to bf16 costs."""
 LEAST_SHARE = 0.25
 """Of a tower's weights. A convolutional network has too few linear layers to gain."""
 
