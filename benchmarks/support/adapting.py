@@ -120,7 +120,7 @@ class _TestHalf:
         self.classes = model.classes
         self.labels = torch.tensor([model.classes.index(Path(path).parent.name) for path in pictures.paths])
         with Display() as display:
-            self.embedded = embed_new(sweep, model.opened.model, pictures, sweep.place, None, display)
+            self.embedded = embed_new(sweep, model.opened, pictures, sweep.place, None, display)
         self.original = self.answers(str(images.sweep))[0]
 
     def answers(self, folder: str) -> tuple[torch.Tensor, torch.Tensor]:

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from orchestrator.console.display import Display
@@ -21,12 +21,13 @@ from widin.core.devices import pick_device
 from widin.core.stage import Tensors
 from widin.data import ImageSet
 from widin.encoders import ImageEncoder
-from widin.model.scoring import Model
-from widin.model.towers import ImageTower, embed
+from widin.core.hashing import digest_of
+from widin.model.folder import Opened
+from widin.model.towers import embed
 from widin.recipe.encoders import Precision
 
-_towers: dict[str, ImageTower] = {}
-"""Those of the model that this process opened last, by fingerprint."""
+_opened: dict[str, Opened] = {}
+"""The model that this process opened last, by its version."""
 
 
 @dataclass(frozen=True)
@@ -34,23 +35,29 @@ class _SavedTower:
     """It travels as a model's place, and each worker reads the weights from the storage."""
 
     model: Place
+    version: str
+    member: int
     fingerprint: str
     precision: Precision
 
     def load(self) -> ImageEncoder:
-        if self.fingerprint not in _towers:
-            with loaded(str(self.model), self.precision, "cpu") as classifier:
-                _keep(classifier.opened.model)
-        if self.fingerprint not in _towers:
-            raise SweepFailed(
-                f"{self.model} was replaced while the images were embedded. Run the command again."
-            )
-        return _towers[self.fingerprint].load()
+        if self.version not in _opened:
+            with loaded(str(self.model), None, "cpu") as classifier:
+                _keep(classifier.opened)
+        if self.version not in _opened:
+            raise SweepFailed(f"{self.model} was replaced while the images were embedded. Run the command again.")
+        return _opened[self.version].model.members[self.member].tower.load()
 
 
-def _keep(model: Model) -> None:
-    _towers.clear()
-    _towers.update({member.tower.fingerprint: member.tower for member in model.members})
+def _keep(opened: Opened) -> str:
+    _opened.clear()
+    _opened[version := digest_of(opened.description.files)] = opened
+    return version
+
+
+def _on_a_cluster(address: str | None) -> bool:
+    callers_own = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return bool(address or os.environ.get("RAY_ADDRESS") or callers_own)
 
 
 @dataclass
@@ -71,8 +78,7 @@ class _WhenNeeded:
     @cached_property
     def _embedder(self) -> Launcher:
         check_storage(self.storage)
-        callers_own = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        if self.address or os.environ.get("RAY_ADDRESS") or callers_own:
+        if _on_a_cluster(self.address):
             return self.stack.enter_context(self._cluster())
         return InProcess(pick_device())
 
@@ -96,18 +102,19 @@ class _WhenNeeded:
 
 
 def embed_new(
-    sweep: SweepFolder, model: Model, pictures: ImageSet, output: Place, address: str | None, display: Display
+    sweep: SweepFolder, opened: Opened, pictures: ImageSet, output: Place, address: str | None, display: Display
 ) -> list[Tensors]:
     """One output for each member. They are stored among the stages of the sweep's storage."""
-    towers = [
-        _SavedTower(sweep / "model", member.tower.fingerprint, member.tower.precision)
-        for member in model.members
-    ]
-    _keep(model)
+    version, towers = _keep(opened), []
+    for at, member in enumerate(opened.model.members):
+        tower = _SavedTower(sweep / "model", version, at, member.tower.fingerprint, member.tower.precision)
+        if tower.precision == "int8" and _on_a_cluster(address):  # Only some processors have it, and no GPU.
+            tower = replace(tower, fingerprint=digest_of(tower.fingerprint, "fp32"), precision="fp32")
+        towers.append(tower)
     try:
         with closing(_WhenNeeded(sweep.storage, output, pictures, address, display)) as launcher:
             seconds = ResourceSettings().checkpoint_seconds
             pipeline = Pipeline(StageStore(sweep.storage), launcher, seconds, display.watching)
             return [dict(embed(pipeline, tower, [pictures])[0]) for tower in towers]
     finally:
-        _towers.clear()
+        _opened.clear()

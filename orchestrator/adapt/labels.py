@@ -14,7 +14,7 @@ from widin.data.label_tables.columns import Roles, check_given
 from widin.data.label_tables.labels import labels_of
 from widin.data.names import some
 
-NO_CLASS = "(none of these)"
+NO_CLASS, GUESS = "(none of these)", "guess"
 PICKED, AT_RANDOM, AS_HELPFUL = "picked", "at random", "as helpful"
 """The column of `to-label.csv` that says why each image was asked for, and its values."""
 
@@ -57,6 +57,8 @@ def read_labels(
     for roles, columns in (table for file in files for table in _tables_in(file, images, config)):
         table = roles.match.table
         cells, picked = labels_of(table, columns, spellings), table.column_called(PICKED)
+        if unused := [name for name in table.columns if name not in (roles.match.column, *columns, picked, GUESS)]:
+            found.notes.append(f"These columns of {table.shown} were not used: {some(unused)}.")
         for row, path in zip(roles.match.rows, roles.match.paths, strict=True):
             if (digest := images.digests.get(path)) is None:
                 elsewhere += [path] * bool(cells[row])

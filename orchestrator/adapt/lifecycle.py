@@ -43,7 +43,7 @@ def run_adapt(request: Request, display: Display) -> Outcome:
             images = read_images(request.images, opened.description.pixel_range, advance)
         given = read_labels(request.labels, images, classes, opened.description.names, settings)
         notes += [*images.notes, *given.notes, *_remember(memory, given, images, classes, request)]
-        embedded = embed_new(sweep, opened.model, images.pictures, output, request.address, display)
+        embedded = embed_new(sweep, opened, images.pictures, output, request.address, display)
         pool, digests = Pool.of(opened.model, temperature_of(opened), embedded), images.pictures.digests
         numbers = {name: at for at, name in enumerate(classes)} | {NO_CLASS: pools.NO_CLASS}
         labels = torch.tensor(
@@ -145,7 +145,9 @@ def _save(adapted: Adapted, opened: Opened, labelled: list[str], folder: Place, 
     original = opened.description
     about = {key: value for key, value in original.about.items() if key != "saved_model"}
     about["adapted"] = adapted.findings.model_dump(include={"images", "labels", "kept_original"})
-    seen = torch.cat([marks_of(labelled), *([] if opened.seen is None else [opened.seen])])
+    seen = opened.seen
+    if labelled:
+        seen = marks_of(labelled) if seen is None else torch.cat([seen, marks_of(labelled)])
     earlier = parts_listed((folder / DESCRIPTION).read()) if (folder / DESCRIPTION).exists() else set()
     with scratch_folder() as scratch:
         draft = scratch / "model"

@@ -9,7 +9,7 @@ from itertools import count
 from pydantic import BaseModel
 
 from orchestrator.adapt.images import NewImages
-from orchestrator.adapt.labels import NO_CLASS, PICKED
+from orchestrator.adapt.labels import GUESS, NO_CLASS, PICKED
 from orchestrator.report.exhibits import thumbnail
 from orchestrator.report.rendering import render
 from orchestrator.report.spreadsheet import as_text
@@ -17,7 +17,7 @@ from orchestrator.storage.place import Place, in_parallel
 from widin.core.hashing import digest_of
 
 PICTURE_SIDE = 640
-HEADER = ["path", "label", "guess", PICKED]
+HEADER = ["path", "label", GUESS, PICKED]
 
 
 class Questions(BaseModel):

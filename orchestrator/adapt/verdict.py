@@ -1,6 +1,7 @@
 """What `adapt` found, in the words that the terminal, the report and MLflow share."""
 
 from orchestrator.adapt.record import Outcome
+from orchestrator.adapt.request import MOST_ASKED
 from orchestrator.report.tables import Table
 from widin.adaptation.checking import Check
 from widin.adaptation.drift import Drift
@@ -28,7 +29,7 @@ def verdict(outcome: Outcome) -> list[str]:
         first,
         _on_accuracy(outcome.check, outcome.kept_original),
         *[strangers] * bool(outcome.no_class),
-        *([_on_sure(outcome.sure)] if outcome.sure else []),
+        *([_on_sure(outcome.sure, outcome.images - outcome.labels)] if outcome.sure else []),
     ]
 
 
@@ -49,7 +50,7 @@ def _with_interval(found: Accuracy) -> str:
     return f"{found.accuracy:.0f}% (95% interval {found.interval[0]:.0f} to {found.interval[1]:.0f})"
 
 
-def _on_sure(sure: Sure) -> str:
+def _on_sure(sure: Sure, unlabelled: int) -> str:
     if sure.min_score is not None:
         return (
             f"Sure now means {sure.wanted:g}% right: {sure.passing:.0f}% of the images pass, with a score of "
@@ -59,7 +60,8 @@ def _on_sure(sure: Sure) -> str:
     unset = f"No cut is set for {sure.wanted:g}% right, so sure keeps the original's cuts."
     if sure.more_labels is None:
         return f"{unset} Even the surest answers are wrong too often. Label more images, or ask for less."
-    return f"{unset} It needs about {sure.more_labels:,} more label(s): add --ask {sure.more_labels}."
+    way = f"add --ask {min(sure.more_labels, MOST_ASKED)}" if sure.more_labels <= unlabelled else "that takes more images"
+    return f"{unset} It needs about {sure.more_labels:,} more label(s): {way}."
 
 
 def on_drift(drift: Drift) -> list[str]:

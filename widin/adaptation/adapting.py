@@ -79,7 +79,7 @@ def adapt(
     sample, truth, original = pool.take(rows), labels[labelled], pool.logits[labelled]
     fit = partial(fit_correction, training=training, same_shares=same_shares)
     held_out = held_out_logits(sample, labels[rows], fit)
-    checked = check(held_out, original, truth, ~chosen[labelled]) if len(truth) else None
+    checked = check(held_out, original, truth, ~chosen[labelled] | labelled.all()) if len(truth) else None
     kept_original, temperature = checked is not None and checked.worse, temperature_for(held_out, truth)
     correction = Correction.none(pool) if kept_original else fit(sample, labels[rows]).times(1 / temperature)
     logits, calibration, sure = correction.logits(pool), opened.calibration, None

@@ -65,6 +65,6 @@ def test_two_labels_for_one_picture_are_refused(read):
 
 
 def test_whatever_is_not_used_is_named(read):
-    notes = " ".join(read("path,label\na.png,cat\nb.png,cat\ngone.png,cat\n")[1])
-    assert all(part in notes for part in ("broken.png", "gone.png", "1 file(s) are copies"))
+    notes = " ".join(read("path,label,weight\na.png,cat,1\nb.png,cat,2\ngone.png,cat,1\n")[1])
+    assert all(part in notes for part in ("broken.png", "gone.png", "weight", "1 file(s) are copies"))
     assert "has a label yet" in read("path,label\na.png,\nb.png,\n")[1][-1]
