@@ -18,10 +18,10 @@ from orchestrator.storage.models import loaded
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from widin.core.devices import pick_device
+from widin.core.hashing import digest_of
 from widin.core.stage import Tensors
 from widin.data import ImageSet
 from widin.encoders import ImageEncoder
-from widin.core.hashing import digest_of
 from widin.model.folder import Opened
 from widin.model.towers import embed
 from widin.recipe.encoders import Precision
@@ -45,7 +45,9 @@ class _SavedTower:
             with loaded(str(self.model), None, "cpu") as classifier:
                 _keep(classifier.opened)
         if self.version not in _opened:
-            raise SweepFailed(f"{self.model} was replaced while the images were embedded. Run the command again.")
+            raise SweepFailed(
+                f"{self.model} was replaced while the images were embedded. Run the command again."
+            )
         return _opened[self.version].model.members[self.member].tower.load()
 
 
@@ -102,7 +104,12 @@ class _WhenNeeded:
 
 
 def embed_new(
-    sweep: SweepFolder, opened: Opened, pictures: ImageSet, output: Place, address: str | None, display: Display
+    sweep: SweepFolder,
+    opened: Opened,
+    pictures: ImageSet,
+    output: Place,
+    address: str | None,
+    display: Display,
 ) -> list[Tensors]:
     """One output for each member. They are stored among the stages of the sweep's storage."""
     version, towers = _keep(opened), []

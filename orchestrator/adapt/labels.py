@@ -57,7 +57,9 @@ def read_labels(
     for roles, columns in (table for file in files for table in _tables_in(file, images, config)):
         table = roles.match.table
         cells, picked = labels_of(table, columns, spellings), table.column_called(PICKED)
-        if unused := [name for name in table.columns if name not in (roles.match.column, *columns, picked, GUESS)]:
+        if unused := [
+            name for name in table.columns if name not in (roles.match.column, *columns, picked, GUESS)
+        ]:
             found.notes.append(f"These columns of {table.shown} were not used: {some(unused)}.")
         for row, path in zip(roles.match.rows, roles.match.paths, strict=True):
             if (digest := images.digests.get(path)) is None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
@@ -17,7 +17,6 @@ from orchestrator.storage.records import SweepFolder
 from widin.core.errors import InputError
 from widin.core.settings import Settings
 from widin.data import DataConfig
-from widin.recipe.encoders import Precision
 
 MOST_ASKED = 2000
 """The page holds every picture, and a browser must hold the page."""
@@ -37,7 +36,7 @@ class Request:
     accuracy: float | None
     shares: str | None
     assignments: Sequence[str]
-    precision: Precision | None
+    precision: Literal["fp32", "bf16"] | None
     address: str | None
     tracking_uri: str
 

@@ -60,7 +60,11 @@ def _on_sure(sure: Sure, unlabelled: int) -> str:
     unset = f"No cut is set for {sure.wanted:g}% right, so sure keeps the original's cuts."
     if sure.more_labels is None:
         return f"{unset} Even the surest answers are wrong too often. Label more images, or ask for less."
-    way = f"add --ask {min(sure.more_labels, MOST_ASKED)}" if sure.more_labels <= unlabelled else "that takes more images"
+    way = (
+        f"add --ask {min(sure.more_labels, MOST_ASKED)}"
+        if sure.more_labels <= unlabelled
+        else "that takes more images"
+    )
     return f"{unset} It needs about {sure.more_labels:,} more label(s): {way}."
 
 
@@ -76,7 +80,7 @@ def on_drift(drift: Drift) -> list[str]:
     if drift.distance:
         found.append(
             f"The median image is {drift.distance.median:.1f} standard deviations from the source's classes, and "
-            f"{drift.distance.unfamiliar:.0f}% are unfamiliar to the original model. Of the source's own, 4% are."
+            f"{drift.distance.unfamiliar:.0f}% are unfamiliar to the original model. Of the source's own, about 4% are."
         )
     return found
 
