@@ -9,8 +9,9 @@ from collections import deque
 from itertools import count
 from typing import Any
 
-from benchmarks.support.ours import idle_search
+from benchmarks.support.ours import timed_search
 from benchmarks.support.s3_server import PROGRAM, relayed, running_s3
+from benchmarks.support.workload import idle_workload, prepared
 from orchestrator.runtime.placement import GPU_SHARES
 from orchestrator.search.ledger import Ledger
 from orchestrator.spec.reading import read_spec
@@ -33,12 +34,17 @@ def run() -> dict[str, Any]:
     if shutil.which(PROGRAM) is None:
         raise InputError("SeaweedFS is not on PATH: run .ci/tools")
     with scratch_folder() as folder:
-        ends = idle_search(folder, IDLE_TRIALS, mirrored=False).ends
+        spec = idle_workload(folder, IDLE_TRIALS)
+        spec["search"]["sampler"] = "random"  # Proposals are timed below, and so is MLflow.
+        ends = timed_search(*prepared(folder, spec), mirrored=False).ends
         with running_s3() as near, relayed(near, LATENCY_SECONDS) as (far, _):
-            cpu, waited = _cost_of_a_trial(SweepFolder(Place.parse(far.uri())), Place.parse(folder))
+            searching, storing, waited = _cost_of_a_trial(
+                SweepFolder(Place.parse(far.uri())), Place.parse(folder)
+            )
     costs = {
         "tune_cpu_seconds": (ends[-1][1] - ends[-1 - TIMED][1]) / TIMED,
-        "proposal_record_and_mlflow_cpu_seconds": cpu,
+        "proposal_cpu_seconds": searching,
+        "records_and_mlflow_cpu_seconds": storing,
         "seconds_waiting_for_s3": waited,
     }
     seconds = sum(costs.values())
@@ -48,8 +54,8 @@ def run() -> dict[str, Any]:
     return {"seconds_a_trial": seconds, **costs, **gpus}
 
 
-def _cost_of_a_trial(sweep: SweepFolder, database: Place) -> tuple[float, float]:
-    """The CPU time of all the driver's threads, and the wait for records, as trials end and begin without a pause."""
+def _cost_of_a_trial(sweep: SweepFolder, database: Place) -> tuple[float, float, float]:
+    """The CPU time of the search's thread and of the others, and the wait for records. Trials come without a pause."""
     spec, draws, waits = read_spec("cub")[0], random.Random(0), []
 
     def end(ledger: Ledger, record: TrialRecord | None) -> None:
@@ -79,12 +85,12 @@ def _cost_of_a_trial(sweep: SweepFolder, database: Place) -> tuple[float, float]
         ledger = Ledger(spec, 100_000, list(earlier.records.values()), timed_keep, math.inf)
         running, marks = deque(ledger.begin() for _ in range(RUNNING)), []
         for _ in range(2 * TIMED + 1):  # The first half lets the writes of those settle.
-            marks.append((time.process_time(), sum(waits)))
+            marks.append((time.thread_time(), time.process_time(), sum(waits)))
             end(ledger, running.popleft())
             running.append(ledger.begin())
     mirror.close(600)
-    cpu, waited = ((last - first) / TIMED for first, last in zip(marks[TIMED], marks[-1], strict=True))
-    return cpu, waited
+    own, whole, waited = ((last - first) / TIMED for first, last in zip(marks[TIMED], marks[-1], strict=True))
+    return own, whole - own, waited
 
 
 def _most_gpus(driver_seconds: float, projector_seconds: float) -> int:

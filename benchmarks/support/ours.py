@@ -62,5 +62,5 @@ def timed_search(plan: Plan, storage: Place, mirrored: bool = True) -> Stopwatch
     return stopwatch
 
 
-def idle_search(folder: Path, trials: int, mirrored: bool = True) -> Stopwatch:
-    return timed_search(*prepared(folder, idle_workload(folder, trials)), mirrored)
+def idle_search(folder: Path, trials: int) -> Stopwatch:
+    return timed_search(*prepared(folder, idle_workload(folder, trials)))

@@ -67,6 +67,12 @@ def test_the_winner_mixes_the_candidates_and_meets_baselines_on_each(mixed, proj
         assert "Images a second" in text
 
 
+def test_what_the_folds_of_all_trials_share_is_computed_before_the_search(mixed, project):
+    spent = [json.loads(file.read_text()) for file in (project / "runs/sweeps/mixed/spent").iterdir()]
+    assert [run["stage"] for run in spent if run["trial"] is not None] == []
+    assert sum(run["stage"] == "align" and run["row"] is None for run in spent) >= 5
+
+
 def test_the_towers_embed_in_int8_where_that_is_fastest(mixed, project):
     results, _ = mixed
     record = json.loads((project / "runs/sweeps/mixed/sweep.json").read_text())
