@@ -26,7 +26,7 @@ def sweep(tmp_path_factory):
     trials = [make_trial(number) for number in range(12)] + [make_trial(12, "failed", error=SCRIPT)]
     for trial in trials:
         trial.params[AWKWARD[3]] = AWKWARD[trial.number % 4]
-        trial.curves[AWKWARD[3]] = [(0, 1.0)]
+        trial.curves[f"{SCRIPT[:8]}/{AWKWARD[3]}"] = [(0, 1.0)]
     methods = {"best": (SCRIPT, 0.8, 3)} | {name: (name, 0.6, 1) for name in AWKWARD[1:]}
     storage = Place.parse(tmp_path_factory.mktemp("runs"))
     sweep = finished_sweep(
@@ -86,7 +86,8 @@ def test_it_opens_with_the_verdict_and_has_every_section(page, sweep):
     assert page.eval_on_selector_all("section", "all => all.map(section => section.id).join(' ')") == (
         "methods answers search parameters audit curves embeddings worst object-size crops views data"
     )
-    assert page.locator("img.plot, .tiles").count() == 8
+    assert page.locator("img.plot, .tiles").count() == 10
+    assert page.locator("nav a").all_inner_texts() == page.locator("h2").all_inner_texts()
 
 
 def test_names_stay_text(page):
@@ -94,6 +95,8 @@ def test_names_stay_text(page):
     assert page.inner_text("h1") == "<i>"
     assert table.locator("tbody th").all_inner_texts() == list(AWKWARD)
     assert table.locator("thead th").all_inner_texts()[2:7] == list(AWKWARD)
+    for names in (".confusion thead span", ".confusion tbody th"):
+        assert page.locator(names).all_text_contents() == list(NAMES)
     assert set(page.locator("#worst h3").all_text_contents()) == set(NAMES)
     drawing = base64.b64decode(page.get_attribute("#embeddings img", "src").partition(",")[2])
     assert {*AWKWARD[1:], "_bell "} <= set(ElementTree.fromstring(drawing).itertext())
@@ -109,9 +112,11 @@ def test_the_page_fits_and_boxes_stay_on_their_object(page, width):
     assert shares == pytest.approx([0.25, 0.25, 0.25, 0.5], abs=0.01)
 
 
-def test_on_a_phone_the_main_table_and_the_plots_can_be_read(page):
+def test_on_a_phone_every_table_and_the_plots_can_be_read(page):
     page.set_viewport_size({"width": 390, "height": 900})
-    assert page.locator("#methods .scroll").first.evaluate("one => one.scrollWidth <= one.clientWidth")
+    assert all(
+        page.locator(".scroll").evaluate_all("all => all.map(box => box.scrollWidth <= box.clientWidth)")
+    )
     page.wait_for_function(
         "[...document.querySelectorAll('.plot')].every(one => one.naturalWidth <= one.width)"
     )

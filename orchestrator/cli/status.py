@@ -12,13 +12,13 @@ from orchestrator.report import (
     compare_sweeps,
     comparison_tables,
     failures,
-    members_of,
-    model_sentence,
     read_verdict,
     study_table,
     write_report,
     write_study_report,
 )
+from orchestrator.report.opening import Opening, opening
+from orchestrator.report.verdicts import read_predictions
 from orchestrator.storage.activity import NOW, Now
 from orchestrator.storage.lease import holder
 from orchestrator.storage.place import Place
@@ -62,15 +62,14 @@ def print_failures(trials: Sequence[TrialRecord], console: Console) -> None:
 def print_results(sweep: SweepFolder, console: Console) -> None:
     if (results := Results.read(sweep / "results.json")) is None:
         return
-    tables = [one.spelled_out(between="\n") for one in comparison_tables(results)]
-    for one in tables:
-        _print_table(one, console)
-    for note in dict.fromkeys([*(note for one in tables for note in one.footnotes), *results.notes]):
+    main, *others = comparison_tables(results)
+    for shown in (main, *others):
+        _print_table(shown.spelled_out(between="\n"), console)
+    notes = [note for other in others for note in other.footnotes if note not in main.footnotes]
+    explained = "In brackets are 95% intervals. " * bool(main.intervals) + "The report explains the tables."
+    for note in dict.fromkeys([explained, *notes, *results.notes]):
         console.print(note, style="dim", soft_wrap=True)
-    for warning in results.warnings:
-        console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
-    console.print(f"\n{model_sentence(members_of(sweep, results))}", style="bold", soft_wrap=True)
-    console.print(f"{read_verdict(sweep)}\n", style="bold", soft_wrap=True)
+    _print_opening(opening(sweep, results, read_predictions(sweep)), console)
     for label, name in (
         ("Report", "report.html"),
         ("Results", "results.json"),
@@ -83,6 +82,21 @@ def print_results(sweep: SweepFolder, console: Console) -> None:
             f"{sweep / FINAL_MODEL} (trained on all {results.final_model_images:,} source images; not scored)"
         )
         console.print(f"Final    {final}", soft_wrap=True)
+
+
+def _print_opening(top: Opening, console: Console) -> None:
+    console.print()
+    if top.alarm:
+        console.print(top.alarm, style="bold red", soft_wrap=True)
+    for line in (top.model, *top.quality):
+        console.print(line, style="bold", soft_wrap=True)
+    for warning in top.warnings:
+        console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
+    console.print()
+    for purpose, command in top.steps:
+        console.print(f"{purpose + ':':<18}{command}", soft_wrap=True)
+    if top.steps:
+        console.print()
 
 
 def print_study(study: StudyFolder, console: Console) -> None:

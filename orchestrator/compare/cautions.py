@@ -8,7 +8,7 @@ import torch
 
 from orchestrator.compare.rows import Row
 from orchestrator.runtime.session import Session
-from orchestrator.storage.records import Curves
+from orchestrator.storage.results import Training
 from widin.core.graph import Computation
 from widin.evaluation.near_copies import NEAR_COPIES
 from widin.methods import method_of
@@ -64,15 +64,13 @@ def class_name_warnings(session: Session, winner: Ensemble) -> list[str]:
     ]
 
 
-def convergence_remarks(curves: Curves, ensemble: Ensemble) -> tuple[list[str], list[str]]:
+def convergence_remarks(trainings: Sequence[Training], ensemble: Ensemble) -> tuple[list[str], list[str]]:
     """Notes, and warnings. A costly stage gets no advice: a longer projector was measured not to help."""
-    losses = (name for name in curves if not name.partition("/")[2].startswith("val_"))
     falling = {
-        (
-            stage := name.partition("/")[0]
-        ): f"The loss of the stage '{stage}' was still falling when its training ended"
-        for name in losses
-        if _still_falls([value for _, value in curves[name]])
+        training.stage: f"The loss of the stage '{training.stage}' was still falling when its training ended"
+        for training in trainings
+        for name, curve in training.curves.items()
+        if not name.startswith("val_") and _still_falls([value for _, value in curve])
     }
     costly = {step.stage.name for step in ensemble.steps if step.stage.costly}
     advice = "so the model may be undertrained. Give it more `steps` or `epochs`, or a higher `lr`."

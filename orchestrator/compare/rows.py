@@ -12,7 +12,7 @@ from orchestrator.errors import needed
 from orchestrator.runtime.batching import train_together
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import side_by_side
-from orchestrator.storage.records import Curves, TrialRecord
+from orchestrator.storage.records import TrialRecord
 from orchestrator.storage.results import BEST
 from widin.core.errors import InputError
 from widin.core.settings import is_within
@@ -33,7 +33,6 @@ class Repeat:
     model: Model
     scores: Mapping[str, Scores]
     """By domain."""
-    curves: Curves
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def train_rows(session: Session, winner: Winner, trials: Sequence[TrialRecord]) 
         pipeline = session.pipeline(callers=seeds * (1 + len(footings)), row=name)
         model = ensemble.fit(pipeline)
         scores = score(pipeline, model, [*tests.values()]) if tests else []
-        return Repeat(ensemble, model, dict(zip(tests, scores, strict=True)), pipeline.curves())
+        return Repeat(ensemble, model, dict(zip(tests, scores, strict=True)))
 
     def train(name: str) -> Row:
         with needed(f"The comparison's row '{name}'", AFTER_A_FAILED_ROW):

@@ -11,6 +11,7 @@ import torch
 from orchestrator.compare.cautions import class_name_warnings, convergence_remarks, near_copy_warnings
 from orchestrator.compare.predictions import predictions_of
 from orchestrator.compare.rows import Repeat, Row
+from orchestrator.compare.trainings import trainings_of
 from orchestrator.runtime.session import Session
 from orchestrator.spec.collapse import nothing_learnt
 from orchestrator.storage.records import TrialRecord, ranked
@@ -51,7 +52,11 @@ class Summary:
 
     def results(self, trials: list[TrialRecord], notes: Sequence[str], warnings: Sequence[str]) -> Results:
         spec, index, published = self._spec, self._index, self._spec.published
-        falling, undertrained = convergence_remarks(self._rows[BEST].repeats[0].curves, self._winner)
+        # Under a budget, or as the one encoder that is kept, it need not be the trial with the best objective.
+        changes = self._rows[BEST].changes.items()
+        first = next(trial.number for trial in ranked(trials) if trial.params.items() <= changes)
+        trainings = trainings_of(self._winner, self._session.pipeline(), first)
+        falling, undertrained = convergence_remarks(trainings, self._winner)
         return Results(
             name=spec.name,
             selection=spec.search.select,
@@ -85,7 +90,7 @@ class Summary:
             ranked_by="balanced accuracy"
             if self._extremes and self._session.plan.selection.rule.balanced
             else self._kind.measure,
-            members=self._members(ranked(trials)[0].number),
+            members=self._members(first),
             chosen=self._chosen(),
             best_trial=ranked(trials)[0].number,
             trials=[
@@ -95,7 +100,7 @@ class Summary:
             methods={name: self._method(name, row) for name, row in self._rows.items()},
             published=published.rows if published else {},
             published_in=published.where if published else None,
-            curves=self._rows[BEST].repeats[0].curves,
+            trainings=trainings,
         )
 
     def predictions(self) -> pa.Table:

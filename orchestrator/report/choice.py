@@ -38,15 +38,30 @@ def _members_in_settings(
     return [SavedEncoder(encoder=encoder, fine_tuned=tuned, heads=[*map(described, heads)])]
 
 
-def chosen_trials(members: Sequence[SavedEncoder]) -> list[int]:
+def saved_trials(members: Sequence[SavedEncoder]) -> list[int]:
+    """Those that the saved model is made of."""
     return list(dict.fromkeys(head.trial for member in members for head in member.heads))
 
 
 def model_sentence(members: Sequence[SavedEncoder]) -> str:
     if len(members) == 1:
-        return f"The saved model is {_member(members[0])}."
-    parts = [f"{member.weight:.0%} is {_member(member)}" for member in members]
-    return f"The saved model mixes {len(members)} encoders: {'; '.join(parts)}."
+        return f"The saved model is {member_phrase(members[0])}."
+    parts = [f"{_encoder_phrase(member)} ({member.weight:.0%})" for member in members]
+    return f"The saved model mixes classifiers on {listed(parts)}."
+
+
+def encoder_name(encoder: str) -> str:
+    return without_credentials(encoder.removeprefix("hf:"))
+
+
+def listed(names: Sequence[str]) -> str:
+    *others, last = dict.fromkeys(names)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def trials_named(numbers: Sequence[int]) -> str:
+    distinct = list(dict.fromkeys(map(str, numbers)))
+    return f"trial{'s' * (len(distinct) > 1)} {', '.join(distinct)}"
 
 
 def searched_keys(record: SweepRecord) -> set[str]:
@@ -68,17 +83,20 @@ def chosen_settings(record: SweepRecord, results: Results) -> dict[str, Any]:
     return own | {key: value for key, value in chosen.items() if key in record.settings}
 
 
-def _member(member: SavedEncoder) -> str:
+def member_phrase(member: SavedEncoder) -> str:
     heads = member.heads
-    kinds = [f"{n} {kind}s" if n > 1 else _a(kind) for kind, n in Counter(one.kind for one in heads).items()]
-    numbers = list(dict.fromkeys(str(head.trial) for head in heads))
-    text = f"{', '.join(kinds[:-1])} and {kinds[-1]}" if len(kinds) > 1 else kinds[0]
-    text += f" (trial{'s' * (len(numbers) > 1)} {', '.join(numbers)})"
-    encoder = without_credentials(member.encoder.removeprefix("hf:"))
+    counts = Counter(head.kind for head in heads)
+    kinds = listed([f"{count} {kind}s" if count > 1 else _a(kind) for kind, count in counts.items()])
     return (
-        f"{'an average of ' * (len(heads) > 1)}{text} on {'a fine-tuned ' * member.fine_tuned}{encoder}"
-        + ", blended with zero-shot scores" * any(head.blended for head in heads)
+        f"{'an average of ' * (len(heads) > 1)}{kinds} ({trials_named([head.trial for head in heads])}) "
+        f"on {_encoder_phrase(member)}"
+        + ", blended with zero-shot scores"
+        * any(head.blended for head in heads)
     )
+
+
+def _encoder_phrase(member: SavedEncoder) -> str:
+    return "a fine-tuned " * member.fine_tuned + encoder_name(member.encoder)
 
 
 def _a(noun: str) -> str:

@@ -104,7 +104,8 @@ def worst_classes(
     pictures = {domain: index.select(domain, "test") for domain in domains}
     worst = []
     for label in (label for label in order[:count] if errors[label]):
-        missed = np.flatnonzero(wrong & (labels == label))
+        answer = int(np.bincount(predicted[wrong & (labels == label)]).argmax())
+        missed = np.flatnonzero((labels == label) & (predicted == answer))
         # Rows come domain by domain, so even steps show every domain that has many mistakes.
         shown = missed[np.linspace(0, len(missed) - 1, min(examples, len(missed))).round().astype(int)]
         mistakes = [
@@ -120,7 +121,7 @@ def worst_classes(
                 name=index.classes[label],
                 accuracy=100 * (1 - errors[label] / images[label]),
                 images=images[label],
-                confused_with=index.classes[int(np.bincount(predicted[missed]).argmax())],
+                confused_with=index.classes[answer],
                 mistakes=mistakes,
             )
         )

@@ -1,6 +1,7 @@
 """Fills a page's template. Everything that goes in is escaped."""
 
 import json
+import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -16,8 +17,13 @@ def render(template: str, **content: object) -> str:
         lstrip_blocks=True,
     )
     environment.globals |= {"PLUS_MINUS": PLUS_MINUS, "INTERVAL_NOTE": INTERVAL_NOTE}
-    environment.filters["setting"] = setting
+    environment.filters |= {"setting": setting, "headings": _headings}
     return environment.get_template(template).render(**content)
+
+
+def _headings(sections: str) -> list[tuple[str, str]]:
+    """(id, heading) of each section. Users' text is escaped by now, so it cannot pass for one."""
+    return re.findall(r'<section id="([\w-]+)">\s*<h2>([^<]*)</h2>', sections)
 
 
 def setting(value: object) -> str:

@@ -10,15 +10,14 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from orchestrator.report.canvas import BLUE, GREY, ORANGE, RED, is_narrow, panels, plot, short, tile, tiles
 from orchestrator.report.importance import is_numeric, scored
-from orchestrator.storage.records import Curves
 from orchestrator.storage.results import Audit, Results
 
-_CHOSEN: dict[str, Any] = {"marker": "*", "s": 190, "color": ORANGE, "edgecolors": "white", "zorder": 5}
+_STAR: dict[str, Any] = {"marker": "*", "s": 190, "color": ORANGE, "edgecolors": "white", "zorder": 5}
 MOST_PANELS = 8
 
 
 @plot
-def history(results: Results) -> Figure | None:
+def history(results: Results, saved: Sequence[int]) -> Figure | None:
     complete = scored(results.trials)
     if len(results.trials) < 2 or not complete:
         return None
@@ -36,12 +35,11 @@ def history(results: Results) -> Figure | None:
     if failed := [trial.number for trial in results.trials if trial.state == "failed"]:
         floor = axes.get_xaxis_transform()
         axes.plot(failed, [0] * len(failed), "x", color=RED, transform=floor, clip_on=False, label="failed")
-    for trial, objective in complete:
-        if trial.number == results.best_trial:
-            axes.scatter([trial.number], [objective], label="chosen", **_CHOSEN)
+    if starred := [(trial.number, objective) for trial, objective in complete if trial.number in saved]:
+        axes.scatter(*np.array(starred).T, label="in the saved model", **_STAR)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="trial", ylabel=f"objective ({results.selection})")
-    figure.legend(loc="outside upper center", ncols=3 if is_narrow() else 5)
+    figure.legend(loc="outside upper center", ncols=2 if is_narrow() else 5)
     return figure
 
 
@@ -53,15 +51,15 @@ def importance(shares: dict[str, float]) -> Figure | None:
     figure, (axes,) = panels(height=0.7 + 0.27 * len(names))
     bars = axes.barh(range(len(names)), [100 * shares[name] for name in names], color=BLUE, height=0.6)
     axes.bar_label(bars, fmt="%.0f%%", padding=4)
-    axes.set_yticks(range(len(names)), map(short, names))
-    axes.set(xlim=(0, 100), xlabel="share of the variance (%)")
+    axes.set_yticks(range(len(names)), [short(name, 24 if is_narrow() else 34) for name in names])
+    axes.set(xlim=(0, 100), xlabel="share (%)")
     axes.invert_yaxis()
     axes.grid(False, axis="y")
     return figure
 
 
 @tiles
-def slices(results: Results, first: Sequence[str]) -> Iterator[Figure]:
+def slices(results: Results, saved: Sequence[int], first: Sequence[str]) -> Iterator[Figure]:
     """The objective against each parameter, beginning with those named in `first`."""
     complete = scored(results.trials)
     names = list(dict.fromkeys([*first, *(name for trial, _ in complete for name in trial.params)]))
@@ -72,23 +70,8 @@ def slices(results: Results, first: Sequence[str]) -> Iterator[Figure]:
         objectives = [objective for _, objective in trials]
         axes.scatter(places, objectives, s=_dot_size(len(trials)), color=BLUE, alpha=0.7, linewidths=0)
         for place, (trial, objective) in zip(places, trials, strict=True):
-            if trial.number == results.best_trial:
-                axes.scatter([place], [objective], **_CHOSEN)
-        yield figure
-
-
-def drawn_curves(saved: Curves) -> list[str]:
-    return [name for name, curve in saved.items() if curve][: 2 * MOST_PANELS]
-
-
-@tiles
-def curves(saved: Curves, others: Sequence[Curves]) -> Iterator[Figure]:
-    for name in drawn_curves(saved):
-        figure, axes = tile(name, "epoch")
-        for curve in filter(None, (other.get(name) for other in others)):
-            axes.plot(*np.array(curve).T, color=GREY, linewidth=0.7, alpha=0.6)
-        axes.plot(*np.array(saved[name]).T, "-" if len(saved[name]) > 1 else "o", color=BLUE, linewidth=1.8)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+            if trial.number in saved:
+                axes.scatter([place], [objective], **_STAR)
         yield figure
 
 
@@ -102,7 +85,7 @@ def audit(audited: Audit, selection: str, measure: str) -> Figure | None:
     axes.axhline(y.max(), color=GREY, linestyle="--", linewidth=1, label="best on the targets")
     for trial in audited.trials:
         if trial.number == audited.chosen:
-            axes.scatter([trial.objective], [trial.target], label="chosen", **_CHOSEN)
+            axes.scatter([trial.objective], [trial.target], label="highest objective", **_STAR)
     axes.set(xlabel=f"objective ({selection})", ylabel=f"target {measure} (%)")
     figure.legend(loc="outside upper center", ncols=2 if is_narrow() else 3)
     return figure

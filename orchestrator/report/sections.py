@@ -4,12 +4,14 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from orchestrator.report import result_plots, search_plots
-from orchestrator.report.choice import chosen_trials, members_of, model_sentence
+from orchestrator.report.choice import member_phrase, members_of, saved_trials, trials_named
 from orchestrator.report.confusion import confusion
+from orchestrator.report.curves import curve_groups, kinds_without_curves
 from orchestrator.report.exhibits import Exhibits
 from orchestrator.report.importance import importances, scored
+from orchestrator.report.opening import opening
 from orchestrator.report.rendering import render, setting
-from orchestrator.report.tables import MISSING, ORACLE_NOTE, Table, comparison_tables, domain_label, figure
+from orchestrator.report.tables import MISSING, Table, comparison_tables, domain_label, figure
 from orchestrator.report.verdicts import failures, read_predictions, verdict
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord, leading_first, ranked
@@ -23,35 +25,34 @@ def sweep_page(sweep: SweepFolder, results: Results) -> str:
     reported = {trial.number for trial in results.trials}
     trials = [trial for trial in sweep.trials() if trial.number in reported]
     leaders = ranked(trials)[:_LEADING_TRIALS]
-    others = [trial.curves for trial in leaders if trial.number != results.best_trial]
     exhibits = Exhibits.read(sweep / "exhibits.json") or Exhibits()
     audit = Audit.read(sweep / "audit.json")
     shares = results.importance or importances(results.trials)
     members, predictions = members_of(sweep, results), read_predictions(sweep)
+    saved, top = saved_trials(members), opening(sweep, results, predictions)
     return render(
         "sweep.html",
         results=results,
-        model=model_sentence(members),
+        opening=top,
+        members=[(member.weight, member_phrase(member)) for member in members],
         verdict=verdict(results, predictions),
         confusion=confusion(results, predictions),
         trust=_trust(results),
-        warnings=_warnings(results, record),
-        facts=_facts(results, chosen_trials(members)),
+        warnings=top.warnings,
+        facts=_facts(results, saved),
         tables=comparison_tables(results),
         ranking=result_plots.ranking(results),
-        history=search_plots.history(results),
+        history=search_plots.history(results, saved),
         ties=_ties(results),
-        leaders=_leaders(results, leaders, chosen_trials(members)),
+        leaders=_leaders(results, leaders, saved),
         failures=failures(trials),
         importance=search_plots.importance(shares),
-        slices=search_plots.slices(results, list(shares)),
+        slices=search_plots.slices(results, saved, list(shares)),
         audit=audit,
         audit_plot=audit and search_plots.audit(audit, results.selection, results.measure),
         audit_is_old=audit is not None and _is_old(audit, results),
-        curves=search_plots.curves(results.curves, others),
-        other_curves=any(
-            one.get(name) for one in others for name in search_plots.drawn_curves(results.curves)
-        ),
+        curves=curve_groups(results, members, leaders),
+        without_curves=kinds_without_curves(results, members),
         embeddings=result_plots.embeddings(exhibits.embedding),
         object_size=result_plots.object_size(results.methods),
         exhibits=exhibits,
@@ -61,31 +62,15 @@ def sweep_page(sweep: SweepFolder, results: Results) -> str:
     )
 
 
-def _warnings(results: Results, record: SweepRecord | None) -> list[str]:
-    warnings = [*([ORACLE_NOTE] if results.selection == "oracle" else []), *results.warnings]
-    if record and record.state in ("failed", "interrupted"):
-        warnings.append(f"The sweep's latest start ended as {record.state}. These are its earlier results.")
-    return warnings
-
-
-def _facts(results: Results, chosen: list[int]) -> list[tuple[str, str, str]]:
+def _facts(results: Results, saved: list[int]) -> list[tuple[str, str, str]]:
     """(name, value, remark)."""
     states = Counter(trial.state for trial in results.trials)
     tested = sum(splits.get("test", 0) for splits in results.counts.values())
-    saved = results.saved_model
-    accuracy, where = (saved.target, "target") if results.targets else (saved.source, "source")
-    facts = [
+    return [
         ("Source", results.source, f"{len(results.classes):,} classes; {tested:,} test images in all"),
         ("Trials", f"{len(results.trials):,}", ", ".join(f"{n:,} {state}" for state, n in states.items())),
-        (
-            "Selection",
-            results.selection,
-            f"chose trial{'s' * (len(chosen) > 1)} {', '.join(map(str, chosen))}",
-        ),
+        ("Selection", results.selection, f"the saved model is from {trials_named(saved)}"),
     ]
-    if accuracy is not None:
-        facts.append(("Saved model", f"{accuracy:.1f}%", f"{where} {results.measure} of the first seed"))
-    return facts
 
 
 def _ties(results: Results) -> int:
@@ -94,13 +79,13 @@ def _ties(results: Results) -> int:
     return objectives.count(max(objectives, default=0))
 
 
-def _leaders(results: Results, leaders: list[TrialRecord], chosen: list[int]) -> Table | None:
+def _leaders(results: Results, leaders: list[TrialRecord], saved: list[int]) -> Table | None:
     names = leading_first(sorted({name for trial in leaders for name in trial.params}))
     if len(results.trials) < 2 or not leaders:
         return None
     rows = [
         [
-            f"{trial.number} (chosen)" if trial.number in chosen else str(trial.number),
+            f"{trial.number} (in the saved model)" if trial.number in saved else str(trial.number),
             figure(trial.objective, digits=2),
             figure(trial.loss, digits=4),
             *(setting(trial.params[name]) if name in trial.params else MISSING for name in names),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from orchestrator.report.bootstrap import difference_interval
-from orchestrator.report.tables import images_behind
+from orchestrator.report.tables import images_behind, row_label
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import BEST, PATH, PREDICTIONS, MethodResult, Results
@@ -49,6 +49,26 @@ def verdict(results: Results, predictions: pa.Table) -> str:
             "selection was by oracle, so the targets guided the choice and the figures are optimistic"
         )
     return "; ".join(clauses) + "."
+
+
+def against_the_rest(results: Results, predictions: pa.Table) -> str | None:
+    """The saved model's method against the best other one, in a short sentence."""
+    scores = {
+        key: value for key, row in results.methods.items() if (value := score(results, row)) is not None
+    }
+    if (ours := scores.pop(BEST, None)) is None or not scores:
+        return None
+    rival = max(scores, key=lambda key: round(scores[key], 9))
+    row, seeds = results.methods[rival], results.methods[BEST].seeds
+    name = f"the best {'baseline' if row.baseline else 'other method'}, {row_label(row)}"
+    measure = f"By {results.ranked_by} it" if results.ranked_by == "balanced accuracy" else "It"
+    subject = f"{measure} averages {ours:.1f}% over {seeds} seeds," if seeds > 1 else f"{measure} is"
+    if (gap := _gap(abs(ours - scores[rival]))) is None:
+        return f"{subject} level with {name}."
+    ahead = ours > scores[rival]
+    interval = _interval(results, predictions, *((BEST, rival) if ahead else (rival, BEST)))
+    noise = "could not be tested" if interval is None else f"is {_against_noise(interval)}"
+    return f"{subject} {gap} {'ahead of' if ahead else 'behind'} {name}. The gap {noise}."
 
 
 def _caveats(results: Results, winner: MethodResult) -> list[str]:
@@ -131,16 +151,23 @@ def _gap(points: float) -> str | None:
     return f"{points:.1f} points" if points >= 0.05 else "less than 0.1 points"
 
 
+def _interval(results: Results, predictions: pa.Table, first: str, second: str) -> tuple[float, float] | None:
+    domains = results.targets or results.sources
+    return difference_interval(predictions, first, second, domains, results.ranked_by != "accuracy")
+
+
+def _against_noise(interval: tuple[float, float]) -> str:
+    return f"{'beyond' if interval[0] > 0 else 'within'} the noise"
+
+
 def _noise(results: Results, predictions: pa.Table, first: str, second: str, explain: bool) -> str:
-    interval = difference_interval(
-        predictions, first, second, results.targets or results.sources, results.ranked_by != "accuracy"
-    )
+    interval = _interval(results, predictions, first, second)
     if interval is None:
         return "which could not be tested against the noise without both methods' predictions"
     low, high = interval
     repeated = max(results.methods[first].seeds, results.methods[second].seeds) > 1
     covers = ", paired over test images and seeds" if repeated else ", paired over test images, one seed"
     return (
-        f"which is {'beyond' if low > 0 else 'within'} the noise "
+        f"which is {_against_noise(interval)} "
         f"(95% interval {low:+.1f} to {high:+.1f}{covers if explain else ''})"
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from orchestrator.spec.plan import Plan
 from orchestrator.storage.records import TrialRecord, ranked
+from orchestrator.storage.results import NOTHING_LEARNT
 from widin.methods import method_of
 from widin.methods.ensemble import Ensemble
 
@@ -37,4 +38,4 @@ def nothing_learnt(plan: Plan, trials: Iterable[TrialRecord]) -> list[str]:
     else:
         cause = "Check the labels, and that the encoder suits these images."
         cause += f" Then try another {' or '.join(dict.fromkeys(rates))}." * bool(rates)
-    return [f"Nothing was learnt: the best trial is {NO_BETTER}, so do not use this model. {cause}"]
+    return [f"{NOTHING_LEARNT}: the best trial is {NO_BETTER}, so do not use this model. {cause}"]

@@ -135,7 +135,8 @@ class Pipeline:
     watch: Watcher = lambda jobs, workers: nullcontext()
     board: Board | None = None
     used: dict[str, StoredTensors] = field(default_factory=dict)
-    _curves: dict[str, Curves] = field(default_factory=dict)
+    last_curves: dict[str, Curves] = field(default_factory=dict)
+    """By stage."""
 
     def run(self, stage: Stage, /, workers: int = 1, **inputs: Any) -> Tensors:
         (output,) = self._obtain(stage, [inputs], workers)
@@ -146,9 +147,9 @@ class Pipeline:
         if output.validation and output.validation.images == _validated_on(inputs):
             for name, line in output.validation.curves.items():
                 # A stage that goes on from a rung has only its own epochs.
-                earlier = self._curves.get(stage.name, {}).get(f"val_{name}", [])
+                earlier = self.last_curves.get(stage.name, {}).get(f"val_{name}", [])
                 curves[f"val_{name}"] = [point for point in earlier if point[0] < line[0][0]] + line
-        self._curves[stage.name] = curves
+        self.last_curves[stage.name] = curves
         return output
 
     def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]], workers: int = 1) -> list[Tensors]:
@@ -157,7 +158,9 @@ class Pipeline:
     def curves(self) -> Curves:
         """By `stage/name`. Where a stage ran several times, as at each rung, the last run's."""
         return {
-            f"{stage}/{name}": line for stage, lines in self._curves.items() for name, line in lines.items()
+            f"{stage}/{name}": line
+            for stage, lines in self.last_curves.items()
+            for name, line in lines.items()
         }
 
     def _obtain(self, stage: Stage, inputs: Sequence[Mapping[str, Any]], workers: int) -> list[StoredTensors]:

@@ -10,6 +10,8 @@ from orchestrator.storage.records import Curves, Scalar, Stored
 
 BEST, FINAL_MODEL = "best", "model-final"
 MEAN_PRECISION: Final = "mean average precision"
+NOTHING_LEARNT = "Nothing was learnt"
+"""How the warning begins that comes before all else."""
 
 PREDICTIONS = pa.schema(
     [
@@ -130,6 +132,17 @@ class SavedEncoder(BaseModel):
     heads: list[SavedHead]
 
 
+class Training(BaseModel):
+    """One run of a stage that trained a part of the saved model."""
+
+    stage: str
+    encoder: str
+    heads: list[SavedHead]
+    """Those that are built on it."""
+    curves: Curves
+    """By the name of the figure, such as `loss`."""
+
+
 class Trust(BaseModel):
     """Of the saved model, on one domain's test images."""
 
@@ -198,8 +211,9 @@ class Results(Stored):
     a method that is only quoted. A column is `source`, `target`, a domain or a column of `details`."""
     published_in: str | None = None
     """Where those figures stand, and for what set-up."""
-    curves: Curves = {}
-    """Of the saved model."""
+    trainings: list[Training] = []
+    curves: Curves = Field({}, exclude_if=lambda curves: not curves)
+    """What formats 1 to 3 have in place of `trainings`: by `stage/name`, those of each stage's last run."""
     spent: dict[str, Spending] = {}
     """By stage."""
     importance: dict[str, float] = {}

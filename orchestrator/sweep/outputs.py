@@ -118,7 +118,7 @@ def _best_yaml(spec: Spec, changes: Mapping[str, Any], results: Results, origin:
     for name, key in KEYS.items() if spec.candidates else ():
         if key in changes:  # It was searched, and a spec must agree with its own candidate.
             tree["candidates"][tree["candidate"]][name] = changes[key]
-    heading = f"# Trial {results.best_trial}. {results.selection_note}\n"
+    heading = f"# Trial {results.members[0].heads[0].trial}. {results.selection_note}\n"
     heading += "# Train it again with: widin-orch run best.yaml\n"
     return heading + spec_yaml(spec.rebuilt(tree))
 

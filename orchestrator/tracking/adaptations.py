@@ -9,7 +9,16 @@ from orchestrator.report.formats import markdown_text
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, SweepRecord
 from orchestrator.tracking import artifacts
-from orchestrator.tracking.runs import DESCRIPTION, LONGEST_VALUE, SWEEP_ID, TRIAL, loading_snippet
+from orchestrator.tracking.connection import display_uri
+from orchestrator.tracking.runs import (
+    DESCRIPTION,
+    LONGEST_VALUE,
+    SWEEP_ID,
+    TRIAL,
+    ModelCard,
+    Point,
+    loading_snippet,
+)
 from orchestrator.tracking.writer import PARENT
 
 ADAPTED = "widin.adapted"
@@ -36,13 +45,20 @@ def write_adaptation(
     run = client.create_run(parent.info.experiment_id, tags=tags, run_name=f"adapt {output.name}").info
     status = "FAILED"
     try:
-        description = f"{markdown_text(summary)}\n\n{loading_snippet(run.run_id)}"
-        client.set_tag(run.run_id, DESCRIPTION, description[:LONGEST_VALUE], synchronous=True)
-        metrics = [Metric(key, value, run.start_time, 0) for key, value in figures.items()]
-        params = [Param(key, str(value)) for key, value in settings.items() if value is not None]
+        snippet = loading_snippet(display_uri(client.tracking_uri), run.run_id)
+        card = ModelCard(
+            f"{markdown_text(summary)}\n\n{snippet}"[:LONGEST_VALUE],
+            {key: str(value) for key, value in settings.items() if value is not None},
+            [Point(key, value, run.start_time) for key, value in figures.items()],
+        )
+        client.set_tag(run.run_id, DESCRIPTION, card.description, synchronous=True)
+        metrics, params = (
+            [Metric(*point) for point in card.points],
+            [Param(*item) for item in card.params.items()],
+        )
         client.log_batch(run.run_id, metrics=metrics, params=params, synchronous=True)
         for name in ("report.html", artifacts.MODEL):
-            artifacts.upload(client, run.run_id, SweepFolder(output), name, description)
+            artifacts.upload(client, run.run_id, SweepFolder(output), name, card)
         status = "FINISHED"
     finally:
         client.set_terminated(run.run_id, status)

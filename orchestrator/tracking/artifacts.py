@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, Run
+from mlflow.entities import LoggedModelOutput, Metric, Run
 from mlflow.exceptions import MlflowException, RestException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -16,12 +16,13 @@ from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.scratch import scratch_folder
 from orchestrator.tracking.connection import time_to_upload
+from orchestrator.tracking.runs import DESCRIPTION, ModelCard
 from widin.core.hashing import digest_of
 
 _FILES = ("spec.yaml", "results.json", "best.yaml", "audit.json", "report.html")
 TABLES, MODEL = "tables", "model"
 _DESCRIPTION, _STAMP = "model.json", "widin.model_stamp"
-_PACKAGING = 2
+_PACKAGING = 3
 """Raise it when the package changes, so that stored models are logged anew."""
 
 
@@ -45,13 +46,12 @@ def stamps(folder: SweepFolder) -> dict[str, str]:
     return {name: digest_of(files, _PACKAGING)[:8] for name, files in found.items() if files}
 
 
-def upload(client: MlflowClient, run_id: str, folder: SweepFolder, name: str, summary: str) -> None:
-    """`summary` describes the model."""
+def upload(client: MlflowClient, run_id: str, folder: SweepFolder, name: str, card: ModelCard) -> None:
     # The client's own calls remember where a run's files were, even after the storage has moved.
     run = client.get_run(run_id)
     store = get_artifact_repository(run.info.artifact_uri, client.tracking_uri)
     if name == MODEL:
-        _log_model(client, run, store, folder / MODEL, summary)
+        _log_model(client, run, store, folder / MODEL, card)
         return
     with scratch_folder() as scratch, time_to_upload():
         if name in _FILES:
@@ -72,7 +72,9 @@ def _remove(store: ArtifactRepository, name: str) -> None:
         store.delete_artifacts(name)
 
 
-def _log_model(client: MlflowClient, run: Run, own: ArtifactRepository, model: Place, summary: str) -> None:
+def _log_model(
+    client: MlflowClient, run: Run, own: ArtifactRepository, model: Place, card: ModelCard
+) -> None:
     """As a logged model, which `runs:/ID/model` finds too. `own` holds the run's artifacts."""
     experiment, run_id = run.info.experiment_id, run.info.run_id
     try:
@@ -82,10 +84,12 @@ def _log_model(client: MlflowClient, run: Run, own: ArtifactRepository, model: P
             raise
         _send_model(model, run_id, own, MODEL)  # A server before MLflow 3 has no logged models.
         return
-    stamp = digest_of((model / _DESCRIPTION).read().decode(), _PACKAGING)[:16]
+    stamp = digest_of((model / _DESCRIPTION).read().decode(), card.params, _PACKAGING)[:16]
     kept = next((other for other in listed if other.tags.get(_STAMP) == stamp), None)
     if kept is None:
-        kept = client.create_logged_model(experiment, MODEL, run_id, {"mlflow.note.content": summary})
+        kept = client.create_logged_model(
+            experiment, MODEL, run_id, {DESCRIPTION: card.description}, card.params
+        )
         try:
             _send_model(model, run_id, get_artifact_repository(kept.artifact_location, client.tracking_uri))
         except Exception:
@@ -93,7 +97,10 @@ def _log_model(client: MlflowClient, run: Run, own: ArtifactRepository, model: P
             raise
         client.finalize_logged_model(kept.model_id, "READY")
         client.log_outputs(run_id, [LoggedModelOutput(kept.model_id, step=0)])
-        client.set_logged_model_tags(kept.model_id, {_STAMP: stamp})  # last, so that it vouches for the rest
+        metrics = [Metric(*point, model_id=kept.model_id) for point in card.points]
+        client.log_batch(run_id, metrics=metrics, synchronous=True)
+    # The stamp comes last, so that it vouches for the rest. The description changes when the storage moves.
+    client.set_logged_model_tags(kept.model_id, {DESCRIPTION: card.description, _STAMP: stamp})
     # An earlier winner is only hidden. A registered version may still need its files.
     for earlier in (other for other in listed if other is not kept):
         client.delete_logged_model(earlier.model_id)

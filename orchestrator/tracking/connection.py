@@ -5,7 +5,7 @@ import os
 import re
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import product
 from pathlib import Path
@@ -134,16 +134,6 @@ def follow_move(storage: Place, uri: str) -> None:
                 f"WHERE instr({column} || '/', :old || '/') = 1",
                 {"old": old, "new": root},
             )
-
-
-def rewrite_params(storage: Place, uri: str, run_id: str, params: Mapping[str, str]) -> bool:
-    """MLflow cannot change a parameter, but the storage's own database is ours to mend. Says if it did."""
-    if uri != default_uri(storage) or (database := _sqlite_file(uri)) is None:
-        return False
-    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        rows = [(value, run_id, key) for key, value in params.items()]
-        connection.executemany("UPDATE params SET value = ? WHERE run_uuid = ? AND key = ?", rows)
-    return True
 
 
 def _local_folder(storage: Place) -> Path:

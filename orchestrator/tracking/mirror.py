@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import StorageError, SweepFailed
@@ -25,7 +24,6 @@ from orchestrator.tracking.connection import (
     default_uri,
     display_uri,
     follow_move,
-    rewrite_params,
     uploading,
 )
 
@@ -231,12 +229,7 @@ class _Reconciler:
             self._trials = {trial.number: trial for trial in self._folder.trials()} | self._trials
             self._read_stored_trials = True
         follow_move(self._storage, self._uri)
-        return Writer(
-            connect(self._uri),
-            sweep,
-            artifact_root(self._storage, self._uri),
-            partial(rewrite_params, self._storage, self._uri),
-        )
+        return Writer(connect(self._uri), sweep, artifact_root(self._storage, self._uri))
 
 
 def rebuild(storage: Place, uri: str) -> int:

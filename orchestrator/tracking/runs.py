@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
-from orchestrator.report.choice import chosen_settings, searched_keys
+from orchestrator.report.choice import searched_keys
 from orchestrator.report.formats import markdown_text, to_markdown
 from orchestrator.report.tables import comparison_tables
 from orchestrator.storage.credentials import without_credentials
@@ -23,7 +23,10 @@ REASON = "widin.reason"
 WINNER = "widin.winner"
 COLOUR = "mlflow.runColor"
 DESCRIPTION = "mlflow.note.content"
+CHOSEN = "chosen/"
 LEADERBOARD = "trials"
+TRAINING_VIEW = "workflowType=machine_learning"
+"""Without it in its address, a page of the UI is laid out for language models."""
 LONGEST_VALUE = 5000
 """The least that a parameter or a tag may hold on any MLflow server."""
 
@@ -51,23 +54,36 @@ class Outcome:
     results: Results
     model: str
     """What the saved model is, in a sentence."""
-    verdict: str
+    quality: list[str]
+    """How good it is, and the warnings."""
     winners: list[int]
     written: float
     """When the results were stored: MLflow shows a metric's latest value."""
+    alarm: str = ""
+    """Why the model must not be used."""
+
+
+class ModelCard(NamedTuple):
+    """What a logged model says of itself."""
+
+    description: str
+    params: dict[str, str]
+    points: list[Point]
 
 
 class Parent(NamedTuple):
     experiment: str
     run: str
+    uri: str
+    """Of the tracking store, without credentials."""
 
     @property
     def links(self) -> str:
-        runs = f"#/experiments/{self.experiment}/runs"
-        files = f"{runs}/{self.run}/artifacts"
+        home = f"#/experiments/{self.experiment}"
         return (
-            f"[Leaderboard]({runs}?viewStateShareKey={LEADERBOARD}) · "
-            f"[Report]({files}/report.html) · [Model](#/experiments/{self.experiment}/models)"
+            f"[Leaderboard]({home}/runs?{TRAINING_VIEW}&viewStateShareKey={LEADERBOARD}) · "
+            f"[Report]({home}/runs/{self.run}/artifacts/report.html?{TRAINING_VIEW}) · "
+            f"[Model]({home}/models?{TRAINING_VIEW})"
         )
 
     def after_links(self, *paragraphs: str) -> str:
@@ -114,10 +130,12 @@ def trial_content(sweep: SweepRecord, trial: TrialRecord, parent: Parent, won: b
     tags = {**_provenance(sweep), TRIAL: str(trial.number), STATE: state, DESCRIPTION: parent.links}
     if reason := _reason(trial, state):
         tags |= {REASON: _text(reason), DESCRIPTION: parent.after_links(_verbatim(reason))[:LONGEST_VALUE]}
+    elif state == "complete":
+        tags[DESCRIPTION] = parent.after_links(_about_curves(sweep, trial))
     if won:
         tags |= {WINNER: "true", COLOUR: "#e07b00"}
     return RunContent(
-        name=f"trial-{trial.number:03d}" + ("" if state in ("running", "complete") else f" ({state})"),
+        name=_run_name(trial.number) + ("" if state in ("running", "complete") else f" ({state})"),
         status=_STATUS[state],
         started=_milliseconds(trial.started),
         ended=None if state == "running" else _milliseconds(trial.ended or sweep.ended or trial.started),
@@ -135,16 +153,11 @@ def sweep_content(sweep: SweepRecord, outcome: Outcome | None, parent: Parent | 
         "widin.trials": str(sweep.trials),
         DESCRIPTION: _describe(sweep, outcome, parent) if parent else "",
     }
-    # A parameter can never change. The number of trials does, and the searched keys wait for a winner.
-    searched = searched_keys(sweep)
-    params = _params(
-        {key: one for key, one in sweep.settings.items() if key not in {*searched, "search.trials"}}
-    )
-    params |= {legal_key("spec", key): _text(sweep.settings[key]) for key in searched}
+    # A parameter can never change. The number of trials can, and so can the winner.
+    unsettled = {*searched_keys(sweep), "search.trials"}
+    params = _params({key: value for key, value in sweep.settings.items() if key not in unsettled})
     if outcome:
-        chosen = chosen_params(sweep, outcome)
-        params |= chosen
-        tags |= {legal_key("chosen", key): value for key, value in chosen.items()}
+        tags |= {CHOSEN + key: value for key, value in chosen_params(outcome).items()}
         tags |= {"widin.best_trial": str(outcome.results.best_trial), "widin.model": _text(outcome.model)}
     return RunContent(
         name=sweep.name + (" (oracle)" if sweep.selection == "oracle" else ""),
@@ -157,8 +170,30 @@ def sweep_content(sweep: SweepRecord, outcome: Outcome | None, parent: Parent | 
     )
 
 
-def chosen_params(sweep: SweepRecord, outcome: Outcome) -> dict[str, str]:
-    return _params(chosen_settings(sweep, outcome.results))
+def chosen_params(outcome: Outcome) -> dict[str, str]:
+    """The searched values of each trial in the saved model. Where it has several, under the trial's name."""
+    trials = [trial for trial in outcome.results.trials if trial.number in outcome.winners]
+    return {
+        legal_key(*[_run_name(trial.number)] * (len(trials) > 1), key): _text(value)
+        for trial in trials
+        for key, value in trial.params.items()
+    }
+
+
+def model_card(outcome: Outcome | None, parent: Parent) -> ModelCard:
+    snippet = loading_snippet(parent.uri, parent.run)
+    if outcome is None:
+        return ModelCard(parent.after_links(snippet), {}, [])
+    saved, moment = outcome.results.saved_model, _milliseconds(outcome.written)
+    figures: dict[tuple[str, ...], float | None] = {("source",): saved.source, ("target",): saved.target}
+    figures |= {("domain", domain): value for domain, value in saved.domains.items()}
+    points = [
+        Point(legal_key(outcome.results.measure, *parts), value, moment)
+        for parts, value in figures.items()
+        if value is not None
+    ]
+    description = parent.after_links(markdown_text(outcome.model), snippet)
+    return ModelCard(description[:LONGEST_VALUE], chosen_params(outcome), points)
 
 
 def leaderboard(results: Results | None) -> str:
@@ -238,6 +273,18 @@ def _provenance(sweep: SweepRecord) -> dict[str, str]:
     return tags
 
 
+def _run_name(trial: int) -> str:
+    return f"trial-{trial:03d}"
+
+
+def _about_curves(sweep: SweepRecord, trial: TrialRecord) -> str:
+    if not any(trial.curves.values()):
+        return "This trial has no training curve, because nothing in it is trained in epochs."
+    if "cross_val" in sweep.selection:
+        return "Its curves, under Model metrics, are of its last fold. The report has the saved model's."
+    return "Its curves, under Model metrics, are of each stage's last run. The report has the saved model's."
+
+
 def _reason(trial: TrialRecord, state: str) -> str | None:
     if state == "interrupted":
         return "The sweep stopped during this trial. It runs again when the sweep resumes."
@@ -256,10 +303,10 @@ def _describe(sweep: SweepRecord, outcome: Outcome | None, parent: Parent) -> st
         parts.append(_verbatim(sweep.error[:1000]))
     if outcome:
         parts += [
+            *[f"**{markdown_text(outcome.alarm)}**"] * bool(outcome.alarm),
             f"**{markdown_text(outcome.model)}**",
-            markdown_text(outcome.verdict),
-            *map(markdown_text, outcome.results.warnings),
-            loading_snippet(parent.run),
+            *map(markdown_text, outcome.quality),
+            loading_snippet(parent.uri, parent.run),
             to_markdown(comparison_tables(outcome.results)[0]),
         ]
     text = parent.after_links(*parts)
@@ -268,9 +315,12 @@ def _describe(sweep: SweepRecord, outcome: Outcome | None, parent: Parent) -> st
     return text
 
 
-def loading_snippet(run_id: str) -> str:
+def loading_snippet(uri: str, run_id: str) -> str:
     return _verbatim(
-        f'model = mlflow.pyfunc.load_model("runs:/{run_id}/model")\nmodel.predict([open("photo.jpg", "rb").read()])'
+        "import mlflow\n"
+        f"mlflow.set_tracking_uri({json.dumps(uri)})\n"
+        f'model = mlflow.pyfunc.load_model("runs:/{run_id}/model")\n'
+        'model.predict([open("photo.jpg", "rb").read()])'
     )
 
 

@@ -11,7 +11,7 @@ from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.tracking.connection import artifact_root, configure_mlflow, connect, default_uri
 from orchestrator.tracking.mirror import rebuild
-from orchestrator.tracking.runs import LEADERBOARD
+from orchestrator.tracking.runs import LEADERBOARD, TRAINING_VIEW
 from widin.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def serve(storage: Place, port: int, announce: Callable[[str], None]) -> None:
         app.add_middleware(_without_assistant)
         latest = max(sweeps, key=lambda sweep: sweep.ended or sweep.started)
         experiment = connect(uri).get_experiment_by_name(latest.name)
-        view = f"workflowType=machine_learning&viewStateShareKey={LEADERBOARD}"
+        view = f"{TRAINING_VIEW}&viewStateShareKey={LEADERBOARD}"
         page = f"#/experiments/{experiment.experiment_id}/runs?{view}" if experiment else ""
         # The socket already listens, so a browser that comes early waits and is not refused.
         announce(f"http://{_HOST}:{listener.getsockname()[1]}/{page}")

@@ -1,23 +1,24 @@
 """Brings one sweep's MLflow runs up to its records. Any step may be cut short and made again."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
-from orchestrator.report import members_of, model_sentence, read_verdict
-from orchestrator.report.choice import chosen_trials
-from orchestrator.report.formats import markdown_text
+from orchestrator.report.choice import members_of, saved_trials
+from orchestrator.report.opening import opening
+from orchestrator.report.verdicts import read_predictions
 from orchestrator.storage.activity import Activity
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.storage.results import Results
 from orchestrator.tracking import artifacts
-from orchestrator.tracking.connection import open_experiment
+from orchestrator.tracking.connection import display_uri, open_experiment
 from orchestrator.tracking.live import LIVE, RUNNING, live_points
 from orchestrator.tracking.runs import (
+    CHOSEN,
     COLOUR,
     DESCRIPTION,
     LEADERBOARD,
@@ -34,7 +35,7 @@ from orchestrator.tracking.runs import (
     chosen_params,
     leaderboard,
     legal_key,
-    loading_snippet,
+    model_card,
     progress_points,
     sweep_content,
     trial_content,
@@ -47,7 +48,7 @@ ATTEMPT = "widin.attempt_started"
 MIRRORED = "widin.mirrored"
 MIRRORED_POINTS = "widin.mirrored_points"
 MIRRORED_FILES = "widin.mirrored_files"
-_LAYOUT = 2
+_LAYOUT = 3
 """Raise it when the parent run's content changes, so that stored sweeps are mirrored again."""
 
 
@@ -69,14 +70,8 @@ class _KnownRun:
 class Writer:
     """It reads what MLflow holds once. After any error, make a new one: a request may have landed."""
 
-    def __init__(
-        self,
-        client: MlflowClient,
-        sweep: SweepRecord,
-        artifact_root: str | None,
-        rewrite_params: Callable[[str, Mapping[str, str]], bool],
-    ) -> None:
-        self._client, self._rewrite_params = client, rewrite_params
+    def __init__(self, client: MlflowClient, sweep: SweepRecord, artifact_root: str | None) -> None:
+        self._client, self._uri = client, display_uri(client.tracking_uri)
         self._outcome: Outcome | None = None
         self._epochs_sent: dict[str, int] = {}
         self._experiment = open_experiment(client, sweep.name, artifact_root)
@@ -88,20 +83,17 @@ class Writer:
     def write_sweep(self, folder: SweepFolder, sweep: SweepRecord) -> None:
         outcome = self._outcome = _outcome_of(folder)
         files = artifacts.describe(folder / "results.json")
-        digest = digest_of(sweep.model_dump(mode="json"), files, _LAYOUT)[:16]
+        digest = digest_of(sweep.model_dump(mode="json"), files, self._uri, _LAYOUT)[:16]
         run = self._runs.get(None) or self._create(None, sweep_content(sweep, None, None))
         if run.tags.get(MIRRORED) == digest:
             return
         content = sweep_content(sweep, outcome, self._parent)
-        # Where more trials found another winner, the parameters are of the earlier one.
-        chosen = chosen_params(sweep, outcome) if outcome else {}
-        stale = {key: value for key, value in chosen.items() if run.params.get(key, value) != value}
-        if stale and self._rewrite_params(run.id, stale):
-            run.params |= stale
+        # Earlier releases gave the parent the values of its first winner.
+        current = content.params | (chosen_params(outcome) if outcome else {})
         content.tags["widin.folder"] = str(folder.place)
         for key, first in run.params.items():
             # MLflow cannot change a parameter, but a sweep may resume with other resources.
-            now, tag = content.params.get(key, first), legal_key("changed", key)
+            now, tag = current.get(key, first), legal_key("changed", key)
             if now != first or tag in run.tags:
                 content.tags[tag] = now
         view = f"mlflow.sharedViewState.{LEADERBOARD}"
@@ -126,8 +118,9 @@ class Writer:
             run = None
         if run and run.tags.get(ATTEMPT) != content.tags[ATTEMPT]:
             self._set_tag(run, ATTEMPT, content.tags[ATTEMPT])
-        if run and DESCRIPTION in run.tags and REASON not in run.tags | content.tags:
-            content.tags[DESCRIPTION] = run.tags[DESCRIPTION]  # It may be someone's own note.
+        note = run.tags.get(DESCRIPTION) if run and REASON not in run.tags | content.tags else None
+        if note not in (None, self._parent.links):
+            content.tags[DESCRIPTION] = str(note)  # It may be someone's own.
         self._fill(run or self._create(str(trial.number), content), content, digest)
 
     def write_progress(self, sweep: SweepRecord, trials: Mapping[int, TrialRecord]) -> None:
@@ -154,17 +147,18 @@ class Writer:
     def write_files(self, folder: SweepFolder) -> None:
         parent = self._runs[None]
         sent = json.loads(parent.tags.get(MIRRORED_FILES, "{}"))
-        model = f"{markdown_text(self._outcome.model)}\n\n" if self._outcome else ""
-        summary = f"{model}{self._parent.links}\n\n{loading_snippet(parent.id)}"
-        for name, stamp in artifacts.stamps(folder).items():
+        card, stamps = model_card(self._outcome, self._parent), artifacts.stamps(folder)
+        if artifacts.MODEL in stamps:
+            stamps[artifacts.MODEL] += digest_of(card.description, card.params)[:8]
+        for name, stamp in stamps.items():
             if sent.get(name) != stamp:
-                artifacts.upload(self._client, parent.id, folder, name, summary)
+                artifacts.upload(self._client, parent.id, folder, name, card)
                 sent[name] = stamp
                 self._set_tag(parent, MIRRORED_FILES, json.dumps(sent))
 
     @property
     def _parent(self) -> Parent:
-        return Parent(self._experiment, self._runs[None].id)
+        return Parent(self._experiment, self._runs[None].id, self._uri)
 
     def _find_runs(self, sweep_id: str) -> dict[str | None, _KnownRun]:
         found: dict[str, Run] = {}
@@ -200,7 +194,8 @@ class Writer:
         params = {key: value for key, value in content.params.items() if key not in run.params}
         tags = {"mlflow.runName": content.name, **content.tags}
         # What was said of an earlier attempt, or of an earlier winner, no longer holds.
-        for key in (REASON, *((WINNER, COLOUR) if WINNER in run.tags else ())):
+        chosen = [key for key in run.tags if key.startswith(CHOSEN)]
+        for key in (REASON, *chosen, *((WINNER, COLOUR) if WINNER in run.tags else ())):
             if key in run.tags and key not in tags:
                 self._client.delete_tag(run.id, key)
                 del run.tags[key]
@@ -234,10 +229,12 @@ def _outcome_of(folder: SweepFolder) -> Outcome | None:
     files = artifacts.describe(folder / "results.json")
     if not files or (results := Results.read(folder / "results.json")) is None:
         return None
-    members = members_of(folder, results)
-    return Outcome(
-        results, model_sentence(members), read_verdict(folder), chosen_trials(members), files[0].modified
+    top, winners = (
+        opening(folder, results, read_predictions(folder)),
+        saved_trials(members_of(folder, results)),
     )
+    quality = [" ".join(top.quality), *top.warnings]
+    return Outcome(results, top.model, quality, winners, files[0].modified, top.alarm or "")
 
 
 def _holds_another_attempt(run: _KnownRun, content: RunContent) -> bool:

@@ -57,7 +57,8 @@ def make_record(name="pacs", **changes):
         "name": name,
         "selection": "source_val",
         "trials": 4,
-        "settings": {"method": "widin", "head.lr": 1e-4, "search.trials": 4, "head.workers": 1},
+        "settings": {"method": "widin", "head.lr": 1e-4, "search.trials": 4, "head.workers": 1}
+        | {"search.space.head.lr.loguniform": [1e-5, 1e-2]},
         "data": {"photo": "1a2b3c4d", "sketch": "5e6f7a8b"},
         "encoders": {"encoders.image": "9c0d1e2f"},
         "versions": {"widin-orch": "0.1.0", "torch": "2.14.1"},

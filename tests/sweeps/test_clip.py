@@ -23,4 +23,6 @@ def test_widin_keeps_up_with_a_tuned_probe(command, real_data, openai_clip, tmp_
     results = results_of(tmp_path, "birds")
     accuracy = {name: row["source"] for name, row in results["methods"].items()}
     assert accuracy["best"] >= max(70, accuracy["linear_probe"] - 4, accuracy["zero_shot"] + 10), accuracy
-    assert results["curves"]["head/feature"][-1][0] == 1880
+    assert [run["curves"]["feature"][-1][0] for run in results["trainings"] if run["stage"] == "head"] == [
+        1880
+    ]

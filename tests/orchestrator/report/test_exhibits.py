@@ -58,3 +58,12 @@ def test_boxes_become_shares_of_the_image():
     example = crop_example(Image.new("L", (1000, 500)), "bird", (100, 100, 500, 600), None, [], [])
     assert (example.primary_box, example.crop_box) == ((0.1, 0.2, 0.5, 1), None)
     assert decode(example.image).size == (320, 160)
+
+
+def test_the_examples_are_of_the_confusion_that_is_named():
+    predictions = prediction_rows("best", 0, "art", [0] * 6, [1, 2, 2, 0, 2, 1])
+    (worst,) = worst_classes(index_of(["a", "b", "c"], ["art"]), predictions)
+    assert (worst.confused_with, [decode(shown.image).width - 10 for shown in worst.mistakes]) == (
+        "c",
+        [1, 2, 4],
+    )

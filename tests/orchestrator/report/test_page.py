@@ -1,4 +1,5 @@
 import base64
+import html
 import re
 from xml.etree import ElementTree
 
@@ -7,7 +8,15 @@ import pytest
 from orchestrator.report import compare_sweeps, comparison_tables, result_plots, search_plots, write_report
 from orchestrator.report.confusion import confusion
 from orchestrator.storage.place import Place
-from orchestrator.storage.results import Audit, AuditedTrial, Results, SavedEncoder, SavedHead, Spread
+from orchestrator.storage.results import (
+    Audit,
+    AuditedTrial,
+    Results,
+    SavedEncoder,
+    SavedHead,
+    Spread,
+    Training,
+)
 from tests.support.sweeps import finished_sweep, make_results, make_trial, prediction_rows
 
 ALONE = {"best": ("widin", 0.8, 1)}
@@ -127,6 +136,32 @@ def test_no_accuracy_axis_passes_100():
     results, _ = make_results(
         [make_trial(n, objective=100) for n in range(3)], methods={"best": ("a", 1, 1), "b": ("b", 1, 1)}
     )
-    for drawing in (*search_plots.history(results), *result_plots.ranking(results)):
+    for drawing in (*search_plots.history(results, [0]), *result_plots.ranking(results)):
         texts = ElementTree.fromstring(base64.b64decode(drawing.partition(",")[2])).itertext()
         assert max(float(text) for text in texts if re.fullmatch(r"[\d.]+", text)) == 100
+
+
+def test_each_curve_is_labelled_with_its_own_trial_and_encoder(storage):
+    heads = [SavedHead(trial=number, kind="WIDIn classifier") for number in (7, 3, 5)]
+    members = [
+        SavedEncoder(encoder="hf:a", heads=[*heads[:2], SavedHead(trial=7, kind="ridge classifier")]),
+        SavedEncoder(encoder="hf:b", heads=heads[2:]),
+    ]
+    trainings = [
+        Training(stage="head", encoder=encoder, heads=[head], curves={"loss": [(1, 2), (2, head.trial)]})
+        for encoder, head in zip(("hf:a", "hf:a", "hf:b"), heads, strict=True)
+    ]
+    page = html.unescape(report(bare_run(storage, members=members, trainings=trainings)))
+    section = page.partition('id="curves"')[2].partition("</section>")[0]
+    assert re.findall("<h3>(.*)</h3>", section) == [
+        "Stage 'head' on a, for the WIDIn classifier (trials 7, 3)",
+        "Stage 'head' on b, for the WIDIn classifier (trial 5)",
+    ]
+    drawing = ElementTree.fromstring(base64.b64decode(re.findall('base64,([^"]*)', section)[0]))
+    assert [text for text in drawing.itertext() if text.startswith("trial")] == ["trial 7", "trial 3"]
+    assert "not trained in epochs: ridge classifier." in section
+
+
+def test_stored_curves_of_an_unknown_head_are_not_called_the_whole_models(storage):
+    members = [SavedEncoder(encoder="a", heads=[SavedHead(trial=number, kind="probe") for number in (0, 1)])]
+    assert "did not store which" in report(finished_sweep(storage, members=members, methods=ALONE))

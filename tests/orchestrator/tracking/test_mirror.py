@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.report import read_verdict, write_report
+from orchestrator.report import write_report
 from orchestrator.storage.lease import leased
 from orchestrator.storage.place import Place
 from orchestrator.storage.results import Results
@@ -43,10 +43,15 @@ def test_a_finished_sweep_is_a_parent_with_a_child_for_each_trial(storage, clien
     results, trials = Results.read(sweep / "results.json"), sweep.trials()
     assert (parent.info.run_name, parent.info.status) == ("pacs", "FINISHED")
     chosen = str(trials[results.best_trial].params["head.lr"])
-    assert parent.data.params == {"method": "widin", "head.lr": chosen, "head.workers": "1"}
+    assert parent.data.params == {
+        "method": "widin",
+        "head.workers": "1",
+        "search.space.head.lr.loguniform": "[1e-05, 0.01]",
+    }
+    assert parent.data.tags["chosen/head.lr"] == chosen
     assert parent.data.metrics["result/best/target"] == results.methods["best"].target
     assert parent.data.metrics["result/zero_shot/domain/sketch"] == 73
-    assert read_verdict(sweep) in parent.data.tags["mlflow.note.content"]
+    assert "9.8 points ahead of the best baseline, aligned" in parent.data.tags["mlflow.note.content"]
     assert history(client, parent, "search/objective") == [(t.number, t.objective) for t in trials[:2]]
     stored = next((storage.local / "mlflow-artifacts").iterdir()) / "artifacts"
     for name in ("results.json", "best.yaml", "spec.yaml", "report.html", "tables/comparison.tex"):
@@ -76,7 +81,6 @@ def test_the_parent_and_the_marks_follow_the_winner(storage, client):
     )
     mirror_once(sweep, storage)
     parent, children = runs_of(client)
-    assert ("method" in parent.data.params, parent.data.params["spec/method"]) == (False, "widin")
     assert "viewStateShareKey=trials" in children[0].data.tags["mlflow.note.content"]
     client.set_tag(children[0].info.run_id, "mlflow.note.content", "My own note")
 
@@ -85,7 +89,7 @@ def test_the_parent_and_the_marks_follow_the_winner(storage, client):
             sweep.write_trial(make_trial(1, params={"method": method}, objective=70))
         mirror_once(finish_sweep(sweep), storage)
         parent, children = runs_of(client)
-        assert parent.data.params["method"] == parent.data.tags["chosen/method"] == method
+        assert ("method" in parent.data.params, parent.data.tags["chosen/method"]) == (False, method)
         assert [number for number, run in children.items() if "widin.winner" in run.data.tags] == [winner]
     assert f'load_model("runs:/{parent.info.run_id}/model")' in parent.data.tags["mlflow.note.content"]
     assert children[0].data.tags["mlflow.note.content"] == "My own note"
@@ -299,5 +303,5 @@ def test_every_run_has_a_whole_link_to_the_leaderboard(storage, client):
     mirror_once(finish_sweep(start_sweep(storage, trials=[make_trial(0), failed])), storage)
     parent, children = runs_of(client)
     notes = [run.data.tags["mlflow.note.content"] for run in (parent, children[0], children[1])]
-    assert [note.count("?viewStateShareKey=trials)") for note in notes] == [1, 1, 1]
+    assert [note.count("&viewStateShareKey=trials)") for note in notes] == [1, 1, 1]
     assert "secret_key=*** is away" in notes[2]

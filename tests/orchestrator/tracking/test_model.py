@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import widin
+from orchestrator.storage.results import Results
 from orchestrator.tracking import default_uri, rebuild
 from tests.support.mlflow_runs import runs_of
 from tests.support.sweeps import finished_sweep
@@ -19,9 +20,9 @@ import base64, json, sys
 from pathlib import Path
 import mlflow, numpy, pandas
 from PIL import Image
-uri, run, *paths = sys.argv[1:]
-mlflow.set_tracking_uri(uri)
-model = mlflow.pyfunc.load_model(f"runs:/{run}/model")
+snippet, *paths = sys.argv[1:]
+exec(snippet, pasted := {})
+model = pasted["model"]
 contents = [Path(path).read_bytes() for path in paths]
 texts = [base64.b64encode(content).decode() for content in contents]
 inputs = [
@@ -56,7 +57,10 @@ def test_the_logged_model_predicts_as_the_saved_one(storage, client, workshop, t
     assert np.ptp([answer.score for answer in expected]) > 1e-3
 
     rebuild(storage, default_uri(storage))
-    command = [sys.executable, "-c", PREDICT, default_uri(storage), runs_of(client)[0].info.run_id, *paths]
+    note = runs_of(client)[0].data.tags["mlflow.note.content"]
+    snippet = "\n".join(line[4:] for line in note.splitlines() if line.startswith("    "))
+    shutil.copy(paths[0], tmp_path / "photo.jpg")
+    command = [sys.executable, "-c", PREDICT, snippet, *paths]
     answers = json.loads(subprocess.check_output(command, cwd=tmp_path))
     for answer, wanted in zip(answers, [expected] * 6 + [expected[:1]], strict=True):
         assert answer["label"] == [one.label for one in wanted]
@@ -65,6 +69,14 @@ def test_the_logged_model_predicts_as_the_saved_one(storage, client, workshop, t
     parent = runs_of(client)[0].info
     (listed,) = client.search_logged_models([parent.experiment_id])
     assert (listed.source_run_id, listed.status) == (parent.run_id, "READY")
+    results = Results.read(sweep / "results.json")
+    assert listed.params == {
+        key: str(value) for key, value in results.trials[results.best_trial].params.items()
+    }
+    assert {metric.key: metric.value for metric in listed.metrics} == {
+        "accuracy/source": results.saved_model.source,
+        "accuracy/target": results.saved_model.target,
+    }
     towers = [tower.stat().st_ino for tower in storage.local.rglob("tower.safetensors")]
     assert (len(towers), len(set(towers))) == (3, 1)
 

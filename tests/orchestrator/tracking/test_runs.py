@@ -13,6 +13,7 @@ from orchestrator.tracking.runs import (
     Outcome,
     Parent,
     legal_key,
+    model_card,
     progress_points,
     sweep_content,
     trial_content,
@@ -81,7 +82,10 @@ def test_no_secret_reaches_a_run():
     record = make_record(settings={"data.root": address, "more": [address]}, state="failed", error=address)
     trial = make_trial(0, "failed", error=f"Cannot reach {address}")
     text = repr(
-        [sweep_content(record, None, Parent("1", "a")), trial_content(record, trial, Parent("1", "a"), False)]
+        [
+            sweep_content(record, None, Parent("1", "a", "uri")),
+            trial_content(record, trial, Parent("1", "a", "uri"), False),
+        ]
     )
     assert "host.example" in text
     assert "s3cret" not in text
@@ -91,7 +95,22 @@ def test_a_long_table_is_cut_to_what_mlflow_holds():
     methods = {"best" if n == 0 else f"m{n}": (f"method {n}", 0.5, 2) for n in range(90)}
     results, _ = make_results(methods=methods, images=7)
     description = sweep_content(
-        make_record(), Outcome(results, "Model.", "Verdict.", [0], 0), Parent("1", "a")
+        make_record(), Outcome(results, "Model.", ["Good."], [0], 0), Parent("1", "a", "uri")
     ).tags[DESCRIPTION]
     assert len(description) <= LONGEST_VALUE
     assert description.endswith("|\n\nThe rest is in report.html.")
+
+
+def test_a_model_of_several_trials_names_the_trial_of_each_value():
+    results, _ = make_results([make_trial(number, params={"head.lr": number}) for number in range(3)])
+    card = model_card(Outcome(results, "Model.", [], [2, 0], 0), Parent("1", "a", "uri"))
+    assert card.params == {"trial-000/head.lr": "0", "trial-002/head.lr": "2"}
+
+
+@pytest.mark.parametrize(
+    ("rule", "changes", "said"),
+    [("source_val", {"curves": {}}, "has no training curve"), ("cross_val", {}, "of its last fold")],
+)
+def test_a_trial_says_what_its_curves_are(rule, changes, said):
+    content = trial_content(make_record(selection=rule), make_trial(0, **changes), Parent("1", "a", ""), True)
+    assert said in content.tags[DESCRIPTION]

@@ -7,6 +7,7 @@ from orchestrator.compare.cautions import convergence_remarks
 from orchestrator.spec.reading import read_spec
 from orchestrator.stages.store import Journal
 from orchestrator.storage.place import Place
+from orchestrator.storage.results import Training
 from tests.support.workshop import CPU
 from widin.core.stage import Context, curve_epochs
 from widin.recipe.schedule import Schedule
@@ -96,8 +97,9 @@ def test_a_loss_that_still_falls_is_a_warning_for_a_head_and_a_note_for_a_projec
     workshop, loss_at, warned
 ):
     line = [(epoch, loss_at(epoch)) for epoch in range(1, 61)]
-    curves = {"word/loss": line, "head/feature": line, "head/val_loss": [(1, 9), (2, 5), (3, 1)]}
-    notes, warnings = convergence_remarks(curves, workshop.ensemble())
+    curves = {"word": {"loss": line}, "head": {"feature": line, "val_loss": [(1, 9), (2, 5), (3, 1)]}}
+    trainings = [Training(stage=stage, encoder="", heads=[], curves=curves[stage]) for stage in curves]
+    notes, warnings = convergence_remarks(trainings, workshop.ensemble())
     assert notes == ["The loss of the stage 'word' was still falling when its training ended."] * warned
     assert ["'head' was still falling" in text and "more `steps`" in text for text in warnings] == [
         True
