@@ -79,8 +79,9 @@ def tiles(draw: Callable[P, Iterator[Figure]]) -> Callable[P, list[str]]:
 def tile(title: str, xlabel: str = "") -> tuple[Figure, Axes]:
     """Its margins are fixed, which draws several times faster than fitting them."""
     figure = Figure(figsize=(TILE, 2.3))
-    axes = figure.add_axes((0.2, 0.26, 0.76, 0.62), title=short(title, 30), xlabel=xlabel)
+    axes = figure.add_axes((0.26, 0.26, 0.66, 0.62), title=short(title, 26), xlabel=xlabel)
     axes.yaxis.set_major_locator(MaxNLocator(4))
+    axes.yaxis.set_major_formatter("{x:g}")
     return figure, axes
 
 

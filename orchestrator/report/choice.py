@@ -100,4 +100,4 @@ def _encoder_phrase(member: SavedEncoder) -> str:
 
 
 def _a(noun: str) -> str:
-    return f"{'an' if noun.startswith(('a', 'e', 'i', 'o', 'u', 'ML')) else 'a'} {noun}"
+    return f"{'an' if noun.startswith(('a', 'e', 'i', 'o', 'u', 'ML', 'LD')) else 'a'} {noun}"

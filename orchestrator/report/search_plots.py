@@ -96,7 +96,7 @@ def _lay_out(axes: Axes, values: list[Any]) -> list[float]:
     if not is_numeric(values):
         choices = sorted(set(map(str, values)))
         labels = [short(choice, 13) for choice in choices]
-        crowded = sum(map(len, labels)) > 26
+        crowded = sum(map(len, labels)) > 22
         axes.set_xticks(
             range(len(labels)), labels, rotation=35 * crowded, ha="right" if crowded else "center"
         )

@@ -122,7 +122,7 @@ def _trust(results: Results) -> Table | None:
     note = (
         "The calibration error is the average gap between the saved model's scores and how often it is right. "
         "An answer is sure unless its score is low or its image is like none of the classes. "
-        "Both were set on the source's validation images."
+        "Both were set on the source, without its test images."
     )
     return Table("How far its answers can be trusted", header, rows, [note]) if rows else None
 
