@@ -73,7 +73,9 @@ def _sure(results: Results) -> str | None:
     shares = [results.trust[domain].sure for domain in results.targets if domain in results.trust]
     if not shares or fmean(shares) >= FEW_SURE:
         return None
-    return f"It marks {fmean(shares):.0f}% of its answers on the targets as sure, by a bar that the source set."
+    return (
+        f"It marks {fmean(shares):.0f}% of its answers on the targets as sure, by a bar that the source set."
+    )
 
 
 def _steps(sweep: SweepFolder, results: Results) -> list[tuple[str, str]]:

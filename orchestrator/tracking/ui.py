@@ -5,6 +5,7 @@ import os
 import socket
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.storage.place import Place
@@ -18,6 +19,12 @@ if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
 
 _HOST = "127.0.0.1"
+# The UI keeps these in the browser. Without them it opens an experiment, whatever its kind, on a page for
+# language models, beside its assistant.
+_PREFERENCES = """<script>
+localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
+localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
+</script>"""
 
 
 def serve(storage: Place, port: int, announce: Callable[[str], None]) -> None:
@@ -42,6 +49,7 @@ def serve(storage: Place, port: int, announce: Callable[[str], None]) -> None:
         from mlflow.server.fastapi_app import app
 
         app.add_middleware(_without_assistant)
+        _open_on_training_runs()
         latest = max(sweeps, key=lambda sweep: sweep.ended or sweep.started)
         experiment = connect(uri).get_experiment_by_name(latest.name)
         view = f"{TRAINING_VIEW}&viewStateShareKey={LEADERBOARD}"
@@ -50,6 +58,13 @@ def serve(storage: Place, port: int, announce: Callable[[str], None]) -> None:
         announce(f"http://{_HOST}:{listener.getsockname()[1]}/{page}")
         config = uvicorn.Config(app, log_config=None, log_level="error", timeout_graceful_shutdown=2)
         uvicorn.Server(config).run([listener])
+
+
+def _open_on_training_runs() -> None:
+    from mlflow.server import app
+
+    page = Path(str(app.static_folder), "index.html").read_text(encoding="utf-8")
+    app.view_functions["serve"] = lambda: page.replace("<head>", f"<head>{_PREFERENCES}", 1)
 
 
 def _without_assistant(app: "ASGIApp") -> "ASGIApp":

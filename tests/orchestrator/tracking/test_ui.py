@@ -59,6 +59,9 @@ def test_the_ui_opens_a_read_only_storage_on_the_latest_sweep_and_stops_cleanly(
                 assert page.request.get(assistant).status == 403
                 page.locator(".ag-row").get_by_role("link", name="latest").click()
                 page.get_by_text("Its accuracy is").first.wait_for()
+                page.goto(url.partition("#")[0] + "#/experiments")
+                page.get_by_role("link", name="older").first.click()
+                page.locator(".ag-row").get_by_role("link", name="older").wait_for()
             server = psutil.Process(process.pid)
             listening = {c.laddr.ip for c in server.net_connections() if c.status == psutil.CONN_LISTEN}
             assert (listening, server.children()) == ({"127.0.0.1"}, [])
