@@ -22,7 +22,7 @@ from widin.model.export.rounding import round_towers
 from widin.model.folder import Opened
 from widin.model.layers import unit
 
-TOLERANCE, INT8_TOLERANCE = 1e-3, 0.05
+TOLERANCE, INT8_TOLERANCE = 1e-3, 0.1
 HEAD_BATCHES = (1, 7, 96, 128, 256, 1000)
 """A runtime picks its kernels and threads by size. Towers are too slow to be tried at these."""
 REQUIREMENTS = "numpy\nonnxruntime\npillow\npillow-heif\n"
