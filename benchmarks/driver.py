@@ -56,7 +56,8 @@ def run() -> dict[str, Any]:
 
 def _cost_of_a_trial(sweep: SweepFolder, database: Place) -> tuple[float, float, float]:
     """The CPU time of the search's thread and of the others, and the wait for records. Trials come without a pause."""
-    spec, draws, waits = read_spec("cub")[0], random.Random(0), []
+    spec, draws = read_spec("cub")[0], random.Random(0)
+    waits: list[float] = []
 
     def end(ledger: Ledger, record: TrialRecord | None) -> None:
         assert record
