@@ -71,7 +71,11 @@ def searched_keys(record: SweepRecord) -> set[str]:
         for key in record.settings
         if key.startswith("search.space.")
     }
-    keys = spaces | ({"encoders.image", "encoders.text", "align.mode"} if "candidate" in spaces else set())
+    of_candidates = {
+        "align.mode",
+        *(f"encoders.{key}" for key in ("image", "text", "image_size", "image_weights")),
+    }
+    keys = spaces | (of_candidates if "candidate" in spaces else set())
     return record.settings.keys() & (keys and keys | {"blend.average_with", "members"})
 
 

@@ -1,9 +1,13 @@
 """What MLflow is shown of stages while they run. Unlike the rest of the mirror, it cannot be rebuilt."""
 
+import math
+
 from orchestrator.storage.activity import Activity
 from orchestrator.tracking.runs import Point, legal_key
 
 LIVE, RUNNING = "live", "widin.running"
+OBJECTIVE_TO_COME = Point("objective", math.nan, timestamp=1)
+"""The UI compares runs by the metric that was logged first, which must not be a live one."""
 
 
 def live_points(activity: Activity, after_epoch: int) -> list[Point]:

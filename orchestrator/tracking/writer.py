@@ -1,6 +1,7 @@
 """Brings one sweep's MLflow runs up to its records. Any step may be cut short and made again."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -16,7 +17,7 @@ from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.storage.results import Results
 from orchestrator.tracking import artifacts
 from orchestrator.tracking.connection import display_uri, open_experiment
-from orchestrator.tracking.live import LIVE, RUNNING, live_points
+from orchestrator.tracking.live import LIVE, OBJECTIVE_TO_COME, RUNNING, live_points
 from orchestrator.tracking.runs import (
     CHOSEN,
     COLOUR,
@@ -59,12 +60,19 @@ class _KnownRun:
     params: dict[str, str]
     tags: dict[str, str]
     has_metrics: bool
+    """Those of a finished trial."""
+    has_objective: bool
 
     @classmethod
     def of(cls, run: Run) -> "_KnownRun":
         data = run.data
-        has_metrics = any(not key.startswith(f"{LIVE}/") for key in data.metrics)
-        return cls(run.info.run_id, run.info.status, dict(data.params), dict(data.tags), has_metrics)
+        has_metrics = any(
+            not key.startswith(f"{LIVE}/") and not math.isnan(value) for key, value in data.metrics.items()
+        )
+        has_objective = OBJECTIVE_TO_COME.key in data.metrics
+        return cls(
+            run.info.run_id, run.info.status, dict(data.params), dict(data.tags), has_metrics, has_objective
+        )
 
 
 class Writer:
@@ -135,7 +143,11 @@ class Writer:
         for activity in activities:
             if run := self._runs.get(None if activity.trial is None else str(activity.trial)):
                 sent = self._epochs_sent.get(activity.id, 0)
-                by_run.setdefault(run.id, []).extend(live_points(activity, sent))
+                points = by_run.setdefault(run.id, [])
+                if activity.trial is not None and not (run.has_objective or run.has_metrics):
+                    points.append(OBJECTIVE_TO_COME)
+                    run.has_objective = True
+                points.extend(live_points(activity, sent))
                 if not activity.rank:
                     self._epochs_sent[activity.id] = activity.done
         for run_id, points in by_run.items():

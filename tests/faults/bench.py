@@ -22,7 +22,7 @@ from orchestrator.tracking import default_uri
 from orchestrator.tracking.connection import configure_mlflow, connect
 from tests.faults.processes import Command
 from tests.support.datasets import make_folders
-from tests.support.mlflow_runs import runs_of
+from tests.support.mlflow_runs import objective_of, runs_of
 from tests.support.models import tiny_clip
 from widin.core.settings import assign
 from widin.data import DataConfig, build_index
@@ -169,7 +169,7 @@ def assert_mirrored(bench, client, status="FINISHED"):
     """One run for the sweep and one for each trial, each ended as its record says."""
     parent, runs = runs_of(client, NAME)
     assert parent.info.status == status
-    assert {number: (run.info.status, run.data.metrics.get("objective")) for number, run in runs.items()} == {
+    assert {number: (run.info.status, objective_of(run)) for number, run in runs.items()} == {
         trial.number: ({"complete": "FINISHED", "failed": "FAILED"}[trial.state], trial.objective)
         for trial in bench.sweep.trials()
     }

@@ -1,5 +1,6 @@
 """Reads a sweep back from MLflow."""
 
+import math
 import time
 
 
@@ -14,6 +15,12 @@ def runs_of(client, name="pacs"):
 
 def statuses(client, name="pacs"):
     return {number: run.info.status for number, run in runs_of(client, name)[1].items()}
+
+
+def objective_of(run):
+    """None until the trial gives one. A run that was shown live holds NaN in its place."""
+    objective = run.data.metrics.get("objective", math.nan)
+    return None if math.isnan(objective) else objective
 
 
 def history(client, run, key):

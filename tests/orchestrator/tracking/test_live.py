@@ -69,3 +69,15 @@ def test_a_fine_tune_is_shown_everywhere_while_it_runs(storage, client, monkeypa
 def test_a_sweep_that_is_starting_says_so(storage):
     with leased(storage / "sweeps/new/lease.json"):
         assert status(storage / "sweeps/new").startswith("new: starting (process ")
+
+
+def test_a_trial_that_was_shown_live_is_still_compared_by_its_objective(storage, client):
+    mirror = Mirror(start_sweep(storage, trials=[make_trial(0, "running")]), storage, default_uri(storage))
+    mirror.stages_changed([Activity(stage="head", id="a", trial=0, began=1, curves={"loss": [(1, 2)]})], [])
+    mirror.start()
+    eventually(lambda: any("live/head/loss" in run.data.metrics for run in runs_of(client)[1].values()))
+    running = runs_of(client)[1][0].info.run_id
+    mirror.trial_changed(trial := make_trial(0))
+    assert mirror.close(60) is None
+    assert next(iter(client.get_run(running).data.metrics.items())) == ("objective", trial.objective)
+    assert runs_of(client)[1][0].info.run_id == running
