@@ -93,7 +93,7 @@ class _Int8Linear(nn.Module):
         rows = tokens.flatten(0, -2)
         scales = rows.abs().amax(1, keepdim=True) / 127
         sums = torch._int_mm((rows / scales).round_().to(torch.int8), self.integers)
-        return (sums * scales).mul_(self.scales).add_(self.bias).unflatten(0, tokens.shape[:-1])
+        return (sums * scales).mul_(self.scales).add_(self.bias).view(*tokens.shape[:-1], -1)
 
 
 def _rounded_by_hand(encoder: ImageEncoder) -> ImageEncoder:

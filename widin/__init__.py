@@ -20,12 +20,12 @@ def load(
     device: str | None = None,
     *,
     trust_code: bool = False,
-    precision: Literal["fp32", "bf16"] | None = None,
+    precision: Literal["fp32", "bf16", "int8"] | None = None,
 ) -> "Classifier":
     """Opens a saved classifier: a sweep's `model` folder.
 
     By default it runs on a GPU where there is one. `trust_code` lets an image tower run its own Python code.
-    Without `precision` it computes as it did when it was scored, or in fp32 on hardware that lacks bf16.
+    Without `precision` it computes as it did when it was scored, or in fp32 on hardware that lacks that.
     """
     from widin.model.classifier import Classifier
 

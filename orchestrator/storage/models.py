@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def loaded(
-    model: str, precision: Literal["fp32", "bf16"] | None, device: str | None = None
+    model: str, precision: Literal["fp32", "bf16", "int8"] | None, device: str | None = None
 ) -> Iterator["Classifier"]:
     place = Place.parse(model)
     with tempfile.TemporaryDirectory(prefix="widin-model-") as scratch:

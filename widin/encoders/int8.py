@@ -68,7 +68,7 @@ class Int8Products(TorchFunctionMode):
             product.mul_(rows.scales.T)
         else:
             torch.addcmul(bias, product, rows.scales.T, out=product)
-        return product.unflatten(0, input.shape[:-1])
+        return product.view(*input.shape[:-1], len(weight))
 
     def _rounded_tokens(self, tokens: Tensor) -> Rounded:
         """Queries, keys and values are made from the same ones."""

@@ -38,8 +38,8 @@ class Classifier:
         trust_code: bool = False,
         precision: Precision | None = None,
     ) -> None:
-        if precision not in (None, "fp32", "bf16"):
-            raise InputError(f"precision is 'fp32' or 'bf16', not {precision!r}.")
+        if precision not in (None, "fp32", "bf16", "int8"):
+            raise InputError(f"precision is 'fp32', 'bf16' or 'int8', not {precision!r}.")
         where = torch.device(device) if device else pick_device()
         self.opened = open_model(folder, where, trust_code, precision)
         self.classes = self.opened.description.classes

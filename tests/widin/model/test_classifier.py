@@ -194,6 +194,7 @@ def test_a_model_predicts_in_the_precision_that_it_was_scored_in(workshop, tmp_p
     own, exact = widin.load(tmp_path, "cpu"), widin.load(tmp_path, "cpu", precision="fp32")
     assert own.predict(files) == expected_of(workshop, model) != exact.predict(files)
     assert own.opened.precision_note is None
+    assert widin.load(tmp_path, "cpu", precision=precision).opened.fingerprint == own.opened.fingerprint
     assert f"scored in {precision}, and computes in fp32" in exact.opened.precision_note
     edit(tmp_path, lambda content: content.update(format=3))
     assert widin.load(tmp_path, "cpu").predict(files) == exact.predict(files)

@@ -20,8 +20,8 @@ def round_towers(file: Path) -> None:
         in_a_tower = "towers." in node.metadata_props.get("namespace", "")
         if not (in_a_tower and node.op_type in ("MatMul", "Gemm", "Conv")):
             continue
-        stored = node.inputs[1] and node.inputs[1].const_value
-        if stored is not None and (node.op_type == "Conv" or len(stored.shape) == 2):
+        stored = None if (weight := node.inputs[1]) is None else weight.const_value
+        if stored is not None and (node.op_type == "Conv" or stored.shape.rank() == 2):
             rounding = _multiply_in_blocks if node.op_type == "MatMul" else _widen_on_loading
             rounding(model.graph, node, stored.numpy(), f"rounded_{number}")
     RemoveUnusedNodesPass()(model)
