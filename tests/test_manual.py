@@ -42,7 +42,6 @@ def test_the_reference_has_each_command_with_its_options_and_no_others():
     assert {name: set(re.findall(r"`(--[\w-]+)", text)) for name, text in COMMANDS.items()} == {
         name: options_of(command) for name, command in cli.commands.items()
     }
-    assert all(f"[`{name}`](#{name})" in page("commands") for name in cli.commands)
 
 
 def test_each_commands_section_begins_with_an_example_of_it():

@@ -1,7 +1,7 @@
 """WIDIn and its baselines in plain PyTorch.
 
 The public interface is `load`, and the `classes`, `predict`, `predict_proba`, `is_sure` and `embed` of what it returns.
-docs/storage.md lists a few more names. All else may change.
+docs/storage.md links to a few more names. All else may change.
 """
 
 import os

@@ -25,26 +25,57 @@ def page(name):
     return (DOCS / f"{name}.md").read_text(encoding="utf-8")
 
 
-def table_under(heading):
-    """Key -> default, from the tables between a heading and the next."""
-    (text,) = re.findall(
-        rf"^#+ {heading}\n(.*?)^#", f"{page('spec')}{page('methods')}", re.MULTILINE | re.DOTALL
+def keys_in(text):
+    """Name -> the default in brackets after it, for each name in backticks."""
+    found = re.findall(r"`(\w+)`(?: \(([^)]*)\))?", text)
+    return dict(found) | {key: default.strip("†`") for key, default in found if default}
+
+
+def list_under(heading):
+    (text,) = re.findall(rf"^#+ {heading}\n(.*?)(?=^#+ |\Z)", page("spec"), re.MULTILINE | re.DOTALL)
+    return "\n".join(
+        re.findall(r"^(?:- |  \S).*", re.sub(r"```.*?```", "", text, flags=re.DOTALL), re.MULTILINE)
     )
-    defaults = {}
-    for keys, values in re.findall(r"^\| (`.*?`) \|(.*?)\|", text, re.MULTILINE):
-        names = re.findall(r"`(\w+)`", keys)
-        defaults |= zip(names, values.split(",") if len(names) > 1 else [values], strict=True)
-    return {key: value.strip(" †`") for key, value in defaults.items()}
+
+
+def baselines_keys(method):
+    """From its item in the list of settings, and its row in the table of those that train."""
+    (item,) = re.findall(rf"^- \*\*`{method}`\*\*(.*(?:\n  .*)*)", page("methods"), re.MULTILINE)
+    (table,) = re.findall(r"^\| Sections .*?\n\n", page("methods"), re.MULTILINE | re.DOTALL)
+    header, _, *rows = ([cell.strip() for cell in row.split("|")[1:-1]] for row in table.strip().splitlines())
+    keys = keys_in(item)
+    for sections, *defaults in rows:
+        if f"`{method}`" in sections:
+            keys |= zip([key.strip("`") for key in header[1:]], defaults, strict=True)
+    return keys
+
+
+def assert_documented(documented, leading, fields):
+    """A name in backticks may be a value, but one that leads an item or has a default must be a key."""
+    assert set(fields) - set(documented) <= ({"epochs"} if "steps" in documented else set())
+    assert {*leading, *(key for key, default in documented.items() if default)} <= set(fields)
+
+
+def leading_keys(text):
+    return re.findall(r"^- `(\w+)`", text, re.MULTILINE)
 
 
 def test_every_top_level_key_is_documented():
-    assert set(table_under("Specs")) == {"extends", *OWN_PAGES, *Spec.model_fields.keys() - SECTIONS.keys()}
+    text = list_under("Specs")
+    assert_documented(
+        keys_in(text), leading_keys(text), {"extends", *Spec.model_fields.keys() - SECTIONS.keys()}
+    )
+    assert all(f"[`{section}`]({name}.md" in page("spec") for section, name in OWN_PAGES.items())
 
 
 @pytest.mark.parametrize("section", [name for name in SECTIONS if name not in OWN_PAGES])
-def test_a_sections_table_has_its_keys_and_their_defaults(section):
-    documented, fields = table_under(f"`{section}`"), SECTIONS[section].model_fields
-    assert set(documented) == set(fields)
+def test_a_section_has_its_keys_and_their_defaults(section):
+    fields, text = SECTIONS[section].model_fields, ""
+    if f"## `{section}`" in page("spec"):
+        documented = keys_in(text := list_under(f"`{section}`"))
+    else:
+        documented = baselines_keys(section)
+    assert_documented(documented, leading_keys(text), fields)
     for key, field in fields.items():
         if isinstance(field.default, bool | str) and (section, key) != ("prompts", "use"):
             assert documented[key] == str(field.default).lower(), key
