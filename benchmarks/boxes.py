@@ -1,7 +1,7 @@
 """How well the detector's primary box fits the small test birds of the CUB sample in WIDIN_TEST_DATA."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torchvision.ops import box_iou
 
 from benchmarks.support.samples import DATA
 from widin.core.errors import InputError
+from widin.core.pictures import Pictures
 from widin.cropping import CroppingConfig, detect, plan_crops, resolve_detector
 
 GUIDED = CroppingConfig(guide="detector")
@@ -29,8 +30,9 @@ def primary_ious(root: Path, sample: int | None = None, candidates: int | None =
     random = np.random.default_rng(0)
     images, truth = zip(*(birds[at] for at in random.permutation(len(birds))[:sample]), strict=True)
     classes = torch.tensor(np.stack([random.permutation(len(names))[:candidates] for _ in images]))
-    found = detect(resolve_detector(GUIDED.detector), images, GUIDED.queries(names), torch.device("cpu"))
-    ious: Tensor = box_iou(plan_crops(GUIDED, images, found, classes).primary, torch.tensor(truth))
+    pictures = cast(Pictures, images)  # Nothing is stored, so they need no digests.
+    found = detect(resolve_detector(GUIDED.detector), pictures, GUIDED.queries(names), torch.device("cpu"))
+    ious: Tensor = box_iou(plan_crops(GUIDED, pictures, found, classes).primary, torch.tensor(truth))
     return ious.diagonal()
 
 
