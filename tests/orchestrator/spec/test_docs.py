@@ -27,7 +27,7 @@ def page(name):
 
 def keys_in(text):
     """Name -> the default in brackets after it, for each name in backticks."""
-    found = re.findall(r"`(\w+)`(?: \(([^)]*)\))?", text)
+    found = re.findall(r"`(\w+)`(?:\s+\(([^)]*)\))?", text)
     return dict(found) | {key: default.strip("†`") for key, default in found if default}
 
 
