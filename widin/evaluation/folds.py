@@ -46,12 +46,12 @@ def folds_of(index: Index, restyle: RestyleSettings, only_validation: bool = Fal
     images, numbers = index.of_sources("train", "val"), _fold_numbers(index)
     if only_validation or numbers.max() < 0:
         return [Fold.of(index.of_sources("train"), validation, restyle)]
+
+    def part(chosen: np.ndarray) -> ImageSet:
+        return images.take(np.flatnonzero(chosen).tolist())
+
     return [
-        Fold.of(
-            *(images.take(np.flatnonzero(rows).tolist()) for rows in (numbers != fold, numbers == fold)),
-            restyle,
-        )
-        for fold in np.unique(numbers[numbers >= 0])
+        Fold.of(part(numbers != fold), part(numbers == fold), restyle) for fold in range(numbers.max() + 1)
     ]
 
 
@@ -65,7 +65,8 @@ def _fold_numbers(index: Index) -> np.ndarray:
     units = units[units.duplicated("first", keep=False)]
     judged = units[units["size"].cumsum() - units["size"] < MOST_JUDGED].sort_values("first", kind="stable")
     count = math.ceil(FOLDS * min(1, MOST_JUDGED / len(rows)))
-    return rows["unit"].map(pd.Series(np.arange(len(judged)) % count, judged.index)).fillna(-1).to_numpy(int)
+    numbers = pd.Series(np.arange(len(judged)) % count, judged.index)
+    return np.array(rows["unit"].map(numbers).fillna(-1), dtype=int)
 
 
 def out_of_fold(

@@ -1,5 +1,7 @@
 """Ridge regression from centred embeddings to one-hot labels."""
 
+from typing import Any
+
 from widin.core.graph import Node, later
 from widin.core.stage import Stage, Tensors
 from widin.fitting.lab import Lab
@@ -15,8 +17,12 @@ def solved(lab: Lab, stage: Stage, **settings: float) -> Node[Head]:
         linear = Layer("linear", {name: tensors[name] for name in ("weight", "bias")})
         return Head.of(UNIT, Layer("centred", {"centre": tensors["centre"]}), linear)
 
-    inputs = {"embeddings": lab.embeddings, "labels": lab.labels, "classes": len(lab.task.classes)}
-    return later(head, lab.step(stage, [lab.recipe.method], **inputs, **settings))
+    inputs: dict[str, Any] = {
+        "embeddings": lab.embeddings,
+        "labels": lab.labels,
+        "classes": len(lab.task.classes),
+    }
+    return later(head, lab.step(stage, [lab.recipe.method], **inputs | settings))
 
 
 def _describe(lab: Lab, settings: RidgeSettings) -> Node[Head]:

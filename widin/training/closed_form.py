@@ -20,11 +20,11 @@ def solve(rows: Tensor, penalty: float, right: Tensor) -> Tensor:
     right, diagonal = right.double(), penalty * torch.eye(min(count, width), dtype=torch.float64)
     if count < width:
         rows = rows.double()
-        return (
-            (right - rows.T @ torch.linalg.solve(rows @ rows.T + diagonal, rows @ right)) / penalty
-        ).float()
+        within_span: Tensor = rows.T @ torch.linalg.solve(rows @ rows.T + diagonal, rows @ right)
+        return ((right - within_span) / penalty).float()
     gram = sum(((part.T @ part).double() for part in rows.split(ROWS_AT_ONCE)), diagonal)
-    return torch.linalg.solve(gram, right).float()
+    solution: Tensor = torch.linalg.solve(gram, right)
+    return solution.float()
 
 
 class _Centred:
