@@ -113,3 +113,25 @@ def test_a_multi_label_sweep_and_a_study_are_shown_and_go_on_without_embedding(c
     assert said.count("1 of 1 trial(s) are finished already") == 3
     assert "Embedding" not in said
     assert orchestrator.open_study(study).table.equals(table)
+
+
+@pytest.fixture
+def format4(tmp_path):
+    return shutil.copytree(STORED / "format4", tmp_path / "project")
+
+
+@pytest.mark.filterwarnings("ignore:.*int8")
+def test_an_int8_model_and_its_adapted_form_predict_as_they_did(format4):
+    for folder, expected in json.loads((format4 / "probabilities.json").read_text()).items():
+        found = widin.load(format4 / folder).predict_proba([format4 / path for path in expected])
+        # A processor without eight-bit products computes in fp32.
+        assert found.tolist() == [pytest.approx(row, abs=0.03) for row in expected.values()]
+
+
+@pytest.mark.slow
+def test_a_cross_validated_sweep_is_extended_without_embedding(command, format4):
+    trials = sweep_in(format4).trials()
+    options = "--storage", format4 / "runs", "--tracking-uri", "none", "--trials", 3
+    assert "Embedding images" not in command("sweep", format4 / "stored.yaml", *options)
+    assert sweep_in(format4).trials()[:2] == trials
+    assert sweep_in(format4).trials()[2].finished
