@@ -1,4 +1,4 @@
-"""Linear discriminant analysis: the nearest class mean wins, by the covariance within the classes."""
+"""Linear discriminant analysis: the nearest class mean wins, by cosine once the covariance within classes is undone."""
 
 from widin.core.graph import Node
 from widin.fitting.lab import Lab

@@ -37,17 +37,17 @@ class _Centred:
         self.means = x.new_zeros(classes, x.shape[1]).index_add(0, labels, self.x)
         self.means /= self.sizes.clamp(min=1)[:, None]
 
-    def classifier(self, weight: Tensor, bias: Tensor) -> Tensors:
-        logits = (self.x[:: 1 + len(self.x) // MOST_MEASURED] @ weight + bias)[:, self.sizes > 0]
+    def classifier(self, weight: Tensor) -> Tensors:
+        logits = (self.x[:: 1 + len(self.x) // MOST_MEASURED] @ weight)[:, self.sizes > 0]
         scale = SPREAD / logits.std(1, correction=0).mean().clamp(min=1e-6)
-        bias = bias.where(self.sizes > 0, logits.min())  # A class without images must never win.
+        bias = torch.where(self.sizes > 0, 0, logits.min())  # A class without images must never win.
         return {"centre": self.centre, "weight": (scale * weight.T).contiguous(), "bias": scale * bias}
 
 
 def _ridge(context: Context, embeddings: Tensors, labels: Tensor, classes: int, penalty: float) -> Tensors:
     data = _Centred(embeddings["x"], labels, classes)
     weight = solve(data.row_weights.sqrt() * data.x, penalty, data.per_class * data.means.T)
-    return data.classifier(weight, torch.zeros(classes))
+    return data.classifier(weight)
 
 
 def _lda(context: Context, embeddings: Tensors, labels: Tensor, classes: int, shrinkage: float) -> Tensors:
@@ -56,8 +56,9 @@ def _lda(context: Context, embeddings: Tensors, labels: Tensor, classes: int, sh
     # With one image a class nothing varies, and the nearest mean wins.
     variance = max(within.square().sum().item(), 1e-6) / within.shape[1]
     weight = solve((1 - shrinkage) ** 0.5 * within, shrinkage * variance, data.means.T)
-    return data.classifier(weight, -(data.means.T * weight).sum(0) / 2)
+    # By angle and not by distance: a new domain's images lie far from every mean, and the shortest would win.
+    return data.classifier(weight / (data.means.T * weight).sum(0).clamp(min=1e-12).sqrt())
 
 
 RIDGE = Stage("ridge", 1, _ridge, brief=True)
-LDA = Stage("lda", 1, _lda, brief=True)
+LDA = Stage("lda", 2, _lda, brief=True)

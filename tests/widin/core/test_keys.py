@@ -30,7 +30,7 @@ GOLDEN = [
     "probe-b267dbfb4cb6fcf2b8963272",
     "means-7ba322a418b4013d708c5cc4",
     "ridge-ab5fd3707014413e6aa4df90",
-    "lda-b565a132d6d9ab209031a1ee",
+    "lda-83fda639819a206c5b2893c5",
     "classifier-41dbc10a4b17ec9852223299",
     "shift-fbc58f76b717657cb330d11a",
     "lads-9d8b352ff1e881ca56185aa8",

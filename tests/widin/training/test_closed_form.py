@@ -47,11 +47,13 @@ def test_ridge_is_scikit_learns_with_every_class_counting_the_same(width):
 
 
 @each_shape
-def test_lda_is_scikit_learns(width):
+def test_lda_has_scikit_learns_directions_at_equal_lengths(width):
     labels = torch.arange(60) % 3
     x, logits = fitted(LDA, clusters(labels, width), labels, 3, shrinkage=0.4)
     reference = LinearDiscriminantAnalysis("lsqr", covariance_estimator=ShrunkCovariance(shrinkage=0.4))
-    assert_same_but_for_scale(logits, reference.fit(x, labels).decision_function(x) + np.log(3))
+    reference.fit(x, labels)
+    lengths = np.sqrt((reference.coef_ * reference.means_).sum(1))
+    assert_same_but_for_scale(logits, x @ reference.coef_.T / lengths)
 
 
 @each_stage
