@@ -96,6 +96,7 @@ def _awaited(tasks: Sequence[Any]) -> list[Any]:
     try:
         return results_of(tasks)
     except RayTaskError as error:
-        for task in tasks:
+        # Cancelling a task whose reply Ray is still filing aborts the process.
+        for task in ray.wait(list(tasks), num_returns=len(tasks), timeout=0)[1]:
             ray.cancel(task)
         raise error.cause from error

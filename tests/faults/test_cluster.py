@@ -131,7 +131,7 @@ def test_ray_job_stop_ends_the_sweep_and_its_workers(job):
 def test_a_trial_outlives_a_train_worker_and_ends_with_undisturbed_weights(job, cluster):
     hurt, undisturbed = (stage_of(trial, "head") for trial in job.bench.sweep.trials())
     log = next(cluster.home.rglob(f"{NAME}.log")).read_text()
-    assert f"A worker of {hurt} failed" in log
+    assert f"The workers of {hurt} failed" in log
     assert log.count(f"{hurt} goes on from its checkpoint") == 2
     assert undisturbed != hurt
     assert undisturbed not in log
@@ -140,7 +140,7 @@ def test_a_trial_outlives_a_train_worker_and_ends_with_undisturbed_weights(job, 
 
 
 def test_a_plugin_that_no_node_can_import_reaches_the_trials_and_their_train_workers(job):
-    assert [len(trial.curves["head/term_short"]) for trial in job.bench.sweep.trials()] == [240, 240]
+    assert [trial.curves["head/term_short"][-1][0] for trial in job.bench.sweep.trials()] == [240, 240]
 
 
 def test_mlflow_catches_up_with_a_trial_that_finished_while_it_hung(job):
@@ -149,7 +149,8 @@ def test_mlflow_catches_up_with_a_trial_that_finished_while_it_hung(job):
     assert_mirrored(job.bench, client)
     artifacts = {one.path for one in client.list_artifacts(runs_of(client, NAME)[0].info.run_id)}
     assert {"spec.yaml", "results.json", "best.yaml", "report.html"} <= artifacts
-    assert client.list_artifacts(runs_of(client, NAME)[0].info.run_id, "model")
+    (model,) = client.search_logged_models([runs_of(client, NAME)[0].info.experiment_id])
+    assert "MLmodel" in {file.path for file in client.list_logged_model_artifacts(model.model_id)}
 
 
 def test_status_and_predict_read_the_sweep_from_s3(job):
