@@ -125,7 +125,7 @@ def test_no_folds_held_out_domain_reaches_its_search(study, spec, tmp_path, monk
     data = shutil.copytree(spec.parent / "data", tmp_path / "data")
     for number, file in enumerate(data.glob("sketch/*/*")):
         save(picture("other", "domain", number), file)
-    monkeypatch.setattr("orchestrator.spec.plan.build_index", with_shuffled_test_labels)
+    monkeypatch.setattr("orchestrator.spec.indexing.build_index", with_shuffled_test_labels)
     shuffled = run(spec, tmp_path / "runs", {"data.root": data, "compare.baselines": []})
 
     def search(one, domain):

@@ -180,7 +180,7 @@ def test_test_labels_reach_the_search_only_under_the_oracle(sweep, tmp_path, mon
         return (trials, results["best_trial"]), results["saved_model"]["target"]
 
     true_search, true_accuracy = search(tmp_path / "true")
-    monkeypatch.setattr("orchestrator.spec.plan.build_index", with_shuffled_test_labels)
+    monkeypatch.setattr("orchestrator.spec.indexing.build_index", with_shuffled_test_labels)
     shuffled_search, shuffled_accuracy = search(tmp_path / "shuffled")
     assert shuffled_accuracy != true_accuracy
     assert (shuffled_search == true_search) == (rule != "oracle")
