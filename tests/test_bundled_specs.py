@@ -151,7 +151,12 @@ def test_the_headline_specs_have_the_papers_settings():
     searched |= {"projector.class_temperature", "head.disentangler_decay", "head.scale"}
     assert set(cub.search.space) == searched
     align = unimodal.align
-    assert (align.mode, align.workers, align.batch_size, align.epochs_for(5994)) == ("finetune", 4, 512, 90)
+    assert (align.mode, align.workers, align.batch_size, align.epochs_for(5994)) == (
+        "finetune",
+        "auto",
+        512,
+        90,
+    )
     assert unimodal.search == cub.search
 
 

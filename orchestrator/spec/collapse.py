@@ -8,20 +8,24 @@ from orchestrator.storage.results import NOTHING_LEARNT
 from widin.methods import method_of
 from widin.methods.ensemble import Ensemble
 
-NO_BETTER = "no better on the validation images than always answering the commonest class"
+GUESSING = "better on the validation images than always answering the commonest class"
 
 
 def as_failures(plan: Plan, trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     """The records of those that collapsed where others learnt."""
     complete = ranked(list(trials))
-    collapsed = [trial for trial in complete if not plan.selection.learnt(trial.metrics, plan.eval_sets)]
+    if nothing_learnt(plan, complete):
+        return []
+    collapsed = [
+        trial for trial in complete if not plan.selection.learnt(trial.metrics, plan.eval_sets, clearly=False)
+    ]
     failure = {
         "state": "failed",
         "objective": None,
         "loss": None,
-        "error": f"It learnt nothing: it is {NO_BETTER}.",
+        "error": f"It learnt nothing: it is no {GUESSING}.",
     }
-    return [trial.model_copy(update=failure) for trial in collapsed if len(collapsed) < len(complete)]
+    return [trial.model_copy(update=failure) for trial in collapsed]
 
 
 def nothing_learnt(plan: Plan, trials: Iterable[TrialRecord]) -> list[str]:
@@ -38,4 +42,4 @@ def nothing_learnt(plan: Plan, trials: Iterable[TrialRecord]) -> list[str]:
     else:
         cause = "Check the labels, and that the encoder suits these images."
         cause += f" Then try another {' or '.join(dict.fromkeys(rates))}." * bool(rates)
-    return [f"{NOTHING_LEARNT}: the best trial is {NO_BETTER}, so do not use this model. {cause}"]
+    return [f"{NOTHING_LEARNT}: the best trial is not clearly {GUESSING}, so do not use this model. {cause}"]

@@ -73,6 +73,7 @@ def test_the_model_gives_every_class_that_is_present_in_every_way(sweep, sketche
         (str(path), label) for path, labels in zip(sketches, given, strict=True) for label in labels or [""]
     ]
     package_model(Path(sweep.folder, "model"), tmp_path / "packaged", "run")
-    assert list(mlflow.pyfunc.load_model(tmp_path / "packaged").predict(list(sketches))["label"]) == given
+    files = [Path(path).read_bytes() for path in sketches]
+    assert list(mlflow.pyfunc.load_model(tmp_path / "packaged").predict(files)["label"]) == given
     with pytest.raises(orchestrator.InputError, match="does not say which answers are sure"):
         model.is_sure(sketches)

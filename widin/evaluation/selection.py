@@ -62,12 +62,14 @@ class Selection:
         """Each source is scored by a model that was trained without it."""
         return self.rule.images == "held out"
 
-    def learnt(self, metrics: Mapping[str, float], eval_sets: Mapping[str, EvalSet]) -> bool:
+    def learnt(
+        self, metrics: Mapping[str, float], eval_sets: Mapping[str, EvalSet], clearly: bool = True
+    ) -> bool:
         """Whether a trial with these metrics beats guessing on the plain validation images, if that can be told."""
         if not (self.kind.exclusive and f"{VAL}/class_accuracy" in metrics):
             return True
         truth = truth_of(self.folds) if self.folds else eval_sets[VAL].truth
-        return beats_guessing(metrics[f"{VAL}/accuracy"], metrics[f"{VAL}/class_accuracy"], truth)
+        return beats_guessing(metrics[f"{VAL}/accuracy"], metrics[f"{VAL}/class_accuracy"], truth, clearly)
 
     def noise(self, objective: float) -> float:
         """What a departure from the spec's own settings must gain: under cross-validation, two standard errors."""

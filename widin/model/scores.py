@@ -40,14 +40,15 @@ def mean_class_accuracy(correct: Tensor, labels: Tensor) -> float:
     return 100 * (torch.bincount(labels, correct.double()) / images)[images > 0].mean().item()
 
 
-def beats_guessing(accuracy: float, class_accuracy: float, labels: Tensor) -> bool:
-    """Whether either percentage is beyond luck, for a classifier that always answers the commonest class."""
+def beats_guessing(accuracy: float, class_accuracy: float, labels: Tensor, clearly: bool = True) -> bool:
+    """Whether either percentage is above that of always answering the commonest class: `clearly`, beyond luck."""
     sizes = labels.unique(return_counts=True)[1].double()
     classes, commonest = len(sizes), (sizes.max() / len(labels)).item()
 
     def beyond(found: float, guessed: float, images: float) -> bool:
         # A handful of images can show no gain of two standard errors, so half of what is possible is enough.
-        return found / 100 > guessed + min(2 * math.sqrt(guessed * (1 - guessed) / images), (1 - guessed) / 2)
+        luck = min(2 * math.sqrt(guessed * (1 - guessed) / images), (1 - guessed) / 2)
+        return found / 100 > guessed + (luck if clearly else 1e-6)
 
     return (
         classes < 2

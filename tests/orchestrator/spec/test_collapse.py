@@ -41,7 +41,7 @@ def test_luck_and_the_commonest_class_are_guessing(sizes, accuracy, class_accura
 
 
 def test_a_collapsed_trial_fails_where_another_learnt(workshop, tmp_path):
-    plan, records = workshop.plan(tmp_path), trials(100 / 3, 100)
+    plan, records = workshop.plan(tmp_path), trials(100 / 3, 50, 100)
     assert [(trial.number, trial.state) for trial in as_failures(plan, records)] == [(0, "failed")]
     assert nothing_learnt(plan, records) == []
 
