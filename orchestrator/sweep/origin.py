@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import widin
 from orchestrator.spec.plan import Plan
 from orchestrator.spec.schema import Origin
 from widin.core.hashing import digest_of, file_digest
@@ -17,7 +18,8 @@ ROOT = Path(__file__).parents[2]
 @cache
 def code_versions() -> dict[str, str]:
     """A digest of the program's source and, in a clone, its commit."""
-    files = sorted(file for package in ("widin", "orchestrator") for file in (ROOT / package).rglob("*.py"))
+    packages = Path(widin.__file__).parent, Path(__file__).parents[1]
+    files = sorted(file for package in packages for file in package.rglob("*.py"))
     versions = {
         "source": digest_of({file.relative_to(ROOT).as_posix(): file_digest(file) for file in files})[:16]
     }

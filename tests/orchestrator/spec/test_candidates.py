@@ -9,8 +9,10 @@ import pytest
 
 from orchestrator.spec.plan import make_plan
 from orchestrator.spec.reading import read_spec
+from orchestrator.spec.schema import Origin
 from orchestrator.spec.variants import variants_of
 from orchestrator.spec.warnings import data_warnings
+from orchestrator.storage.results import SavedEncoder, SavedHead
 from orchestrator.sweep.outputs import _best_yaml
 from tests.support.sweeps import make_results
 from widin.core.errors import InputError
@@ -134,7 +136,8 @@ def test_the_specs_that_a_release_stored_are_read():
 def test_a_best_spec_keeps_what_was_searched_of_its_candidate(tmp_path):
     (file := tmp_path / "two.yaml").write_text(TWO + "search: {space: {align.mode: {choice: [linear]}}}")
     changes = {"candidate": "b", "align.mode": "linear"}
-    file.write_text(_best_yaml(auto(name=str(file)), changes, make_results()[0]))
+    members = [SavedEncoder(encoder="hf:b/b", heads=[SavedHead(trial=0, kind="linear probe")])]
+    file.write_text(_best_yaml(auto(name=str(file)), changes, make_results(members=members)[0], Origin()))
     assert towers(auto(name=str(file))) == ("hf:b/b", None, "linear")
 
 

@@ -223,7 +223,11 @@ def test_a_wrong_key_is_an_error_and_not_an_empty_storage(s3, monkeypatch):
             action()
 
 
-def test_a_stop_in_the_middle_of_a_write_leaves_no_part_of_it(storage):
+def test_a_stop_in_the_middle_of_a_write_leaves_no_part_of_it(storage, request):
+    # A shell's background job starts with Ctrl-C ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     class Pieces(list):
         def __iter__(self):
             yield b"new "
