@@ -17,12 +17,9 @@ def solved(lab: Lab, stage: Stage, **settings: float) -> Node[Head]:
         linear = Layer("linear", {name: tensors[name] for name in ("weight", "bias")})
         return Head.of(UNIT, Layer("centred", {"centre": tensors["centre"]}), linear)
 
-    inputs: dict[str, Any] = {
-        "embeddings": lab.embeddings,
-        "labels": lab.labels,
-        "classes": len(lab.task.classes),
-    }
-    return later(head, lab.step(stage, [lab.recipe.method], **inputs | settings))
+    data = {"embeddings": lab.embeddings, "labels": lab.labels, "classes": len(lab.task.classes)}
+    inputs: dict[str, Any] = {**data, **settings}
+    return later(head, lab.step(stage, [lab.recipe.method], **inputs))
 
 
 def _describe(lab: Lab, settings: RidgeSettings) -> Node[Head]:
