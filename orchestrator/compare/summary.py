@@ -78,9 +78,10 @@ class Summary:
                 *falling,
             ],
             warnings=[
-                *nothing_learnt(self._session.plan, trials),
+                *(unlearnt := nothing_learnt(self._session.plan, trials)),
                 *warnings,
-                *near_copy_warnings(self._session, self._rows),
+                # To a tower that has collapsed, all images are alike.
+                *([] if unlearnt else near_copy_warnings(self._session, self._rows)),
                 *undertrained,
                 *class_name_warnings(self._session, self._winner),
             ],
