@@ -52,11 +52,8 @@ def _counted(plan: "Plan", sweep: SweepFolder) -> list["Work"]:
     """Only a cluster can say what `precision: auto` means, so the storage's latest sweep speaks for it."""
     from orchestrator.cost.work import planned_work
 
-    records = (
-        [sweep.record()]
-        if sweep.record()
-        else [other.record() for other in SweepFolder.all_in(sweep.storage)]
-    )
+    own = sweep.record()
+    records = [own] if own else [other.record() for other in SweepFolder.all_in(sweep.storage)]
     latest = max(filter(None, records), key=lambda record: record.started, default=None)
     return planned_work(
         plan,

@@ -105,7 +105,7 @@ class Summary:
         )
 
     def predictions(self) -> pa.Table:
-        paths = {domain: images.paths for domain, images in self._session.plan.index.test_sets().items()}
+        paths = {domain: images.paths for domain, images in self._tests.items()}
         return predictions_of(self._rows, self._labels, paths, self._kind)
 
     def _members(self, only_trial: int) -> list[SavedEncoder]:

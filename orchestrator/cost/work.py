@@ -149,11 +149,7 @@ class _Planner:
     def add_comparison(self, settled: Mapping[str, Mapping[str, Any]]) -> None:
         """`settled` has each row's changes to the spec, where the search is over."""
         plan, spec = self.plan, self.plan.spec
-        final = (
-            replace(self.task, train=plan.index.of_sources("train", "val"), validation=None)
-            if plan.refits
-            else self.task
-        )
+        final = plan.final_task(self.task)
         tests = [images.without_annotations() for images in plan.index.test_sets().values()]
         searched = set() if settled else spec.search.space.keys() - {"candidate"}
 
@@ -170,9 +166,7 @@ class _Planner:
         for winner in winners:
             over_seeds(winner, "winner", searched, spec.search.average)
             calibration = [eval_set.pictures for eval_set in plan.calibration_sets]
-            everything = replace(
-                self.task, train=plan.index.of_sources("train", "val", "test"), validation=None
-            )
+            everything = self.task.on(plan.index.of_sources("train", "val", "test"))
             for task, sets in [(self.task, calibration), *[(everything, [])] * spec.final_fit]:
                 for step, lab in _steps(winner, task, sets):
                     is_open = any(is_within(key, step.depends_on) for key in searched)

@@ -7,6 +7,7 @@ from typing import Any
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord, ranked
 from orchestrator.storage.results import BEST, Results, SavedEncoder, SavedHead
+from widin.recipe.encoders import KEYS
 
 
 def members_of(sweep: SweepFolder, results: Results) -> list[SavedEncoder]:
@@ -71,11 +72,7 @@ def searched_keys(record: SweepRecord) -> set[str]:
         for key in record.settings
         if key.startswith("search.space.")
     }
-    of_candidates = {
-        "align.mode",
-        *(f"encoders.{key}" for key in ("image", "text", "image_size", "image_weights")),
-    }
-    keys = spaces | (of_candidates if "candidate" in spaces else set())
+    keys = spaces | (set(KEYS.values()) if "candidate" in spaces else set())
     return record.settings.keys() & (keys and keys | {"blend.average_with", "members"})
 
 

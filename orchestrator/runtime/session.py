@@ -62,10 +62,7 @@ class Session:
 
     @property
     def final_task(self) -> Task:
-        """What the saved model and the comparison's rows train on."""
-        if not self.plan.refits:
-            return self.task
-        return replace(self.task, train=self.plan.index.of_sources("train", "val"), validation=None)
+        return self.plan.final_task(self.task)
 
     def take_on(self, plan: Plan) -> None:
         """In place of its own, on the same hardware."""

@@ -31,7 +31,7 @@ def run_shared_stages(session: Session) -> None:
     folds = [] if plan.fine_tunes else plan.selection.folds
     # Folds draw on one set of embeddings.
     task = replace(session.task, train=plan.index.of_sources("train", "val")) if folds else session.task
-    tasks = [fold.task(task) for fold in folds] or [task]
+    tasks = [task.on(fold.train) for fold in folds] or [task]
 
     def compute_all(steps: list[Step]) -> None:
         compute = Computation(session.pipeline(len(tasks)))

@@ -84,6 +84,10 @@ class Plan:
         """A tower that was fine-tuned on the validation images could not be calibrated on them."""
         return self.spec.refit and not self.fine_tunes and len(self.index.of_sources("val")) > 0
 
+    def final_task(self, task: Task) -> Task:
+        """What the saved model and the comparison's rows train on."""
+        return task.on(self.index.of_sources("train", "val")) if self.refits else task
+
     @cached_property
     def trials(self) -> int:
         search, space = self.spec.search, self.spec.space

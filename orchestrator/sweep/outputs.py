@@ -127,8 +127,7 @@ def _final_fit(session: Session, winner: Ensemble) -> Model:
     """The winner's settings, on the source's validation and test images too."""
     everything = session.plan.index.of_sources("train", "val", "test")
     with needed("The final fit", "The trials are kept."):
-        task = replace(session.task, train=everything, validation=None)
-        return with_vectors(replace(winner, task=task), session.pipeline())
+        return with_vectors(replace(winner, task=session.task.on(everything)), session.pipeline())
 
 
 def _about(recipe: Recipe, results: Results) -> dict[str, Any]:

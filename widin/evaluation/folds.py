@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -34,9 +34,6 @@ class Fold:
             held_out.without_annotations(), restyle.model_copy(update={"train_images": None})
         )
         return cls(train, [plain, *(EvalSet(view, plain.labels) for view in views)])
-
-    def task(self, whole: Task) -> Task:
-        return replace(whole, train=self.train, validation=None)
 
 
 def folds_of(index: Index, restyle: RestyleSettings, only_validation: bool = False) -> list[Fold]:
@@ -73,7 +70,7 @@ def out_of_fold(
     runner: Runner, fit: Callable[[Task], Model], task: Task, folds: Sequence[Fold], top: int | None = None
 ) -> list[Scores]:
     """For each look, every image's scores from the model that did not train on it."""
-    by_fold = [score(runner, fit(fold.task(task)), fold.looks, top) for fold in folds]
+    by_fold = [score(runner, fit(task.on(fold.train)), fold.looks, top) for fold in folds]
     fields = "classes", "logits", "confidence", "loss"
     return [
         Scores(**{name: torch.cat([getattr(part, name) for part in look]) for name in fields}, crops=None)

@@ -103,7 +103,7 @@ class Selection:
     def tasks(self, task: Task) -> list[Task]:
         """Each that `judge` trains on."""
         if self.folds:
-            return [fold.task(task) for fold in self.folds]
+            return [task.on(fold.train) for fold in self.folds]
         return [*(task.without(source) for source in task.sources if self.holds_out), task]
 
     def judge(

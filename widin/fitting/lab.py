@@ -63,6 +63,10 @@ class Task:
     pauses: bool = False
     """Long trainings are cut into a chain of stages, between which a trial can be pruned."""
 
+    def on(self, images: ImageSet) -> "Task":
+        """With these to train on. They may hold the validation images, so it has no validation curves."""
+        return replace(self, train=images, validation=None)
+
     def without(self, source: str) -> "Task":
         """The task in which one of the sources is the unseen target."""
         train = self.train.take(

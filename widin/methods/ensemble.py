@@ -87,11 +87,11 @@ class Ensemble:
     @cached_property
     def shown(self) -> Lab:
         """The first component whose method has embeddings of its own to show, or else the first."""
-        return next((lab for lab in self.labs if _inside(lab)), self.labs[0])
+        return next((lab for lab in self.labs if inner_heads(lab)), self.labs[0])
 
     def representations(self, runner: Runner) -> dict[str, Head]:
         compute = Computation(runner)
-        return {name: compute(head) for name, head in _inside(self.shown).items()}
+        return {name: compute(head) for name, head in inner_heads(self.shown).items()}
 
     def by_member(self, runner: Runner) -> list[list[int]]:
         """For each member of the model, the positions of the components that it is made of."""
@@ -123,7 +123,8 @@ class _Part:
     spread: float
 
 
-def _inside(lab: Lab) -> dict[str, Node[Head]]:
+def inner_heads(lab: Lab) -> dict[str, Node[Head]]:
+    """The embeddings inside the lab's method, by name."""
     if not lab.task.kind.exclusive:
         return {}
     return method_of(lab.recipe).representations(lab, lab.recipe.section(lab.recipe.method))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from widin.core.intervals import images_worth
 from widin.cropping import CropPlan
 
 
@@ -53,5 +54,5 @@ def beats_guessing(accuracy: float, class_accuracy: float, labels: Tensor, clear
     return (
         classes < 2
         or beyond(accuracy, commonest, len(labels))
-        or beyond(class_accuracy, 1 / classes, classes**2 / (1 / sizes).sum().item())
+        or beyond(class_accuracy, 1 / classes, images_worth(sizes.tolist()))
     )
