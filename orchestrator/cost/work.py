@@ -165,9 +165,11 @@ class _Planner:
         winners = [spec.ensemble.with_values(settled[BEST])] if settled else self._costliest_winners()
         for winner in winners:
             over_seeds(winner, "winner", searched, spec.search.average)
+            # Folds calibrate by the models that the search has trained, and the saved one lends its embeddings.
+            calibrated = final if plan.selection.folds else self.task
             calibration = [eval_set.pictures for eval_set in plan.calibration_sets]
             everything = self.task.on(plan.index.of_sources("train", "val", "test"))
-            for task, sets in [(self.task, calibration), *[(everything, [])] * spec.final_fit]:
+            for task, sets in [(calibrated, calibration), *[(everything, [])] * spec.final_fit]:
                 for step, lab in _steps(winner, task, sets):
                     is_open = any(is_within(key, step.depends_on) for key in searched)
                     self._add(step, lab, winner, "rows", not is_open)

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from widin.core.stage import Runner
-from widin.data import ImageSet, Index
+from widin.data import ImageSet, Index, class_key
 from widin.fitting.lab import Task, training_views
 from widin.model.scores import Scores
 from widin.model.scoring import EvalSet, Model, score
@@ -56,7 +56,8 @@ def _fold_numbers(index: Index) -> np.ndarray:
     """-1 for an image that always trains. Copies of a file stay together, and so do the images of a group."""
     rows: pd.DataFrame = index.table.select(["domain", "split", "label", "digest", "split_group"]).to_pandas()
     rows = rows[rows["domain"].isin(index.sources) & (rows["split"] != "test")]
-    rows = rows.assign(unit=rows["split_group"].fillna(rows["digest"]))
+    groups = rows["split_group"].map(class_key, na_action="ignore")
+    rows = rows.assign(unit=rows["digest"].where(groups.isna(), groups))
     units = rows.sort_values("digest").groupby("unit", sort=False)["label"].agg(["first", "size"])
     # A class's only unit cannot be judged: nothing would be left to learn the class from.
     units = units[units.duplicated("first", keep=False)]

@@ -4,7 +4,7 @@ import json
 from pathlib import Path, PurePath
 from typing import Any
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of, file_digest
@@ -26,6 +26,8 @@ class SavedMember(BaseModel):
     head_fingerprint: str
     precision: Precision
     """Of the embeddings that it was trained and scored on."""
+    tower_fingerprint: str | None = Field(None, exclude_if=lambda fingerprint: fingerprint is None)
+    """Its sweep's stages know the tower by this, so their embeddings can be found again."""
 
 
 class Description(SavedMember):

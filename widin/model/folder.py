@@ -226,9 +226,12 @@ def _move_in(part: Path, folder: Path) -> tuple[str, dict[str, str]]:
 
 
 def _described(member: Member) -> SavedMember:
-    head = member.head
+    head, tower = member.head, member.tower
     return SavedMember(
-        head=head.structure(), head_fingerprint=head.fingerprint, precision=member.tower.precision
+        head=head.structure(),
+        head_fingerprint=head.fingerprint,
+        precision=tower.precision,
+        tower_fingerprint=tower.fingerprint,
     )
 
 
@@ -260,7 +263,8 @@ def _read_member(
         if name.startswith(f"{tower}/")
     }
     encoder = load_image_tower(folder / tower, trust_code=trust_code)
-    return Member(_LoadedTower(encoder, precision, digest_of(files, precision)), head)
+    as_scored = saved.tower_fingerprint if precision == saved.precision else None
+    return Member(_LoadedTower(encoder, precision, as_scored or digest_of(files, precision)), head)
 
 
 def _require_text_towers(head: Head, owner: object, trust_code: bool) -> None:

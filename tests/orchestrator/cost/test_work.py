@@ -51,6 +51,11 @@ def test_the_plan_counts_the_search_the_repeats_and_the_baselines(
     assert (found["finetune"], found["word"]) == (towers, projectors)
 
 
+def test_cross_validation_calibrates_by_its_folds_and_trains_nothing_more(workshop, tmp_path):
+    changes = {"refit": True, "search": {"select": "cross_val"}, "compare": {"seeds": 1, "baselines": []}}
+    assert runs(workshop.plan(tmp_path, QUICK | changes), tmp_path / "runs")["word"] == 5 + 1
+
+
 def test_what_is_stored_is_not_counted(workshop, tmp_path):
     plan = unimodal(workshop, tmp_path)
     before = Counter(runs(plan, tmp_path / "runs"))

@@ -45,7 +45,8 @@ def test_a_group_stays_in_one_fold_and_a_class_of_one_group_always_trains(worksh
     table = workshop.index.table
     groups = [f"{label}-{at % 3 * bool(label)}" for at, label in enumerate(table["label"].to_pylist())]
     group_of = dict(zip(table["digest"].to_pylist(), groups, strict=True))
-    table = table.set_column(table.column_names.index("split_group"), "split_group", pa.array(groups))
+    spelt = [f"{'pP'[at % 2]}{group}" for at, group in enumerate(groups)]
+    table = table.set_column(table.column_names.index("split_group"), "split_group", pa.array(spelt))
     folds = folds_of(replace(workshop.index, table=table), VIEWS)
     assert len(folds) == 5
     for fold in folds:
