@@ -28,6 +28,12 @@ class Pictures(Protocol):
     def take(self, positions: Sequence[int]) -> Self: ...
 
 
+def reduced(pictures: Pictures, position: int, least_side: int) -> Image:
+    """The picture, perhaps smaller, from a set that has `reduced`. A JPEG decodes many times faster so."""
+    own = getattr(pictures, "reduced", None)
+    return own(position, least_side) if own else pictures[position]
+
+
 class Chained:
     """Several sets of pictures, one after another."""
 
@@ -49,6 +55,10 @@ class Chained:
     def __getitem__(self, position: int) -> Image:
         at = self._part_of(position)
         return self.parts[at][position - self._starts[at]]
+
+    def reduced(self, position: int, least_side: int) -> Image:
+        at = self._part_of(position)
+        return reduced(self.parts[at], position - self._starts[at], least_side)
 
     def take(self, positions: Sequence[int]) -> Self:
         runs = groupby(positions, self._part_of)

@@ -35,10 +35,13 @@ class ImageSet:
         return len(self._rows)
 
     def __getitem__(self, position: int) -> Image:
+        return self.reduced(position, None)
+
+    def reduced(self, position: int, least_side: int | None) -> Image:
         cells = {name: self._rows[name][position].as_py() for name in self._present(_PICTURE_COLUMNS)}
         pixel_range = cells.get("pixel_range")
         if cells.get("content") is not None:
-            return open_image(cells["content"], pixel_range)
+            return open_image(cells["content"], pixel_range, least_side)
         path, row = joined(self._folder, cells["path"]), cells.get("row")
         name = path if row is None else f"{path}#{row}"
         try:
@@ -46,7 +49,7 @@ class ImageSet:
             # What is computed from these pixels is stored under the digest, for every later sweep.
             if digest_within(pixel_range, hashlib.sha256(content).hexdigest()) != cells["digest"]:
                 raise UnreadableImageError(name, "it has changed since this command indexed the images")
-            return open_image(content, pixel_range)
+            return open_image(content, pixel_range, least_side)
         except UnreadableImageError as error:
             raise UnreadableImageError(name, error.reason) from None
         except OSError as error:

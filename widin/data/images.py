@@ -57,13 +57,18 @@ class Checked(NamedTuple):
 
 
 def open_image(
-    source: str | Path | bytes | Image.Image, pixel_range: PixelRange | None = None
+    source: str | Path | bytes | Image.Image,
+    pixel_range: PixelRange | None = None,
+    least_side: int | None = None,
 ) -> Image.Image:
     """Decode an image. EXIF rotation is applied, transparency lies on white, and 16 bits become 8.
 
-    `pixel_range` applies only to images of more than 8 bits a channel.
+    `pixel_range` applies only to images of more than 8 bits a channel. A JPEG file is halved, up to three times,
+    while both of its sides stay at `least_side` or more.
     """
     with opened(source) as image:
+        if least_side and image.format in ("JPEG", "MPO") and image is not source:
+            image.draft(None, (least_side, least_side))
         if pixel_range and not isinstance(source, Image.Image) and _is_16_bit_colour(image):
             return _as_rgb(_colour_within(pixel_range, image, source))
         return _as_rgb(image, pixel_range)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from widin.core.devices import true_fp32
-from widin.core.pictures import Pictures
+from widin.core.pictures import Pictures, reduced
 from widin.encoders.image import ImageEncoder
 from widin.encoders.int8 import Int8Products
 from widin.encoders.prefetch import in_batches, prefetched, upload
@@ -40,7 +41,13 @@ def embed_pictures(
     """
     device = torch.device(device)
     batches = in_batches(len(pictures), batch_size_for(encoder, device, precision))
-    decoded = prefetched(lambda position: encoder.preprocess(pictures[position]), batches, device)
+    # Decoding a photograph at a reduced size moves its embedding about as little as int8 does.
+    read = (
+        partial(reduced, pictures, least_side=2 * encoder.input_size)
+        if precision == "int8"
+        else pictures.__getitem__
+    )
+    decoded = prefetched(lambda position: encoder.preprocess(read(position)), batches, device)
     # Fetched at the end, so that a GPU has its next batch before it ends this one.
     embeddings = torch.empty(len(pictures), encoder.dim, device=device)
     mixed_precision = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")

@@ -1,6 +1,7 @@
 """transformers' image towers."""
 
 import inspect
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from widin.core.errors import InputError
 from widin.encoders.hf_model import load_pretrained, model_folder, reading
 from widin.encoders.hf_names import JOINT_TYPES
+from widin.encoders.hf_saved import rebuilt, resized, tokens_first_in_memory
 from widin.encoders.image import ImageEncoder
 from widin.encoders.refs import EncoderRef
 
@@ -34,7 +36,7 @@ class HFImageEncoder(ImageEncoder):
             model.config.mask_ratio = model.embeddings.config.mask_ratio = 0.0  # It masks in eval mode too.
         for module in model.modules():
             if isinstance(module, nn.MultiheadAttention) and module.batch_first:
-                module.register_forward_pre_hook(_tokens_first_in_memory)
+                module.register_forward_pre_hook(_before_pooling)
         self.model, self.projection = model, projection
         self._processor, self._code = processor, code
         interpolates = resized and "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
@@ -89,20 +91,14 @@ def _resized_for(processor: Any, picture: Image) -> Image:
     if not (is_usual and processor.do_resize and isinstance(processor.resample, int)):
         return picture
     size = {name: side for name, side in dict(processor.size).items() if side}
-    if size.keys() == {"shortest_edge"}:
-        width, height = (int(size["shortest_edge"] * side / min(picture.size)) for side in picture.size)
-    elif size.keys() == {"height", "width"}:
-        width, height = size["width"], size["height"]
-    else:
-        return picture
-    return picture.resize((width, height), processor.resample)
+    is_plain = size.keys() in ({"shortest_edge"}, {"height", "width"})
+    return resized(picture, size, processor.resample) if is_plain else picture
 
 
-def _tokens_first_in_memory(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """The attention that pools SigLIP transposes its keys. Projecting them would copy a weight for each token."""
+def _before_pooling(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     if len(inputs) != 3 or inputs[1] is not inputs[2] or inputs[0] is inputs[1]:
         return inputs
-    tokens = inputs[1].transpose(0, 1).contiguous().transpose(0, 1)
+    tokens = tokens_first_in_memory(inputs[1])
     return inputs[0], tokens, tokens
 
 
@@ -128,6 +124,9 @@ def load(ref: EncoderRef) -> ImageEncoder:
 
 
 def rebuild(architecture: dict[str, Any], folder: Path, trust_code: bool) -> ImageEncoder:
+    with suppress(OSError, ValueError, KeyError):  # transformers says what is wrong with the files.
+        if plain := rebuilt(architecture, folder):
+            return plain
     from transformers import AutoConfig, AutoModel
 
     if architecture["own_code"] and not trust_code:

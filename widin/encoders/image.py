@@ -59,15 +59,17 @@ class ImageEncoder(nn.Module):
         """Write whatever rebuilding needs beside the architecture and the weights."""
 
     def ready(self, squash_over: float | None) -> Self:
-        """Switch to fp32 and eval mode, and learn the sizes from one blank picture."""
+        """Switch to fp32 and eval mode, and learn the sizes from one blank picture, unless they are known."""
         self.float().eval()
         for weight in self.parameters():
             # Mapped from a file, a weight lies at any address, and the last bits of a product depend on that.
             if weight.data_ptr() % 64:
                 weight.data = weight.data.clone()
-        pixels = self.preprocess(Image.new("RGB", (64, 64)))
-        self.input_size = pixels.shape[1]
         self.squash_over = squash_over
+        if hasattr(self, "dim"):
+            return self
+        pixels = self.library_preprocess(Image.new("RGB", (64, 64)))
+        self.input_size = pixels.shape[1]
         try:
             with torch.no_grad():
                 self.dim = self(pixels[None]).shape[1]

@@ -55,9 +55,12 @@ class Given:
         return len(self.images)
 
     def __getitem__(self, position: int) -> Image.Image:
+        return self.reduced(position, None)
+
+    def reduced(self, position: int, least_side: int | None) -> Image.Image:
         image, number = self.images[position], self.numbers[position]
         try:
-            return open_image(image, self.pixel_range)
+            return open_image(image, self.pixel_range, least_side)
         except UnreadableImageError as error:
             name = error.name[:300] if isinstance(image, Path) else f"image {number}"
             self.faults[number] = UnreadableImageError(name, error.reason)

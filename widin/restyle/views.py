@@ -9,7 +9,7 @@ from PIL.Image import Image
 
 from widin.core.errors import InputError, suggest
 from widin.core.hashing import digest_of
-from widin.core.pictures import Pictures
+from widin.core.pictures import Pictures, reduced
 from widin.restyle.crops import random_crop
 from widin.restyle.families import FAMILIES
 
@@ -44,9 +44,17 @@ class Restyled:
         return len(self.families)
 
     def __getitem__(self, position: int) -> Image:
+        return self._styled(position, self.pictures[position])
+
+    def reduced(self, position: int, least_side: int) -> Image:
+        if self.families[position] == CROP:
+            return self[position]
+        return self._styled(position, reduced(self.pictures, position, least_side))
+
+    def _styled(self, position: int, picture: Image) -> Image:
         family = self.families[position]
         entropy = digest_of(self.seed, family, self.pictures.take([position]).fingerprint)
-        return _VIEWS[family](self.pictures[position], np.random.default_rng(int(entropy, 16)))
+        return _VIEWS[family](picture, np.random.default_rng(int(entropy, 16)))
 
     def take(self, positions: Sequence[int]) -> Self:
         return type(self)(self.pictures.take(positions), [self.families[i] for i in positions], self.seed)

@@ -2,12 +2,16 @@ import threading
 
 import pytest
 import torch
+from PIL import ExifTags, Image
 from torch.testing import assert_close
 
 from tests.support.encoder_zoo import pictures, towers
 from widin.core.devices import native_bf16
 from widin.core.errors import InputError
+from widin.core.pictures import Chained
+from widin.data import DataConfig, build_index, open_image
 from widin.encoders import embed_pictures, embedding, load_image, load_image_tower
+from widin.model.given import Given
 
 PICTURES = pictures(11)
 
@@ -74,3 +78,25 @@ def test_a_folder_that_is_no_saved_tower_is_refused(tmp_path):
     (tmp_path / "tower.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="later version"):
         load_image_tower(tmp_path)
+
+
+def test_only_int8_decodes_a_large_jpeg_smaller_and_it_does_so_alike_in_a_sweep_and_a_saved_model(
+    zoo, tmp_path
+):
+    encoder = load_image(towers(zoo("vit")).image)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    for number, picture in enumerate(pictures(4)):
+        (folder := tmp_path / "photo" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        picture.resize((400, 300)).save(folder / f"{number}.jpg", exif=exif)
+    index = build_index(DataConfig(root=tmp_path, source="photo", val_fraction=0, test_fraction=0))
+    indexed = index.of_sources("train")
+    given = Given.of(list(enumerate(indexed.files())), None)
+    smaller = [open_image(file, least_side=2 * encoder.input_size) for file in indexed.files()]
+    assert {picture.size for picture in smaller} == {(75, 100)}
+    for precision, decoded in {"int8": smaller, "fp32": [*map(open_image, indexed.files())]}.items():
+        expected = embed_pictures(encoder, decoded, "cpu", precision)
+        for same in (indexed, given, Chained([indexed.take([0]), given.take([1, 2, 3])])):
+            assert torch.equal(embed_pictures(encoder, same, "cpu", precision), expected)
+    with Image.open(indexed.files()[0]) as callers:
+        assert open_image(callers, least_side=64).size == (300, 400)
