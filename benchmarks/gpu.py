@@ -18,10 +18,11 @@ from benchmarks.support.agreement import agreement
 from benchmarks.support.bare import REAL, SMALL, Bare, Job
 from widin.core.devices import native_bf16, pick_device, true_fp32
 from widin.core.errors import InputError, suggest
-from widin.core.stage import Context
+from widin.core.stage import VALIDATION, Context, MemoryRunner
 from widin.model.towers import EMBED, Tower
+from widin.training.validation import MOST_IMAGES
 
-PARTS = ("agreement", "embed", "projector", "compile", "head", "finetune")
+PARTS = ("agreement", "embed", "projector", "compile", "head", "trial", "finetune")
 CLASSES, EPOCHS = 200, 3
 
 
@@ -80,9 +81,9 @@ class _Races:
     def projector(self) -> dict[str, float]:
         cut = self._bare.clip(context_length=plain_loops.POSITIONS)
         x, labels, anchors = self._on_device
-        return _figures(
-            "projector", self._projector({})[0], plain_loops.projector(cut, x, labels, anchors, EPOCHS)
-        )
+        ours, in_bf16 = (self._projector({"projector.precision": way})[0] for way in ("fp32", "bf16"))
+        plain = plain_loops.projector(cut, x, labels, anchors, EPOCHS)
+        return _figures("projector", ours, plain) | {"projector_bf16_over_fp32": in_bf16 / ours}
 
     def compile(self) -> dict[str, float]:
         (eager, eager_start), (compiled, start) = (
@@ -95,6 +96,15 @@ class _Races:
         job = self._on_embeddings("head", {"head.epochs": 10 * EPOCHS, "widin.residual": "image"})
         x, labels, anchors = self._on_device
         return _figures("head", self._timed(job)[0], plain_loops.head(x, labels, anchors, 10 * EPOCHS))
+
+    def trial(self) -> dict[str, float]:
+        """Seconds for each stage's whole default schedule, validation included. On a GPU, that is CUB's."""
+        seconds, held_out = {}, ({"x": self._x[:MOST_IMAGES]}, self._labels[:MOST_IMAGES])
+        for name, changes in ("word", {}), ("head", {"widin.residual": "image"}):
+            (stage, inputs), began = self._on_embeddings(name, changes), time.perf_counter()
+            MemoryRunner(Context(self._device)).run(stage, **inputs | {VALIDATION: held_out})
+            seconds[f"trial_{name}_seconds"] = time.perf_counter() - began
+        return seconds
 
     def finetune(self) -> dict[str, float]:
         changes = {"align.mode": "finetune", "align.epochs": EPOCHS, "align.batch_size": self._batch}

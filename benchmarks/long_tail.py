@@ -15,6 +15,7 @@ from widin.methods import tsc, vl_ltr
 from widin.model.layers import Layer, unit
 from widin.recipe.methods import ContrastSettings, DecoupledSettings, VlLtrSettings
 from widin.training import loop
+from widin.training.batch import Batch
 from widin.training.decoupling import REBALANCE, UNBALANCED
 
 STEPS, SENTENCES = 20, 10
@@ -33,7 +34,7 @@ def _peak(method: str) -> float:
     labels, every_batch = torch.arange(IMAGES) % CLASSES, loop._batches
     data: dict[str, Any] = {"embeddings": {"x": x}, "labels": labels, "classes": CLASSES, "seed": 0}
 
-    def first_batches(*arguments: Any, **options: Any) -> Iterator[loop.Batch]:
+    def first_batches(*arguments: Any, **options: Any) -> Iterator[Batch]:
         yield from islice(every_batch(*arguments, **options), STEPS)
 
     with attribute(loop, "_batches", first_batches):

@@ -29,7 +29,7 @@ def memory_for(images):
         yield sizes
 
 
-def observed(stage, inputs, rank=0, world_size=1):
+def observed(stage, inputs, rank=0, world_size=1, device="cpu"):
     """The stage's output, and one flat gradient for each step of each optimizer."""
     gradients = []
 
@@ -40,7 +40,7 @@ def observed(stage, inputs, rank=0, world_size=1):
         )
 
     with register_optimizer_step_pre_hook(note):
-        output = stage.compute(Context(torch.device("cpu"), rank, world_size), **inputs)
+        output = stage.compute(Context(torch.device(device), rank, world_size), **inputs)
     return {name: one.detach() for name, one in output.items()}, gradients
 
 

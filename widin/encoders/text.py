@@ -44,6 +44,8 @@ class TextEncoder:
         self._stack = None if stock else tower.stack
         table = tower.embedding.weight
         self.device = table.device
+        self.never_waits = self._stack is not None
+        """For the device, while it words. A library's own forward pass may."""
         self.token_dim: int = table.shape[1]
         self.dim: int = self._encode_alike([self._ids("a")]).shape[1]
 

@@ -14,7 +14,8 @@ from widin.methods.base import Method
 from widin.model.head import Head
 from widin.recipe.methods import CoralSettings
 from widin.training.adapter import Adapter, Strata, adapter_head
-from widin.training.loop import Batch, descend, train
+from widin.training.batch import Batch
+from widin.training.loop import descend, train
 
 
 def distance(features: Tensor) -> Tensor:

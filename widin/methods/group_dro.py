@@ -12,7 +12,8 @@ from widin.methods.base import Method
 from widin.model.head import Head
 from widin.recipe.methods import GroupDroSettings
 from widin.training.adapter import Adapter, Strata, adapter_head
-from widin.training.loop import Batch, adamw, descend, train
+from widin.training.batch import Batch
+from widin.training.loop import adamw, descend, train
 
 
 def _train(

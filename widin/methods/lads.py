@@ -16,7 +16,8 @@ from widin.model.head import Head
 from widin.model.layers import mlp, new_mlp, unit
 from widin.recipe.methods import LadsSettings
 from widin.training import losses
-from widin.training.loop import Batch, descend, seeded, train, trainable
+from widin.training.batch import Batch
+from widin.training.loop import descend, seeded, train, trainable
 
 
 def _augment(

@@ -18,13 +18,14 @@ from widin.model.layers import UNIT, Layer, mlp, new_mlp, unit
 from widin.recipe.prompts import around_words, slot
 from widin.recipe.training import HeadLoss, HeadSettings, ProjectorSettings, WordLoss
 from widin.training import losses
+from widin.training.batch import Batch
 from widin.training.disentangling import (
     WidinModules,
     classifier_layer,
     disentangler_layer,
     weighted,
 )
-from widin.training.loop import Batch, descend, seeded, train, trainable
+from widin.training.loop import descend, seeded, train, trainable
 
 SAMPLE = 2048
 

@@ -13,7 +13,8 @@ from widin.methods.base import Method
 from widin.methods.tip_adapter import ALPHAS, BETAS, cache_layer, cache_of, few_shots, with_cache
 from widin.model.head import Head
 from widin.recipe.methods import KeySettings, TrainedTipSettings
-from widin.training.loop import Batch, descend, train, trainable
+from widin.training.batch import Batch
+from widin.training.loop import descend, train, trainable
 
 EPSILON = 1e-4
 

@@ -15,8 +15,9 @@ from widin.model.head import Head
 from widin.model.layers import unit
 from widin.recipe.methods import ContrastSettings, DecoupledSettings, TscSettings
 from widin.training.adapter import Adapter, Strata, adapter_head
+from widin.training.batch import Batch
 from widin.training.decoupling import REBALANCE
-from widin.training.loop import Batch, adamw, descend, seeded, train
+from widin.training.loop import adamw, descend, seeded, train
 
 SPREADING_STEPS, SPREADING_RATE, ROWS_AT_ONCE = 20, 0.5, 1024
 CENTRE_MOMENTUM = 0.9

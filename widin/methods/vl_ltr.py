@@ -15,7 +15,8 @@ from widin.model.guided import guided_logits
 from widin.model.head import Head
 from widin.model.layers import Layer, new_mlp, unit
 from widin.recipe.methods import VlLtrSettings
-from widin.training.loop import Batch, descend, seeded, train, trainable
+from widin.training.batch import Batch
+from widin.training.loop import descend, seeded, train, trainable
 
 SENTENCES_AT_ONCE = 2048
 

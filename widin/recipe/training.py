@@ -100,7 +100,7 @@ class ProjectorSettings(LoopSettings):
     class_temperature: PositiveFloat = 0.07
     precision: Literal["fp32", "bf16"] = "fp32"
     compile: bool = False
-    """Runs the text tower through torch.compile, with CUDA graphs on a GPU."""
+    """Runs the text tower through torch.compile."""
 
     def until(self, epoch: int) -> Self:
         """Its learning rate stays constant, so that a shorter run is the start of a longer one."""

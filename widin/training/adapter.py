@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from widin.core.stage import Tensors, prefixed, under
 from widin.model.head import Head, through
 from widin.model.layers import UNIT, Layer, new_mlp
-from widin.training.loop import Batch, seeded, trainable
+from widin.training.batch import Batch
+from widin.training.loop import seeded, trainable
 
 SCALE = 10.0
 """Of the logits. Features have unit length, where a trained tower's are about this long."""

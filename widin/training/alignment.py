@@ -8,7 +8,8 @@ from torch import Tensor
 from widin.core.stage import Context, Stage, Tensors, prefixed
 from widin.model.layers import Layer, new_linear, unit
 from widin.recipe.schedule import LoopSettings
-from widin.training.loop import Batch, seeded, sum_over_workers, train, trainable
+from widin.training.batch import Batch
+from widin.training.loop import seeded, sum_over_workers, train, trainable
 from widin.training.losses import clip_contrastive
 
 

@@ -11,7 +11,8 @@ from torch.optim import SGD, Optimizer
 from widin.core.stage import Context, Stage, Tensors
 from widin.recipe.methods import DecoupledSettings
 from widin.training.adapter import Adapter, Strata
-from widin.training.loop import Batch, descend, train, trainable
+from widin.training.batch import Batch
+from widin.training.loop import descend, train, trainable
 
 MOMENTUM = 0.9
 

@@ -17,7 +17,8 @@ from widin.model.layers import Layer, mlp, new_linear, new_mlp, unit
 from widin.plugins.terms import Terms, term_losses
 from widin.recipe.training import HeadLoss, HeadSettings
 from widin.training import losses
-from widin.training.loop import Batch, descend, seeded, train, trainable
+from widin.training.batch import Batch
+from widin.training.loop import descend, seeded, train, trainable
 from widin.training.validation import HeldOut, validator
 
 Part = Literal["disentangler", "classifier"]
@@ -177,6 +178,7 @@ def _train_head(
         settings=settings,
         seed=seed,
         validate=validate,
+        replayable=not own_terms,
     )
 
 
@@ -212,6 +214,7 @@ def _train_classifier(
         settings=settings,
         seed=seed,
         validate=validate,
+        replayable=True,
     )
 
 

@@ -24,7 +24,8 @@ from widin.model.towers import Tower
 from widin.recipe.training import AlignSettings
 from widin.restyle.crops import random_crop
 from widin.training.alignment import gathered_gradient, new_projection
-from widin.training.loop import Batch, Validate, adamw, autocast, sum_over_workers, train
+from widin.training.batch import Batch
+from widin.training.loop import Validate, adamw, autocast, sum_over_workers, train
 from widin.training.losses import clip_contrastive
 from widin.training.validation import MOST_IMAGES
 

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -16,7 +16,9 @@ from torch.optim import AdamW, Optimizer
 from widin.core.errors import Diverged
 from widin.core.stage import EPOCHS, VALIDATION, Context, Progress, Tensors, curve_epochs, prefixed, under
 from widin.recipe.schedule import Schedule
+from widin.training.batch import Batch, TrainStep
 from widin.training.decoding import Decode, decoded
+from widin.training.replay import replayed
 
 MOST_POINTS = 100
 """How often a stage validates, reports and offers a checkpoint, at most."""
@@ -25,27 +27,6 @@ REHEARSED_ON_A_CPU = 64
 """Pictures a step. A whole batch of them can take a processor minutes."""
 
 
-@dataclass(frozen=True)
-class Batch:
-    rows: Tensor
-    """The whole batch, as positions in the training set."""
-    share: slice
-    """This worker's part of `rows`. It can be empty."""
-    draws: Tensor
-    """Random integers [len(rows), 2], the same on every worker."""
-    pixels: Tensor | None = None
-    """This worker's pictures, where the loop was given `decode`."""
-
-    @property
-    def mine(self) -> Tensor:
-        return self.rows[self.share]
-
-    def mean(self, per_row: Tensor) -> Tensor:
-        """This worker's term of the mean over the whole batch."""
-        return per_row.sum() / len(self.rows)
-
-
-TrainStep = Callable[[Batch], Mapping[str, Tensor]]
 Validate = Callable[[], Mapping[str, Tensor]]
 """Every worker calls it, so they may share the work."""
 
@@ -81,12 +62,14 @@ def train(
     decode: Decode | None = None,
     validate: Validate | None = None,
     step_sums_gradients: bool = False,
+    replayable: bool = False,
 ) -> dict[str, Tensor]:
     """Trains `weights` in place, and returns them with `curve/<name>` for each value that `step` gives.
 
     Without `optimizers`, AdamW trains them all. What `validate` gives becomes a validation curve.
     Unless the settings give `epochs`, the learning rate falls to zero along a cosine.
     Training goes on from a checkpoint, or else from `start`, an earlier result with its `optimizer_state`.
+    On CUDA, a `replayable` step is recorded and replayed.
     All randomness comes from the seed and the epoch, so those are the whole random state.
     """
     optimizers = optimizers or [adamw(weights, settings)]
@@ -109,6 +92,8 @@ def train(
     small = context.rehearsal and decode and context.device.type == "cpu"
     batch_size = min(settings.batch_size, REHEARSED_ON_A_CPU) if small else settings.batch_size
     schedule = partial(_batches, size=size, batch_size=batch_size, seed=seed, epochs=epochs)
+    if replayable and context.device.type == "cuda":
+        step = replayed(step, _parameters_of(optimizers))
     train_on = partial(_mean_over, context, step, optimizers, summed=step_sums_gradients)
 
     def note(done: int, means: dict[str, float]) -> dict[str, float]:
@@ -191,24 +176,23 @@ def _mean_over(
     summed: bool,
 ) -> dict[str, float]:
     """Trains on the batches, which hold `size` rows. Gives the mean of each value that `step` gives."""
-    parameters = [
-        parameter
-        for optimizer in optimizers
-        for group in optimizer.param_groups
-        for parameter in group["params"]
-    ]
-    totals: dict[str, Tensor] = {}
+    parameters, totals = _parameters_of(optimizers), torch.zeros((), device=context.device)
     for batch in batches:
-        for optimizer in optimizers:
-            optimizer.zero_grad()
-        for name, value in step(batch).items():
-            totals[name] = totals.get(name, 0) + value.detach() * (len(batch.rows) / size)
+        for parameter in parameters:
+            parameter.grad = None
+        values = step(batch)
+        totals = totals.add(torch.stack([*values.values()]).detach(), alpha=len(batch.rows) / size)
         if context.world_size > 1 and not summed:
             _sum_gradients(parameters)
         for optimizer in optimizers:
             optimizer.step()
     # The one wait for the device.
-    return dict(zip(totals, sum_over_workers(context, torch.stack([*totals.values()])).tolist(), strict=True))
+    return dict(zip(values, sum_over_workers(context, totals).tolist(), strict=True))
+
+
+def _parameters_of(optimizers: Sequence[Optimizer]) -> list[Tensor]:
+    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+    return [parameter for group in groups for parameter in group["params"]]
 
 
 def sum_over_workers(context: Context, tensor: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from widin.model.layers import mlp, new_mlp, unit
 from widin.plugins.terms import Terms, term_losses
 from widin.recipe.training import HeadLoss, HeadSettings, ProjectorSettings, WordLoss
 from widin.training import losses
+from widin.training.batch import Batch
 from widin.training.disentangling import (
     Part,
     WidinModules,
@@ -21,17 +22,10 @@ from widin.training.disentangling import (
     weighted,
     with_own_terms,
 )
-from widin.training.loop import (
-    Batch,
-    autocast,
-    descend,
-    optimizer_state,
-    seeded,
-    sum_over_workers,
-    train,
-    trainable,
-)
+from widin.training.loop import autocast, descend, optimizer_state, seeded, sum_over_workers, train, trainable
 from widin.training.validation import HeldOut, validator
+
+WORDED_AT_ONCE = 256
 
 
 def _train_projector(
@@ -61,7 +55,7 @@ def _train_projector(
         new_mlp(width, settings.hidden or width, tower.token_dim, seeded(seed)), context.device
     )
     wording = tower.wording(slots)
-    stepping = torch.compile(wording, mode="reduce-overhead") if settings.compile else wording
+    stepping = torch.compile(wording) if settings.compile else wording
     mixed_precision = autocast(context, settings.precision)
 
     def word(images: Tensor, through: Callable[[Tensor], Tensor]) -> Tensor:
@@ -110,8 +104,7 @@ def _train_projector(
         return descend(total, **terms)
 
     def class_logits(images: Tensor) -> Tensor:
-        worded = torch.cat([word(some, wording) for some in images.split(settings.batch_size)], dim=1)
-        return (worded @ anchors.mT).mean(0) / settings.class_temperature
+        return (word(images, wording) @ anchors.mT).mean(0) / settings.class_temperature
 
     result = train(
         context,
@@ -123,11 +116,12 @@ def _train_projector(
         seed=seed,
         start=start,
         validate=validator(validation, context.device, class_logits),
+        replayable=tower.never_waits and not own_terms,
     )
     with torch.no_grad():
         worded = x.new_zeros(len(anchors), len(x), anchors.shape[-1])
-        for first in range(0, len(x), settings.batch_size)[context.rank :: context.world_size]:
-            rows = slice(first, first + settings.batch_size)
+        for first in range(0, len(x), WORDED_AT_ONCE)[context.rank :: context.world_size]:
+            rows = slice(first, first + WORDED_AT_ONCE)
             worded[:, rows] = word(x[rows], wording)
     return result | optimizer_state(optimizers) | {"worded": sum_over_workers(context, worded)}
 

@@ -60,7 +60,7 @@ def test_exact_equals_stock_in_outputs_and_gradients(refs, slots, device):
     for ref in refs:
         text = load_text(ref, device)
         generator = torch.Generator().manual_seed(0)
-        words = torch.randn(3, text.token_dim, generator=generator) * text.token_embedding("a").std()
+        words = torch.randn(3, text.token_dim, generator=generator) * text.token_embedding("a").std().item()
         weights = torch.randn(len(slots), 3, text.dim, generator=generator).to(device)
         words = words.to(device).requires_grad_()
         wording = text.wording(slots)

@@ -15,7 +15,8 @@ from widin.model.guided import guided_logits
 from widin.model.layers import new_mlp, unit
 from widin.recipe.methods import METHODS, ContrastSettings, VlLtrSettings
 from widin.training.adapter import Adapter, Strata
-from widin.training.loop import Batch, seeded
+from widin.training.batch import Batch
+from widin.training.loop import seeded
 
 SIZES = torch.tensor([200, 60, 12, 3])
 

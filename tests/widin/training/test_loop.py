@@ -3,7 +3,8 @@ import torch
 
 from orchestrator.stages.store import Journal
 from orchestrator.storage.place import Place
-from tests.support.workshop import CPU
+from tests.support.gradients import observed
+from tests.support.workshop import CPU, NO_GPU
 from widin.core.errors import Diverged
 from widin.core.stage import Context
 from widin.recipe.schedule import LoopSettings
@@ -55,6 +56,33 @@ def test_a_projector_continued_across_rungs_equals_one_that_never_paused(worksho
     for epochs, model in (4, paused.model), (3, paused.rungs()[3]):
         straight = workshop.fit(changes | {"projector.epochs": epochs})
         assert workshop.compute(model).members[0].head.fingerprint == straight.members[0].head.fingerprint
+
+
+@NO_GPU
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("word", {}),
+        ("word", {"projector.precision": "bf16", "loss.instance_kind": "supervised"}),
+        (
+            "word",
+            {"widin.schedule": "projector+classifier", "prompts.use": "two", "prompts.combine": "random"},
+        ),
+        ("word", {"widin.schedule": "projector+disentangler", "prompts.use": "two"}),
+        ("head", {"head.adapter": True, "prompts.use": "two", "prompts.combine": "misaligned"}),
+        ("head", {"widin.schedule": "disentangler+classifier", "loss.feature_kind": "direction"}),
+        ("classifier", {"method": "mlp"}),
+    ],
+)
+def test_replayed_steps_give_the_numbers_of_launched_ones(workshop, monkeypatch, name, changes):
+    uneven = {"projector.epochs": 5, "projector.batch_size": 11, "head.epochs": None, "head.steps": 30}
+    stage, inputs = workshop.recorded(uneven | {"head.batch_size": 11} | changes).last(name)
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(graph) or replay(graph))
+    found = observed(stage, inputs, device="cuda")
+    assert len(set(replays)) == 2  # Whole batches, and each epoch's last.
+    monkeypatch.setattr("widin.training.loop.replayed", lambda step, parameters: step)
+    torch.testing.assert_close(found, observed(stage, inputs, device="cuda"), rtol=0, atol=0)
 
 
 def descend_on(loss_of, seed=0):
