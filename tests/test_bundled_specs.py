@@ -13,7 +13,8 @@ from rich.console import Console
 import widin
 from orchestrator.cli.init import init
 from orchestrator.console.display import Display
-from orchestrator.report import comparison_tables, write_report
+from orchestrator.report.page import write_report
+from orchestrator.report.tables import comparison_tables
 from orchestrator.runtime.start import connected
 from orchestrator.spec.bundled import FOLDER, bundled_names, bundled_spec
 from orchestrator.spec.reading import read_spec

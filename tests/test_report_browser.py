@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from orchestrator.report import compare_sweeps, read_verdict, write_report
 from orchestrator.report.exhibits import Exhibits, crop_example, embedding_plot, view_strip, worst_classes
-from orchestrator.report.verdicts import read_predictions
+from orchestrator.report.page import compare_sweeps, write_report
+from orchestrator.report.verdicts import read_predictions, read_verdict
 from orchestrator.storage.place import Place
 from orchestrator.storage.results import Audit, AuditedTrial, Results, Spread
 from tests.support.browser import browser_page

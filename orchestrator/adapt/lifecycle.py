@@ -1,6 +1,5 @@
 """One round of `adapt`, from start to end. It reads the sweep, and writes only stages and the output folder."""
 
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -17,7 +16,7 @@ from orchestrator.report.verdicts import read_predictions, read_results
 from orchestrator.storage.models import loaded, store_parts
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
-from orchestrator.storage.results import BEST, Results
+from orchestrator.storage.results import Results, saved_answers
 from orchestrator.storage.scratch import scratch_folder
 from orchestrator.tracking import mirror_adaptation, notice_of
 from widin.adaptation import pool as pools
@@ -90,9 +89,7 @@ def _training_shares(sweep: SweepFolder, results: Results, relied_on: bool) -> t
             raise InputError(
                 "This sweep did not store its training shares. Run its command again to add them."
             )
-        tested = rows.filter(
-            (pc.field("method") == BEST) & (pc.field("seed") == 0) & pc.field("domain").isin(results.sources)
-        )
+        tested = saved_answers(rows, results.sources)
         counts = (
             torch.tensor(tested["label"].to_pylist(), dtype=torch.long)
             .bincount(minlength=len(results.classes))

@@ -12,10 +12,10 @@ from ruamel.yaml.error import YAMLError
 
 from orchestrator.spec.document import Document
 from orchestrator.spec.messages import located
-from orchestrator.spec.schema import OnlyData
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from widin.core.errors import InputError
+from widin.core.settings import validated
 from widin.data import DataConfig
 
 MOST_ASKED = 2000
@@ -58,7 +58,7 @@ class Request:
                 raise InputError(f"adapt reads only data.columns and data.relabel, and not {assignment}.")
             document.set(assignment)
         with located(document):
-            given = OnlyData.model_validate({"data": {}} | document.tree).data
+            given = validated("data", DataConfig, document.tree.get("data", {}))
         stored: Mapping[Any, Any] = {}
         with suppress(FileNotFoundError, YAMLError, KeyError, TypeError):
             stored = YAML(typ="safe").load((self.sweep / "spec.yaml").read())["data"]["relabel"]

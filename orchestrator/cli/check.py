@@ -35,7 +35,7 @@ def check(
     with process_kept(), Display(new_console(stderr=as_json)) as display:
         display.console.quiet = as_json and not estimate
         plan = request.plan(display)
-        sweep = SweepFolder(request.storage / "sweeps" / plan.spec.name)
+        sweep = request.sweep(plan.spec.name)
         from orchestrator.sweep.head_start import head_start  # Only a valid spec waits for torch.
 
         for note in head_start(plan, sweep).notes:

@@ -18,6 +18,22 @@ storage_option = click.option(
 set_option = click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a key of the spec. Repeatable."
 )
+trials_option = click.option(
+    "--trials", type=click.IntRange(min=1), help="The total, earlier trials included."
+)
+data_option = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="data.KEY=VALUE",
+    help="Say how to read the data. Repeatable.",
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, and all else to standard error."
+)
+images_argument = click.argument(
+    "images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
 address_option = click.option(
     "--address", metavar="RAY", help="A Ray cluster to join. By default Ray is embedded."
 )
@@ -38,7 +54,7 @@ def sweep_options(command: Command) -> Command:
     options = (
         click.argument("spec"),
         set_option,
-        click.option("--trials", type=click.IntRange(min=1), help="The total, earlier trials included."),
+        trials_option,
         storage_option,
         address_option,
         tracking_option,
@@ -89,9 +105,7 @@ def run_command(**options: Any) -> None:
     type=click.Choice(["leave-one-out", "each-source"]),
     help="Test on each domain after training on the others, or train on each and test on the others.",
 )
-@click.option(
-    "--json", "as_json", is_flag=True, help="Print the results as JSON, and all else to standard error."
-)
+@json_option
 def study_command(**options: Any) -> None:
     """Run a sweep for each domain, and give one table.
 
@@ -105,13 +119,13 @@ def study_command(**options: Any) -> None:
 @cli.command()
 @click.argument("spec")
 @set_option
-@click.option("--trials", type=click.IntRange(min=1), help="The total, earlier trials included.")
+@trials_option
 @click.option(
     "--estimate", is_flag=True, help="Time a few steps of each stage, and say what the sweep will take."
 )
 @storage_option
 @address_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def check_command(**options: Any) -> None:
     """Validate a spec, and show its data, its plan and its cost."""
     from orchestrator.cli.check import check
@@ -168,14 +182,8 @@ def audit_command(sweep: str, address: str | None) -> None:
     type=click.Choice(["training"]),
     help="The images have about the training images' class shares.",
 )
-@click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="data.KEY=VALUE",
-    help="Say how to read the labels. Repeatable.",
-)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, and all else to standard error.")
+@data_option
+@json_option
 @precision_option
 @click.option("--address", metavar="RAY", help="A Ray cluster to embed on. By default this process does it.")
 @tracking_option
@@ -191,9 +199,7 @@ def adapt_command(**options: Any) -> None:
 
 @cli.command()
 @click.argument("model")
-@click.argument(
-    "images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path)
-)
+@images_argument
 @click.option(
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -218,9 +224,7 @@ def predict_command(**options: Any) -> None:
 
 @cli.command()
 @click.argument("model")
-@click.argument(
-    "images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path)
-)
+@images_argument
 @click.option(
     "--kind", type=click.Choice(["image", "worded", "invariant"]), default="image", show_default=True
 )
@@ -245,11 +249,9 @@ def embed_command(**options: Any) -> None:
 @cli.command()
 @click.argument("model")
 @click.argument("data")
-@click.option(
-    "--set", "assignments", multiple=True, metavar="data.KEY=VALUE", help="Say how to read DATA. Repeatable."
-)
+@data_option
 @click.option("--against", metavar="OTHER_MODEL", help="Compare with another model, image by image.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @precision_option
 def evaluate_command(**options: Any) -> None:
     """Score a saved model on labelled images.

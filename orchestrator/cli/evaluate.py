@@ -14,9 +14,9 @@ from orchestrator.console.terminal import new_console, table
 from orchestrator.report.tables import figure
 from orchestrator.spec.document import Document
 from orchestrator.spec.messages import located
-from orchestrator.spec.schema import OnlyData
 from orchestrator.storage.models import loaded
 from widin.core.errors import InputError
+from widin.core.settings import validated
 from widin.data import DataConfig, build_test_index
 from widin.evaluation.against import Against
 from widin.evaluation.presence import MultiLabelCard, multi_label_card
@@ -42,7 +42,7 @@ def evaluate(
         raise InputError(f"evaluate reads only keys that begin with 'data.', and not {min(others)}.")
     document.origins["data.root"] = "DATA"
     with located(document):
-        config = OnlyData.model_validate(document.tree).data
+        config = validated("data", DataConfig, document.tree["data"])
     with (
         Display(new_console(stderr=True)) as display,
         loaded(model, precision) as classifier,

@@ -7,25 +7,17 @@ from rich.console import Console
 from rich.text import Text
 
 from orchestrator.console.terminal import new_console, table, trials_table
-from orchestrator.report import (
-    Table,
-    compare_sweeps,
-    comparison_tables,
-    failures,
-    read_verdict,
-    study_table,
-    write_report,
-    write_study_report,
-)
 from orchestrator.report.opening import Opening, opening
-from orchestrator.report.verdicts import read_predictions
+from orchestrator.report.page import compare_sweeps, write_report, write_study_report
+from orchestrator.report.study_table import study_table
+from orchestrator.report.tables import Table, comparison_tables
+from orchestrator.report.verdicts import failures, read_predictions, read_verdict, stored_results
 from orchestrator.storage.activity import NOW, Now
 from orchestrator.storage.lease import holder
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, TrialRecord
-from orchestrator.storage.results import FINAL_MODEL, Results
+from orchestrator.storage.results import FINAL_MODEL
 from orchestrator.storage.studies import StudyFolder
-from widin.core.errors import InputError
 
 
 def status(location: str) -> None:
@@ -60,7 +52,7 @@ def print_failures(trials: Sequence[TrialRecord], console: Console) -> None:
 
 
 def print_results(sweep: SweepFolder, console: Console) -> None:
-    if (results := Results.read(sweep / "results.json")) is None:
+    if (results := stored_results(sweep)) is None:
         return
     main, *others = comparison_tables(results)
     for shown in (main, *others):
@@ -113,32 +105,29 @@ def print_study(study: StudyFolder, console: Console) -> None:
         console.print(f"{label:<8} {study.place / name}", soft_wrap=True)
 
 
-def _print_table(one: Table, console: Console) -> None:
+def _print_table(shown: Table, console: Console) -> None:
     rows = [
-        [Text(cell, "bold" if (down, across) in one.bold else "") for across, cell in enumerate(row)]
-        for down, row in enumerate(one.rows)
+        [Text(cell, "bold" if (down, across) in shown.bold else "") for across, cell in enumerate(row)]
+        for down, row in enumerate(shown.rows)
     ]
     console.print()
-    console.print(table(one.header, rows, one.title))
+    console.print(table(shown.header, rows, shown.title))
 
 
 def report(locations: Sequence[str], output: Path | None) -> None:
-    if len(locations) == 1 and (study := StudyFolder.at(locations[0])):
-        write_study_report(study)
-        if output:
-            Place.parse(output).write((study.place / "report.html").read())
-        new_console().print(f"Report   {output or study.place / 'report.html'}", soft_wrap=True)
-        return
-    sweeps, console = [SweepFolder.open(location) for location in locations], new_console()
-    for sweep in sweeps:
-        if Results.read(sweep / "results.json") is None:
-            raise InputError(f"{sweep.place} has no results yet. Run its sweep to the end first.")
-    if len(sweeps) > 1:
+    console = new_console()
+    if len(locations) > 1:
         output = output or Path("comparison.html")
-        compare_sweeps(sweeps, output)
+        compare_sweeps([*map(SweepFolder.open, locations)], output)
+        console.print(f"Report   {output}", soft_wrap=True)
+        return
+    if study := StudyFolder.at(locations[0]):
+        write_study_report(study)
+        page = study.place / "report.html"
     else:
-        write_report(sweeps[0])
-        console.print(f"{read_verdict(sweeps[0])}\nTables   {sweeps[0] / 'tables'}", soft_wrap=True)
-        if output:
-            Place.parse(output).write((sweeps[0] / "report.html").read())
-    console.print(f"Report   {output or sweeps[0] / 'report.html'}", soft_wrap=True)
+        write_report(sweep := SweepFolder.open(locations[0]))
+        page = sweep / "report.html"
+        console.print(f"{read_verdict(sweep)}\nTables   {sweep / 'tables'}", soft_wrap=True)
+    if output:
+        Place.parse(output).write(page.read())
+    console.print(f"Report   {output or page}", soft_wrap=True)

@@ -5,16 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.storage.credentials import without_credentials
-from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord, ranked
+from orchestrator.storage.records import SweepRecord, TrialRecord, ranked
 from orchestrator.storage.results import BEST, Results, SavedEncoder, SavedHead
 from widin.recipe.encoders import KEYS
 
 
-def members_of(sweep: SweepFolder, results: Results) -> list[SavedEncoder]:
-    return results.members or _members_in_settings(results, sweep.record(), sweep.trials())
-
-
-def _members_in_settings(
+def members_in_settings(
     results: Results, record: SweepRecord | None, trials: Sequence[TrialRecord]
 ) -> list[SavedEncoder]:
     """Format 1 did not list the members."""
@@ -25,7 +21,7 @@ def _members_in_settings(
     others = [trial for trial in ranked(list(trials)) if trial.number in reported]
 
     def described(changes: dict[str, Any]) -> SavedHead:
-        alike = (one for one in others if changes and one.params.items() <= changes.items())
+        alike = (other for other in others if changes and other.params.items() <= changes.items())
         if trial := next(alike, None):
             others.remove(trial)
         head = settings | {"method": best.method} | changes

@@ -1,16 +1,15 @@
 """Several sweeps side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.report import result_plots
-from orchestrator.report.choice import chosen_settings, members_of, model_sentence
+from orchestrator.report.choice import chosen_settings, model_sentence
 from orchestrator.report.rendering import render, setting
-from orchestrator.report.tables import MISSING, Table, comparison_tables, figure, row_label
+from orchestrator.report.tables import MISSING, Table, comparison_tables, over_seeds, row_label
 from orchestrator.report.verdicts import read_predictions, read_results, verdict
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import SweepFolder, SweepRecord
@@ -21,13 +20,11 @@ from widin.core.settings import is_within
 _ORACLE_WARNING = "In sweeps marked (oracle) the targets guided the choice, so their figures are optimistic."
 
 
-@dataclass(frozen=True)
-class _Sweep:
+class _Sweep(NamedTuple):
     label: str
     record: SweepRecord | None
     results: Results
     predictions: pa.Table
-    model: str
 
 
 def comparison_page(folders: Sequence[SweepFolder]) -> str:
@@ -64,8 +61,13 @@ def comparison_page(folders: Sequence[SweepFolder]) -> str:
         ranking=ranking,
         differences=_differences(sweeps),
         sweeps=[
-            (s.label, s.model, verdict(s.results, s.predictions), comparison_tables(s.results)[0])
-            for s in sweeps
+            (
+                label,
+                model_sentence(results.members),
+                verdict(results, predictions),
+                comparison_tables(results)[0],
+            )
+            for label, _, results, predictions in sweeps
         ],
     )
 
@@ -80,31 +82,18 @@ def _read(folders: list[SweepFolder]) -> list[_Sweep]:
         # A row's key must not be taken for another sweep's, or for a search's choice.
         label = results.name if [*names, BEST].count(results.name) == 1 else str(folder.place)
         label += " (oracle)" if results.selection == "oracle" else ""
-        sweeps.append(
-            _Sweep(
-                label,
-                folder.record(),
-                results,
-                read_predictions(folder),
-                model_sentence(members_of(folder, results)),
-            )
-        )
+        sweeps.append(_Sweep(label, folder.record(), results, read_predictions(folder)))
     return sweeps
 
 
 def _same_test_images(sweeps: list[_Sweep]) -> bool:
     """A domain's fingerprint covers its files, labels and splits."""
     tests = set()
-    for sweep in sweeps:
-        if sweep.record is None:
+    for _, record, results, _ in sweeps:
+        if record is None:
             return False
-        source, targets = sweep.results.source, sorted(sweep.results.targets)
-        tests.add(
-            (
-                source,
-                *((domain, sweep.record.data.get(domain)) for domain in targets or sweep.results.sources),
-            )
-        )
+        domains = sorted(results.targets) or results.sources
+        tests.add((results.source, *((domain, record.data.get(domain)) for domain in domains)))
     return len(tests) == 1
 
 
@@ -118,16 +107,15 @@ def _overview(sweeps: list[_Sweep]) -> Table:
     rows = []
     for sweep in sweeps:
         results, best = sweep.results, sweep.results.methods[BEST]
-        repeated = best.seeds > 1
         rows.append(
             [
                 f"{sweep.label}: {row_label(best)}"
                 + f" (by {results.measure})" * (results.measure != "accuracy"),
                 results.selection,
                 results.source,
-                figure(best.source, best.source_std if repeated else None),
+                over_seeds(best.on("source"), best.seeds),
                 ", ".join(results.targets) or MISSING,
-                figure(best.target, best.target_std if repeated else None),
+                over_seeds(best.on("target"), best.seeds),
             ]
         )
     header = ["Sweep", "Selection", "Source", "On the source", "Targets", "Target mean"]

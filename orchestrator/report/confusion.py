@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from orchestrator.storage.results import BEST, Results
+from orchestrator.storage.results import Results, saved_answers
 
 MOST_CLASSES = 16
 
@@ -21,10 +20,7 @@ class Confusion:
 
 def confusion(results: Results, predictions: pa.Table) -> Confusion | None:
     """On the targets, or else on the source. Of many classes, it keeps those that are confused most."""
-    domains = results.targets or results.sources
-    rows = predictions.filter(
-        (pc.field("method") == BEST) & (pc.field("seed") == 0) & pc.field("domain").isin(domains)
-    )
+    rows = saved_answers(predictions, results.targets or results.sources)
     if not len(rows) or results.measure != "accuracy":
         return None
     labels, answers, total = rows["label"].to_numpy(), rows["predicted"].to_numpy(), len(results.classes)

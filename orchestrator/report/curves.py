@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from orchestrator.report.canvas import GREY, colour, short, tile, tiles
 from orchestrator.report.choice import encoder_name, listed, saved_trials, trials_named
 from orchestrator.storage.records import Curves, TrialRecord
-from orchestrator.storage.results import Results, SavedEncoder, Training
+from orchestrator.storage.results import Results, Training
 
 MOST_TILES = 8
 
@@ -23,29 +23,27 @@ class CurveGroup(NamedTuple):
     """Other trials are drawn behind."""
 
 
-def curve_groups(
-    results: Results, members: Sequence[SavedEncoder], leaders: Sequence[TrialRecord]
-) -> list[CurveGroup]:
+def curve_groups(results: Results, leaders: Sequence[TrialRecord]) -> list[CurveGroup]:
     """One for each stage on each encoder."""
-    saved = saved_trials(members)
+    saved, several = saved_trials(results.members), sum(len(member.heads) for member in results.members) > 1
     # A trial's own curves may be those of one fold, or of one of its heads.
-    comparable = "cross_val" not in results.selection and sum(len(member.heads) for member in members) == 1
+    comparable = "cross_val" not in results.selection and not several
     others = [trial.curves for trial in leaders if comparable and trial.number not in saved]
     groups = []
-    for heading, stage, lines in _parts(results, members):
+    for heading, stage, lines in _parts(results, several):
         behind = [own for curves in others if (own := _by_stage(curves).get(stage))]
         groups.append(CurveGroup(heading, _draw(lines, behind), bool(behind)))
     return groups
 
 
-def kinds_without_curves(results: Results, members: Sequence[SavedEncoder]) -> list[str]:
+def kinds_without_curves(results: Results) -> list[str]:
     trained = {head.kind for training in results.trainings for head in training.heads}
-    kinds = dict.fromkeys(head.kind for member in members for head in member.heads)
+    kinds = dict.fromkeys(head.kind for member in results.members for head in member.heads)
     return [kind for kind in kinds if trained and kind not in trained]
 
 
-def _parts(results: Results, members: Sequence[SavedEncoder]) -> Iterator[tuple[str, str, dict[str, Curves]]]:
-    """(heading, stage, curves by the label of their line)."""
+def _parts(results: Results, several: bool) -> Iterator[tuple[str, str, dict[str, Curves]]]:
+    """(heading, stage, curves by the label of their line). `several` says that the model has more than one head."""
     alike: defaultdict[tuple[str, str], list[Training]] = defaultdict(list)
     for training in results.trainings:
         alike[training.encoder, training.stage].append(training)
@@ -57,7 +55,6 @@ def _parts(results: Results, members: Sequence[SavedEncoder]) -> Iterator[tuple[
             stage,
             _lines(trainings),
         )
-    several = sum(len(member.heads) for member in members) > 1
     for stage, curves in _by_stage(results.curves).items():
         owner = "one of the model's heads (this sweep did not store which)" if several else "the saved model"
         yield f"Stage '{stage}', for {owner}", stage, {"": curves}

@@ -3,19 +3,21 @@
 import base64
 import io
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Protocol
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from PIL.Image import Image
 from pydantic import BaseModel, Field, StringConstraints
 
 from orchestrator.storage.records import Stored
-from orchestrator.storage.results import BEST
-from widin.core.pictures import Pictures
+from orchestrator.storage.results import saved_answers
 
+if TYPE_CHECKING:
+    from widin.data import Index
+
+MISTAKES_SHOWN = 6
 Thumbnail = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9+/=]+$")]
 """A JPEG in base64."""
 Box = tuple[float, float, float, float]
@@ -75,27 +77,9 @@ class Exhibits(Stored):
     crops: list[CropExample] = Field(default_factory=list)
 
 
-class _Index(Protocol):
-    @property
-    def classes(self) -> Sequence[str]: ...
-
-    @property
-    def sources(self) -> Sequence[str]: ...
-
-    @property
-    def targets(self) -> Sequence[str]: ...
-
-    def select(self, domain: str, split: Any, /) -> Pictures: ...
-
-
-def worst_classes(
-    index: _Index, predictions: pa.Table, count: int = 6, examples: int = 6
-) -> list[WorstClass]:
+def worst_classes(index: "Index", predictions: pa.Table, count: int = 6) -> list[WorstClass]:
     """The classes that the saved model gets wrong most often on the targets, or else on the source."""
-    domains = list(index.targets or index.sources)
-    rows = predictions.filter(
-        (pc.field("method") == BEST) & (pc.field("seed") == 0) & pc.field("domain").isin(domains)
-    )
+    rows = saved_answers(predictions, domains := index.targets or index.sources)
     labels, predicted = rows["label"].to_numpy(), rows["predicted"].to_numpy()
     wrong = labels != predicted
     images = np.bincount(labels, minlength=len(index.classes))
@@ -107,7 +91,7 @@ def worst_classes(
         answer = int(np.bincount(predicted[wrong & (labels == label)]).argmax())
         missed = np.flatnonzero((labels == label) & (predicted == answer))
         # Rows come domain by domain, so even steps show every domain that has many mistakes.
-        shown = missed[np.linspace(0, len(missed) - 1, min(examples, len(missed))).round().astype(int)]
+        shown = missed[np.linspace(0, len(missed) - 1, min(MISTAKES_SHOWN, len(missed))).round().astype(int)]
         mistakes = [
             Mistake(
                 image=thumbnail(pictures[row["domain"]][row["position"]], 160),

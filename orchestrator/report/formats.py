@@ -81,7 +81,7 @@ def to_csv(table: Table) -> str:
         ends = [table.intervals.get((row, place)) for row in range(len(table.rows))]
         for side, name in enumerate(("low", "high")):
             columns.append(
-                [f"{table.header[place]} {name}", *(f"{one[side]:.1f}" if one else "" for one in ends)]
+                [f"{table.header[place]} {name}", *(f"{pair[side]:.1f}" if pair else "" for pair in ends)]
             )
     text = io.StringIO()
     csv.writer(text).writerows(map(as_text, row) for row in zip(*columns, strict=True))

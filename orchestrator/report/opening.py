@@ -8,7 +8,7 @@ from statistics import fmean
 
 import pyarrow as pa
 
-from orchestrator.report.choice import members_of, model_sentence
+from orchestrator.report.choice import model_sentence
 from orchestrator.report.tables import ORACLE_NOTE
 from orchestrator.report.verdicts import against_the_rest, scored_on
 from orchestrator.storage.credentials import without_credentials
@@ -42,7 +42,7 @@ def opening(sweep: SweepFolder, results: Results, predictions: pa.Table) -> Open
     quality = [_accuracy(results), _balance(results), against_the_rest(results, predictions), _sure(results)]
     return Opening(
         alarm=alarm,
-        model=model_sentence(members_of(sweep, results)),
+        model=model_sentence(results.members),
         quality=[*filter(None, quality)],
         warnings=warnings,
         steps=[] if alarm else _steps(sweep, results),

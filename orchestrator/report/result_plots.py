@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from orchestrator.report.canvas import BLUE, GREY, colour, is_narrow, marker, panels, plot, short
 from orchestrator.report.exhibits import EmbeddingPlot
 from orchestrator.report.tables import row_label
-from orchestrator.report.verdicts import score, score_interval, scored_on
+from orchestrator.report.verdicts import ranking_scores, score_interval, scored_on
 from orchestrator.storage.results import MethodResult, Results
 
 _KINDS = {"image": "Image", "worded": "Worded image", "invariant": "Domain-invariant"}
@@ -18,11 +18,8 @@ _KINDS = {"image": "Image", "worded": "Worded image", "invariant": "Domain-invar
 
 @plot
 def ranking(results: Results) -> Figure | None:
-    rows = [
-        (row_label(row) + " (baseline)" * row.baseline, mean)
-        for row in results.methods.values()
-        if (mean := score(results, row)) is not None
-    ]
+    methods, scores = results.methods, ranking_scores(results).items()
+    rows = [(row_label(methods[key]) + " (baseline)" * methods[key].baseline, mean) for key, mean in scores]
     if len(rows) < 2:
         return None
     figure, (axes,) = panels(height=0.8 + (0.5 if is_narrow() else 0.32) * len(rows))

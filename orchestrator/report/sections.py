@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from orchestrator.report import result_plots, search_plots
-from orchestrator.report.choice import member_phrase, members_of, saved_trials, trials_named
+from orchestrator.report.choice import member_phrase, saved_trials, trials_named
 from orchestrator.report.confusion import confusion
 from orchestrator.report.curves import curve_groups, kinds_without_curves
 from orchestrator.report.exhibits import Exhibits
@@ -28,7 +28,7 @@ def sweep_page(sweep: SweepFolder, results: Results) -> str:
     exhibits = Exhibits.read(sweep / "exhibits.json") or Exhibits()
     audit = Audit.read(sweep / "audit.json")
     shares = results.importance or importances(results.trials)
-    members, predictions = members_of(sweep, results), read_predictions(sweep)
+    members, predictions = results.members, read_predictions(sweep)
     saved, top = saved_trials(members), opening(sweep, results, predictions)
     return render(
         "sweep.html",
@@ -51,8 +51,8 @@ def sweep_page(sweep: SweepFolder, results: Results) -> str:
         audit=audit,
         audit_plot=audit and search_plots.audit(audit, results.selection, results.measure),
         audit_is_old=audit is not None and _is_old(audit, results),
-        curves=curve_groups(results, members, leaders),
-        without_curves=kinds_without_curves(results, members),
+        curves=curve_groups(results, leaders),
+        without_curves=kinds_without_curves(results),
         embeddings=result_plots.embeddings(exhibits.embedding),
         object_size=result_plots.object_size(results.methods),
         exhibits=exhibits,
@@ -112,11 +112,11 @@ def _trust(results: Results) -> Table | None:
     rows = [
         [
             domain_label(results, domain),
-            figure(one.calibration_error, digits=3),
-            figure(one.sure),
-            figure(one.sure_accuracy),
+            figure(trust.calibration_error, digits=3),
+            figure(trust.sure),
+            figure(trust.sure_accuracy),
         ]
-        for domain, one in results.trust.items()
+        for domain, trust in results.trust.items()
     ]
     header = ["Domain", "Calibration error", "Sure (%)", "Right among the sure (%)"]
     note = (

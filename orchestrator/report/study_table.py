@@ -2,8 +2,16 @@
 
 import math
 
-from orchestrator.report.tables import MISSING, ORACLE_NOTE, Table, figure, row_label, titled
-from orchestrator.storage.results import MethodResult
+from orchestrator.report.tables import (
+    MISSING,
+    ORACLE_NOTE,
+    Table,
+    highest,
+    over_seeds,
+    row_label,
+    titled,
+)
+from orchestrator.storage.results import Spread
 from orchestrator.storage.studies import StudyResults
 
 FAILED = "failed"
@@ -21,30 +29,22 @@ _COLUMNS = {
 
 def study_table(results: StudyResults) -> Table:
     failed, methods = {fold.domain for fold in results.failed}, list(results.methods.values())
-    means = [[*(_mean(row, domain) for domain in results.domains), row.target] for row in methods]
-    stds = [[*(_std(row, domain) for domain in results.domains), row.target_std] for row in methods]
+    cells = [[*map(row.domains.get, results.domains), row.on("target")] for row in methods]
     rows = [
         [
             row_label(row),
             *(
-                FAILED if domain in failed else figure(mean, _standard_error(std, row.seeds))
-                for domain, mean, std in zip([*results.domains, None], its_means, its_stds, strict=True)
+                FAILED if domain in failed else _with_standard_error(cell, row.seeds)
+                for domain, cell in zip([*results.domains, None], own, strict=True)
             ),
         ]
-        for row, its_means, its_stds in zip(methods, means, stds, strict=True)
+        for row, own in zip(methods, cells, strict=True)
     ]
     rows += [
         [f"{name} (paper)", *(str(cells.get(column, MISSING)) for column in (*results.domains, "target"))]
         for name, cells in results.published.items()
     ]
-    bold = {
-        (down, across)
-        for across, column in enumerate(zip(*means, strict=True), start=1)
-        for down, mean in enumerate(column)
-        if len(column) > 1
-        and mean is not None
-        and round(mean, 1) == round(max(one or 0 for one in column), 1)
-    }
+    columns = enumerate(zip(*cells, strict=True), start=1)
     return Table(
         f"{titled(results.measure)} (%) by method and {_COLUMNS[results.protocol][0]}",
         [
@@ -54,23 +54,15 @@ def study_table(results: StudyResults) -> Table:
         ],
         rows,
         _footnotes(results),
-        frozenset(bold),
+        frozenset((down, across) for across, column in columns for down in highest(column)),
         baselines=frozenset(at for at, row in enumerate(methods) if row.baseline),
         spread="standard error",
     )
 
 
-def _mean(row: MethodResult, domain: str) -> float | None:
-    return row.domains[domain].mean if domain in row.domains else None
-
-
-def _std(row: MethodResult, domain: str) -> float | None:
-    return row.domains[domain].std if domain in row.domains else None
-
-
-def _standard_error(std: float | None, runs: int) -> float | None:
+def _with_standard_error(cell: Spread | None, runs: int) -> str:
     """As DomainBed gives it: the population's deviation, over the root of the number of runs."""
-    return None if std is None or runs < 2 else std * math.sqrt(runs - 1) / runs
+    return over_seeds(cell and Spread(mean=cell.mean, std=cell.std * math.sqrt(runs - 1) / runs), runs)
 
 
 def _footnotes(results: StudyResults) -> list[str]:

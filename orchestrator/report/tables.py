@@ -1,9 +1,17 @@
 """The comparison as rows of strings: the one source of every format and of the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from orchestrator.storage.results import MEAN_PRECISION, Budget, MethodResult, Results, Spread
+from orchestrator.storage.results import (
+    MEAN_PRECISION,
+    Budget,
+    LeaderboardRow,
+    MethodResult,
+    PricedModel,
+    Results,
+    Spread,
+)
 from widin.core.intervals import accuracy_interval, images_worth
 
 MISSING = "\N{EN DASH}"
@@ -85,12 +93,7 @@ def comparison_tables(results: Results) -> list[Table]:
 def _budget(budget: Budget) -> Table:
     within, without = budget.within, budget.without
     rows = [
-        [
-            f"{name} ({', '.join(model.encoders)})",
-            figure(model.objective, digits=2),
-            f"{model.megabytes:,.0f}",
-            f"{model.images_a_second:,.1f}",
-        ]
+        [f"{name} ({', '.join(model.encoders)})", figure(model.objective, digits=2), *_costs(model)]
         for name, model in (("Saved", within), ("Without the budget", without))
     ]
     note = f"The budget is {budget.limits}. "
@@ -112,8 +115,7 @@ def _leaderboard(results: Results) -> Table:
             f"{row.name} ({row.encoder})" if row.encoder else row.name,
             figure(row.objective, digits=2),
             f"{row.weight:.2f}" if row.weight else "dropped",
-            f"{row.megabytes:,.0f}",
-            f"{row.images_a_second:,.1f}",
+            *_costs(row),
         ]
         for row in results.leaderboard
     ]
@@ -124,6 +126,10 @@ def _leaderboard(results: Results) -> Table:
     return Table(
         "Encoders", ["Encoder", "Validation score", "Weight", "Size (MB)", "Images a second"], rows, [note]
     )
+
+
+def _costs(model: PricedModel | LeaderboardRow) -> list[str]:
+    return [f"{model.megabytes:,.0f}", f"{model.images_a_second:,.1f}"]
 
 
 def titled(measure: str) -> str:
@@ -138,6 +144,16 @@ def figure(mean: float | None, std: float | None = None, digits: int = 1) -> str
     if mean is None:
         return MISSING
     return f"{mean:.{digits}f}" + ("" if std is None else f"{PLUS_MINUS}{std:.{digits}f}")
+
+
+def over_seeds(cell: Spread | None, seeds: int, digits: int = 1) -> str:
+    return figure(cell.mean, cell.std if seeds > 1 else None, digits) if cell else MISSING
+
+
+def highest(column: Sequence[Spread | None]) -> list[int]:
+    """The rows that show the highest figure, where several have one."""
+    shown = {at: round(cell.mean, 1) for at, cell in enumerate(column) if cell}
+    return [at for at, mean in shown.items() if mean == max(shown.values()) and len(shown) > 1]
 
 
 def images_behind(results: Results, role: str, balanced: bool = False) -> float | None:
@@ -160,8 +176,9 @@ def _tested(results: Results, domain: str) -> int:
 
 def _domain_columns(results: Results) -> list[_Column]:
     rows = results.methods.items()
-    source = {key: Spread(mean=r.source, std=r.source_std or 0) for key, r in rows if r.source is not None}
-    target = {key: Spread(mean=r.target, std=r.target_std or 0) for key, r in rows if r.target is not None}
+    source, target = (
+        {key: cell for key, row in rows if (cell := row.on(role))} for role in ("source", "target")
+    )
     heading = "Source mean" if len(results.sources) > 1 else domain_label(results, results.source)
     heading += _copies(results, *results.sources)
     columns = [
@@ -211,11 +228,8 @@ def _table(results: Results, title: str, columns: list[_Column], is_main: bool =
         means = [spread.mean for spread in column.ours.values()]
         # Similarities and shares need more digits than percentages do.
         digits = 3 if not is_main and any(means) and max(map(abs, means)) <= 1 else 1
-        if is_main and len(means) > 1:
-            leaders = {
-                key for key, cell in column.ours.items() if round(cell.mean, 1) == round(max(means), 1)
-            }
-            bold |= {(place, len(header)) for place, key in enumerate(keys) if key in leaders}
+        cells = [column.ours.get(key) for key in keys]
+        bold |= {(place, len(header)) for place in highest(cells) if is_main}
         if column.images and results.measure == "accuracy":
             intervals |= {
                 (keys.index(key), len(header)): accuracy_interval(cell.mean, column.images)
@@ -223,10 +237,8 @@ def _table(results: Results, title: str, columns: list[_Column], is_main: bool =
             }
         if column.ours:
             header.append(column.heading)
-            for key, row in zip(keys, rows, strict=True):
-                cell = column.ours.get(key)
-                repeated = cell is not None and results.methods[key].seeds > 1
-                row.append(figure(cell.mean, cell.std if repeated else None, digits) if cell else MISSING)
+            for key, cell, row in zip(keys, cells, rows, strict=True):
+                row.append(over_seeds(cell, results.methods[key].seeds, digits) if cell else MISSING)
         if paper:
             header.append(f"{column.heading} (paper)")
             for key, row in zip(keys, rows, strict=True):

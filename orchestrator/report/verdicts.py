@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from orchestrator.report.bootstrap import difference_interval
+from orchestrator.report.choice import members_in_settings
 from orchestrator.report.tables import images_behind, row_label
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import SweepFolder, TrialRecord
@@ -14,10 +15,7 @@ from widin.core.intervals import accuracy_interval
 
 
 def verdict(results: Results, predictions: pa.Table) -> str:
-    scores = {
-        key: value for key, row in results.methods.items() if (value := score(results, row)) is not None
-    }
-    if not scores:
+    if not (scores := ranking_scores(results)):
         return "No method was scored, because there are no test images."
     winner, *others = sorted(scores, key=lambda key: -round(scores[key], 9))
     labels = {key: "the baseline " * row.baseline + row.label for key, row in results.methods.items()}
@@ -53,9 +51,7 @@ def verdict(results: Results, predictions: pa.Table) -> str:
 
 def against_the_rest(results: Results, predictions: pa.Table) -> str | None:
     """The saved model's method against the best other one, in a short sentence."""
-    scores = {
-        key: value for key, row in results.methods.items() if (value := score(results, row)) is not None
-    }
+    scores = ranking_scores(results)
     if (ours := scores.pop(BEST, None)) is None or not scores:
         return None
     rival = max(scores, key=lambda key: round(scores[key], 9))
@@ -107,8 +103,14 @@ def read_verdict(sweep: SweepFolder) -> str:
     return verdict(read_results(sweep), read_predictions(sweep))
 
 
+def stored_results(sweep: SweepFolder) -> Results | None:
+    if (results := Results.read(sweep / "results.json")) and not results.members:
+        results.members = members_in_settings(results, sweep.record(), sweep.trials())
+    return results
+
+
 def read_results(sweep: SweepFolder) -> Results:
-    if results := Results.read(sweep / "results.json"):
+    if results := stored_results(sweep):
         return results
     raise InputError(f"{sweep.place} has no results yet. Run the sweep's command again to finish it.")
 
@@ -125,11 +127,13 @@ def read_predictions(sweep: SweepFolder) -> pa.Table:
         return PREDICTIONS.empty_table()
 
 
-def score(results: Results, row: MethodResult) -> float | None:
-    """What methods are ranked by."""
-    if results.ranked_by != "accuracy" and _role(results) in row.balanced:
-        return row.balanced[_role(results)].mean
-    return row.target if results.targets else row.source
+def ranking_scores(results: Results) -> dict[str, float]:
+    """What methods are ranked by, of those that were scored."""
+    role, balanced = _role(results), results.ranked_by != "accuracy"
+    found = {
+        key: (balanced and row.balanced.get(role)) or row.on(role) for key, row in results.methods.items()
+    }
+    return {key: spread.mean for key, spread in found.items() if spread}
 
 
 def score_interval(results: Results, accuracy: float) -> tuple[float, float] | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from widin.core.errors import InputError, suggest
-from widin.core.settings import Settings, assign, flatten, section_at
+from widin.core.settings import assign, flatten, section_at, validated
 from widin.recipe.encoders import KEYS, Candidate
 
 Tree = dict[str, Any]
@@ -15,10 +15,6 @@ NAMING = IMAGE, TEXT, WEIGHTS, ALIGN = KEYS["image"], KEYS["text"], KEYS["image_
 """The keys that say which encoder is meant."""
 SAFE_RULE = "shifted_val"
 """On plain validation images the encoder that transfers worst can look best."""
-
-
-class _Listed(Settings):
-    candidates: dict[str, Candidate | None] = {}
 
 
 def naming(keys: Iterable[str]) -> set[str]:
@@ -45,7 +41,7 @@ def settle(
     `removed` are further names that the spec's conditions may mention.
     `named` are the keys that named an encoder after the candidates were listed. That one is then meant.
     """
-    listed = _Listed(candidates=tree.pop("candidates", None) or {}).candidates
+    listed = validated("candidates", dict[str, Candidate | None], tree.pop("candidates", None) or {})
     candidates = {name: candidate for name, candidate in listed.items() if candidate}
     search = tree.get("search", {})
     if not isinstance(search, dict) or not isinstance(space := search.get("space", {}), dict):

@@ -12,15 +12,11 @@ from orchestrator.spec.document import Document
 from orchestrator.spec.messages import located
 from orchestrator.spec.plugins import load_plugins
 from orchestrator.spec.schema import Spec
-from widin.core.settings import Settings
+from widin.core.settings import validated
 from widin.recipe.encoders import EncodersConfig
 
 GivenSpec = str | os.PathLike[str] | Mapping[str, Any]
 """A file, the name of a bundled spec, or the keys themselves."""
-
-
-class _OnlyEncoders(Settings):
-    encoders: EncodersConfig
 
 
 def read_spec(
@@ -46,6 +42,6 @@ def read_spec(
 def _has_text(document: Document, encoders: Mapping[str, Any]) -> bool:
     from widin.encoders import resolve  # It imports torch.
 
-    config = _OnlyEncoders.model_validate({"encoders": {**encoders, "text": None}}).encoders
+    config = validated("encoders", EncodersConfig, {**encoders, "text": None})
     with document.downloading():
         return resolve(config).image.has_text

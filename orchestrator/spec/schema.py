@@ -72,12 +72,6 @@ class Origin(Settings):
     """The image towers for which `fast` meant int8."""
 
 
-class OnlyData(Settings):
-    """For a command that takes only `data` keys."""
-
-    data: DataConfig
-
-
 class Spec(EnsembleSettings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 

@@ -7,13 +7,12 @@ A claim only saves work: if a slow holder is taken for dead, both finish and the
 
 import logging
 import random
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from orchestrator.errors import StorageError
 from orchestrator.stages.store import MANIFEST, StageStore
+from orchestrator.storage.heartbeat import every
 from orchestrator.storage.lease import Claim
 from orchestrator.storage.place import Place
 
@@ -45,20 +44,11 @@ def claimed(store: StageStore, stage_id: str, workers: int) -> Iterator[bool]:
 
 @contextmanager
 def _held(claim: Claim, place: Place) -> Iterator[Place]:
-    def renew() -> None:
-        while not released.wait(HEARTBEAT_SECONDS):
-            claim.renewed = time.time()
-            with suppress(StorageError):
-                claim.write(place)
-
-    released, heartbeat = threading.Event(), threading.Thread(target=renew, name="claim", daemon=True)
     claim.write(place)
-    heartbeat.start()
     try:
-        yield place
+        with every(HEARTBEAT_SECONDS, lambda: claim.renew(place)):
+            yield place
     finally:
-        released.set()
-        heartbeat.join()
         place.discard()
 
 

@@ -1,7 +1,6 @@
 """Posts a stage's progress from a thread of its own, so that training never waits for the storage."""
 
 import math
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ import torch
 
 from orchestrator.errors import StorageError
 from orchestrator.storage.activity import Activity, Board
+from orchestrator.storage.heartbeat import every
 from widin.core.devices import gpu_load
 from widin.core.stage import Progress
 
@@ -20,7 +20,7 @@ POST_SECONDS = 2.0
 @contextmanager
 def reported(board: Board, activity: Activity, device: torch.device) -> Iterator[Callable[[Progress], None]]:
     """Gives the stage its way to report. A stage that ends well is charged to the sweep."""
-    began, ended = time.monotonic(), threading.Event()
+    began, posted = time.monotonic(), False
     reports: list[tuple[float, Progress]] = []
 
     def now() -> Activity:
@@ -29,29 +29,24 @@ def reported(board: Board, activity: Activity, device: torch.device) -> Iterator
         return activity.model_copy(update=figures | _summary(list(reports)))
 
     def post() -> None:
-        posted = False
-        while not ended.wait(POST_SECONDS):
-            with suppress(StorageError):
-                board.post(now())
-                posted = True
-        if posted:
-            board.take_down(activity)
+        nonlocal posted
+        board.post(now())
+        posted = True
 
     def report(progress: Progress) -> None:
         if not progress.metrics:  # Only a curve needs more than the first report and the last.
             del reports[1:]
         reports.append((time.monotonic(), progress))
 
-    poster = threading.Thread(target=post, name="progress", daemon=True)
-    poster.start()
     try:
-        yield report
-        if activity.rank == 0:
-            with suppress(StorageError):
-                board.charge(now())
+        with every(POST_SECONDS, post):
+            yield report
+            if activity.rank == 0:
+                with suppress(StorageError):
+                    board.charge(now())
     finally:
-        ended.set()
-        poster.join()
+        if posted:
+            board.take_down(activity)
 
 
 def _summary(reports: list[tuple[float, Progress]]) -> dict[str, object]:

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 import socket
-import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ import psutil
 from pydantic import ValidationError
 
 from orchestrator.errors import StorageError
+from orchestrator.storage.heartbeat import every
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import Stored
 from widin.core.errors import InputError
@@ -51,6 +51,10 @@ class Claim(Stored):
             renewed=now,
         )
 
+    def renew(self, place: Place) -> None:
+        self.renewed = time.time()
+        self.write(place)
+
     def is_running(self) -> bool | None:
         """None where the process is on another machine."""
         if self.machine != _machine():
@@ -85,13 +89,9 @@ class Lease:
         if self._loss:
             raise StorageError(f"This driver lost the lease {self._place}: {self._loss}.")
 
-    def renew_until(self, released: threading.Event) -> None:
-        while not released.wait(HEARTBEAT_SECONDS) and self._loss is None:
-            # A storage that is away for a moment loses no lease.
-            with suppress(StorageError, OSError):
-                self.check()
-                self._claim.renewed = time.time()
-                self._claim.write(self._place)
+    def renew(self) -> None:
+        self.check()
+        self._claim.renew(self._place)
 
 
 @contextmanager
@@ -100,14 +100,10 @@ def leased(place: Place) -> Iterator[Lease]:
     claim = Claim.mine()
     lease = Lease(place, claim)
     _seize(place, claim)
-    released = threading.Event()
-    heartbeat = threading.Thread(target=lease.renew_until, args=(released,), name="lease", daemon=True)
-    heartbeat.start()
     try:
-        yield lease
+        with every(HEARTBEAT_SECONDS, lease.renew):
+            yield lease
     finally:
-        released.set()
-        heartbeat.join()
         with suppress(StorageError):
             lease.check()
             place.remove()
@@ -115,7 +111,7 @@ def leased(place: Place) -> Iterator[Lease]:
 
 def holder(place: Place) -> str | None:
     """Describes the driver that seems to hold `place` now. It does not wait."""
-    claim = _parse(_content(place) or b"")
+    claim = _parse(_content(place))
     if claim is None:
         return None
     running = claim.is_running()
@@ -135,7 +131,7 @@ def _seize(place: Place, claim: Claim) -> None:
         if place.local is not None:
             return
         time.sleep(SETTLE_SECONDS)
-        if (standing := _parse(_content(place) or b"")) and standing.id == claim.id:
+        if (standing := _parse(_content(place))) and standing.id == claim.id:
             return
 
 
@@ -152,8 +148,7 @@ def _replace(place: Place, dead: bytes, claim: Claim) -> bool:
 
     The turn is itself a lease, so a starter that dies holding it blocks nobody.
     """
-    *folder, name = place.parts
-    turn = Place(place.root, (*folder, f".{name}.{hashlib.sha256(dead).hexdigest()[:12]}"))
+    turn = place.parent / f".{place.name}.{hashlib.sha256(dead).hexdigest()[:12]}"
     _seize(turn, claim)
     try:
         if _content(place) != dead:
@@ -180,7 +175,7 @@ def _outlast(place: Place, seen: bytes) -> None:
     while time.monotonic() < deadline:
         time.sleep(HEARTBEAT_SECONDS / 6)
         if (content := _content(place)) != seen:
-            if renewed := _parse(content or b""):
+            if renewed := _parse(content):
                 raise _refusal(renewed)
             return
 
@@ -198,9 +193,9 @@ def _content(place: Place) -> bytes | None:
         return None
 
 
-def _parse(content: bytes) -> Claim | None:
+def _parse(content: bytes | None) -> Claim | None:
     try:
-        return Claim.model_validate_json(content)
+        return Claim.model_validate_json(content or b"")
     except ValidationError:
         return None
 

@@ -4,6 +4,7 @@ import re
 from typing import Any, Final, Literal, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel, Field, model_validator
 
 from orchestrator.storage.records import Curves, Scalar, Stored
@@ -32,6 +33,12 @@ _LEAK_NOTE = re.compile(
     r"Each source is split on its own|Images of the target '.*' whose .* is also in the source"
 )
 _LEAK = "some groups are in several domains, and each domain was split alone"
+
+
+def saved_answers(predictions: pa.Table, domains: list[str]) -> pa.Table:
+    """The saved model is the winner's first repeat."""
+    is_saved = (pc.field("method") == BEST) & (pc.field("seed") == 0)
+    return predictions.filter(is_saved & pc.field("domain").isin(domains))
 
 
 def inflated(cause: str) -> str:
@@ -76,6 +83,11 @@ class MethodResult(BaseModel):
     """(largest object size, images, accuracy)."""
     uncropped_images: int | None = None
     """With guided cropping, the test images for which no usable box was found."""
+
+    def on(self, role: str) -> Spread | None:
+        """The `source` or the `target` figure."""
+        mean, std = (self.source, self.source_std) if role == "source" else (self.target, self.target_std)
+        return None if mean is None else Spread(mean=mean, std=std or 0)
 
 
 class SavedModel(BaseModel):

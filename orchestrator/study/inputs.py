@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from orchestrator.console.display import Display
 from orchestrator.spec.plan import Plan, make_plan
-from orchestrator.storage.records import SweepFolder
 from orchestrator.study.folds import Fold
 from orchestrator.sweep.identity import check_data_files, continued, new_record
 from orchestrator.sweep.request import Request
@@ -31,15 +30,13 @@ def inputs_of(request: Request, folds: Sequence[Fold], scratch: Path, display: D
         spec, document, _ = request.with_values(fold.changes).settled()
         with display.counting(f"Reading the images of {fold.name}") as advance:
             try:
-                return make_plan(
-                    spec, document, advance, sweep=SweepFolder(request.storage / "sweeps" / fold.name)
-                )
+                return make_plan(spec, document, advance, sweep=request.sweep(fold.name))
             except InputError:
                 display.say(f"The fold {fold.name} cannot run, so none was begun.", "red")
                 raise
 
     for number, fold in enumerate(folds):
-        plan, sweep = plan_of(fold), SweepFolder(request.storage / "sweeps" / fold.name)
+        plan, sweep = plan_of(fold), request.sweep(fold.name)
         record = new_record(plan)
         if sweep.has_results() and (stored := sweep.record()):
             continued(stored, record, plan)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from orchestrator.console.display import Display
 from orchestrator.errors import StorageError, SweepFailed, reason
-from orchestrator.report import write_study_report
+from orchestrator.report.page import write_study_report
 from orchestrator.runtime.preflight import check_storage
 from orchestrator.runtime.start import connected, log_file
 from orchestrator.spec.document import spec_yaml
@@ -13,7 +13,7 @@ from orchestrator.spec.messages import located
 from orchestrator.spec.reading import read_spec
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.lease import leased
-from orchestrator.storage.records import SweepFolder, ranked
+from orchestrator.storage.records import ranked
 from orchestrator.storage.replacing import complete_switch, new_draft, switch
 from orchestrator.storage.scratch import scratch_folder
 from orchestrator.storage.studies import StudyFolder
@@ -73,9 +73,7 @@ def _run_folds(
     """One after the other, each on the whole cluster."""
     outcomes: dict[str, Outcome] = {}
     # Folds that have trials come first, so that they leave their share of a time limit to the others.
-    folds = sorted(
-        folds, key=lambda fold: not ranked(SweepFolder(request.storage / "sweeps" / fold.name).trials())
-    )
+    folds = sorted(folds, key=lambda fold: not ranked(request.sweep(fold.name).trials()))
     begun_as = _as_it_is_now(request)
     with connected(request.address, log_file(study.place)):
         for done, fold in enumerate(folds):

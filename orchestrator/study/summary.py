@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.errors import one_line
-from orchestrator.report import members_of, model_sentence, verdict
-from orchestrator.report.verdicts import read_predictions, read_results
+from orchestrator.report.choice import model_sentence
+from orchestrator.report.verdicts import read_predictions, read_results, verdict
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import SweepFolder
@@ -40,7 +40,7 @@ def summarise(spec: Spec, folds: Sequence[Fold], outcomes: Mapping[str, Outcome]
     def described(fold: Fold) -> FoldResult:
         known = {"sweep": fold.name, "domain": fold.domain, "repeat": fold.repeat}
         if fold.name in sweeps:
-            model = model_sentence(members_of(sweeps[fold.name], results[fold.name]))
+            model = model_sentence(results[fold.name].members)
             return FoldResult.model_validate(known | {"state": "complete", "model": model})
         error = without_credentials(one_line(str(outcomes[fold.name])) or type(outcomes[fold.name]).__name__)
         return FoldResult.model_validate(known | {"state": "failed", "error": error})

@@ -5,7 +5,7 @@ from statistics import fmean
 from scipy.stats import spearmanr
 
 from orchestrator.console.display import Display
-from orchestrator.report import write_report
+from orchestrator.report.page import write_report
 from orchestrator.runtime.session import session_for
 from orchestrator.runtime.start import log_file
 from orchestrator.runtime.threads import side_by_side

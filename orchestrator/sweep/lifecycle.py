@@ -10,7 +10,7 @@ from orchestrator.compare.budget import require_a_tower_within_budget
 from orchestrator.console.display import Display
 from orchestrator.cost.work import planned_work, runs_by_stage
 from orchestrator.errors import StorageError, SweepFailed, reason
-from orchestrator.report import write_report
+from orchestrator.report.page import write_report
 from orchestrator.runtime.preflight import check_storage
 from orchestrator.runtime.session import Session, session_for
 from orchestrator.runtime.start import log_file

@@ -1,6 +1,5 @@
 """Passes what the workers post on to the terminal, to `status` and to MLflow."""
 
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,6 +9,7 @@ from orchestrator.console.display import Display
 from orchestrator.errors import StorageError
 from orchestrator.stages.reporting import POST_SECONDS
 from orchestrator.storage.activity import NOW, Activity, Board, Now
+from orchestrator.storage.heartbeat import every
 from orchestrator.tracking import Mirror
 
 SILENT_SECONDS = 15
@@ -68,29 +68,19 @@ class Monitor:
 
 @contextmanager
 def monitored(board: Board, display: Display, mirror: Mirror, planned: Mapping[str, int]) -> Iterator[None]:
-    def watch() -> None:
-        while not ended.wait(POST_SECONDS):
-            with suppress(StorageError):
-                monitor.look()
-
     def clear() -> None:
         with suppress(StorageError):
             (board.sweep / NOW).remove()
             (board.sweep / "running").remove()
 
     clear()
-    monitor, ended = Monitor(board, display, mirror, planned), threading.Event()
-    watcher = threading.Thread(target=watch, name="monitor", daemon=True)
-    watcher.start()
+    monitor = Monitor(board, display, mirror, planned)
     try:
-        yield
+        with every(POST_SECONDS, monitor.look, patience=POST_SECONDS):
+            yield
         with suppress(StorageError):
-            ended.set()
-            watcher.join()
             monitor.look()
     finally:
-        ended.set()
-        watcher.join(POST_SECONDS)
         display.show_running([], {})
         mirror.stages_changed([], [])
         clear()

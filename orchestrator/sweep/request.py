@@ -54,11 +54,14 @@ class Request:
     def with_values(self, values: Mapping[str, Any]) -> Self:
         return replace(self, assignments=[*self.assignments, *as_assignments(values)])
 
+    def sweep(self, name: str) -> SweepFolder:
+        return SweepFolder(self.storage / "sweeps" / name)
+
     def plan(self, display: Display, search: bool = True, index: "Index | None" = None) -> "Plan":
         spec, document, note = self.settled(search)
         if note:
             display.say(f"Note: {note}")
-        return planned(spec, document, display, index, SweepFolder(self.storage / "sweeps" / spec.name))
+        return planned(spec, document, display, index, self.sweep(spec.name))
 
     def settled(self, search: bool = True) -> tuple[Spec, Document, str | None]:
         """The spec to go on under, and a note if that is a stored sweep's."""
@@ -67,7 +70,7 @@ class Request:
 
         # A storage that cannot be read is refused further on, with the reason.
         with suppress(StorageError):
-            stored = resumed(spec, document, SweepFolder(self.storage / "sweeps" / spec.name))
+            stored = resumed(spec, document, self.sweep(spec.name))
             if stored.kept:
                 return stored.spec, document, stored.note
         return spec, document, None

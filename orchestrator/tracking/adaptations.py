@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run
+from mlflow.entities import Param, Run
 
 from orchestrator.report.formats import markdown_text
 from orchestrator.storage.place import Place
@@ -19,7 +19,7 @@ from orchestrator.tracking.runs import (
     Point,
     loading_snippet,
 )
-from orchestrator.tracking.writer import PARENT
+from orchestrator.tracking.writer import PARENT, as_metrics
 
 ADAPTED = "widin.adapted"
 
@@ -52,11 +52,8 @@ def write_adaptation(
             [Point(key, value, run.start_time) for key, value in figures.items()],
         )
         client.set_tag(run.run_id, DESCRIPTION, card.description, synchronous=True)
-        metrics, params = (
-            [Metric(*point) for point in card.points],
-            [Param(*item) for item in card.params.items()],
-        )
-        client.log_batch(run.run_id, metrics=metrics, params=params, synchronous=True)
+        params = [Param(*item) for item in card.params.items()]
+        client.log_batch(run.run_id, metrics=as_metrics(card.points), params=params, synchronous=True)
         for name in ("report.html", artifacts.MODEL):
             artifacts.upload(client, run.run_id, SweepFolder(output), name, card)
         status = "FINISHED"

@@ -3,7 +3,7 @@
 import math
 
 from orchestrator.storage.activity import Activity
-from orchestrator.tracking.runs import Point, legal_key
+from orchestrator.tracking.runs import Point, legal_key, points_of
 
 LIVE, RUNNING = "live", "widin.running"
 OBJECTIVE_TO_COME = Point("objective", math.nan, timestamp=1)
@@ -20,13 +20,7 @@ def live_points(activity: Activity, after_epoch: int) -> list[Point]:
         for epoch, value in curve
         if epoch > after_epoch and not activity.rank
     ]
-    figures: dict[tuple[str, ...], float | None] = {
-        (f"worker {activity.rank}", name): value for name, value in activity.load.items()
-    }
+    figures: dict[str, object] = {f"worker {activity.rank}": activity.load}
     if not activity.rank:
-        figures |= {("images_a_second",): activity.images_a_second, ("seconds_left",): activity.seconds_left}
-    return points + [
-        Point(legal_key(LIVE, *owner, activity.stage, *names), value, began + 1000 * second, second)
-        for names, value in figures.items()
-        if value is not None
-    ]
+        figures |= activity.model_dump(include={"images_a_second", "seconds_left"})
+    return [*points, *points_of(figures, began + 1000 * second, second, (LIVE, *owner, activity.stage))]

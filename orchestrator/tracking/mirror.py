@@ -238,10 +238,7 @@ def rebuild(storage: Place, uri: str) -> int:
     folders = [folder for folder in SweepFolder.all_in(storage) if folder.record()]
     for folder in folders:
         try:
-            driven = holder(folder / "lease.json") is not None
-            with suppress(StorageError):  # It may be read-only.
-                complete_switch(folder.place)
-            _Reconciler(folder, storage, uri, driven=driven).reconcile({}, sweep_changed=True, afresh=True)
+            _mirror_stored(folder, storage, uri)
         except Exception as error:
             where = f"{folder.place} to MLflow at {display_uri(uri)}"
             raise SweepFailed(f"Cannot mirror {where}: {_cause(error, uri)}") from None
@@ -249,6 +246,13 @@ def rebuild(storage: Place, uri: str) -> int:
         if problem := mirror_study(study, storage, uri):
             raise SweepFailed(f"Cannot mirror {study.place}: {problem}")
     return len(folders)
+
+
+def _mirror_stored(sweep: SweepFolder, storage: Place, uri: str) -> None:
+    driven = holder(sweep / "lease.json") is not None
+    with suppress(StorageError):  # It may be read-only.
+        complete_switch(sweep.place)
+    _Reconciler(sweep, storage, uri, driven=driven).reconcile({}, sweep_changed=True, afresh=True)
 
 
 def mirror_study(study: StudyFolder, storage: Place, uri: str) -> str | None:
@@ -283,10 +287,7 @@ def mirror_adaptation(
         follow_move(sweep.storage, uri)
         client = connect(uri)
         if parent_run(client, record) is None:
-            driven = holder(sweep / "lease.json") is not None
-            _Reconciler(sweep, sweep.storage, uri, driven=driven).reconcile(
-                {}, sweep_changed=True, afresh=True
-            )
+            _mirror_stored(sweep, sweep.storage, uri)
         parent = parent_run(client, record)
         assert parent is not None
         return write_adaptation(client, parent, output, summary, figures, settings), None

@@ -3,17 +3,18 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
 from orchestrator.report.choice import searched_keys
 from orchestrator.report.formats import markdown_text, to_markdown
+from orchestrator.report.opening import Opening
 from orchestrator.report.tables import comparison_tables
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import Curves, SweepRecord, TrialRecord, leading_first
-from orchestrator.storage.results import MethodResult, Results
+from orchestrator.storage.results import MethodResult, Results, Spread
 from widin.core.hashing import digest_of
 
 SWEEP_ID = "widin.sweep_id"
@@ -52,15 +53,10 @@ class Point(NamedTuple):
 @dataclass(frozen=True)
 class Outcome:
     results: Results
-    model: str
-    """What the saved model is, in a sentence."""
-    quality: list[str]
-    """How good it is, and the warnings."""
+    opening: Opening
     winners: list[int]
     written: float
     """When the results were stored: MLflow shows a metric's latest value."""
-    alarm: str = ""
-    """Why the model must not be used."""
 
 
 class ModelCard(NamedTuple):
@@ -158,7 +154,10 @@ def sweep_content(sweep: SweepRecord, outcome: Outcome | None, parent: Parent | 
     params = _params({key: value for key, value in sweep.settings.items() if key not in unsettled})
     if outcome:
         tags |= {CHOSEN + key: value for key, value in chosen_params(outcome).items()}
-        tags |= {"widin.best_trial": str(outcome.results.best_trial), "widin.model": _text(outcome.model)}
+        tags |= {
+            "widin.best_trial": str(outcome.results.best_trial),
+            "widin.model": _text(outcome.opening.model),
+        }
     return RunContent(
         name=sweep.name + (" (oracle)" if sweep.selection == "oracle" else ""),
         status=_STATUS[sweep.state],
@@ -185,14 +184,9 @@ def model_card(outcome: Outcome | None, parent: Parent) -> ModelCard:
     if outcome is None:
         return ModelCard(parent.after_links(snippet), {}, [])
     saved, moment = outcome.results.saved_model, _milliseconds(outcome.written)
-    figures: dict[tuple[str, ...], float | None] = {("source",): saved.source, ("target",): saved.target}
-    figures |= {("domain", domain): value for domain, value in saved.domains.items()}
-    points = [
-        Point(legal_key(outcome.results.measure, *parts), value, moment)
-        for parts, value in figures.items()
-        if value is not None
-    ]
-    description = parent.after_links(markdown_text(outcome.model), snippet)
+    figures = {"source": saved.source, "target": saved.target, "domain": saved.domains}
+    points = [*points_of({outcome.results.measure: figures}, moment)]
+    description = parent.after_links(markdown_text(outcome.opening.model), snippet)
     return ModelCard(description[:LONGEST_VALUE], chosen_params(outcome), points)
 
 
@@ -230,26 +224,29 @@ def _result_points(results: Results, moment: int) -> Iterator[Point]:
         if trial.number == results.best_trial and trial.objective is not None:
             yield Point("objective", trial.objective, moment)
     yield from method_points(results.methods, moment)
-    for stage, spending in results.spent.items():
-        for name, value in spending.model_dump().items():
-            yield Point(legal_key("spent", stage, name), value, moment)
+    yield from points_of(results.model_dump(include={"spent"}), moment)
 
 
 def method_points(methods: Mapping[str, MethodResult], moment: int) -> Iterator[Point]:
+    def means(spreads: Mapping[str, Spread]) -> dict[str, float]:
+        return {name: spread.mean for name, spread in spreads.items()}
+
     for name, row in methods.items():
-        figures: dict[tuple[str, ...], float | None] = {
-            ("source",): row.source,
-            ("source_std",): row.source_std,
-            ("target",): row.target,
-            ("target_std",): row.target_std,
-        }
-        figures |= {("balanced", role): spread.mean for role, spread in row.balanced.items()}
-        figures |= {("domain", domain): spread.mean for domain, spread in row.domains.items()}
-        for title, columns in row.details.items():
-            figures |= {("detail", title, column): spread.mean for column, spread in columns.items()}
-        for parts, value in figures.items():
-            if value is not None:
-                yield Point(legal_key("result", name, *parts), value, moment)
+        figures = row.model_dump(include={"source", "source_std", "target", "target_std"})
+        figures |= {"balanced": means(row.balanced), "domain": means(row.domains)}
+        figures["detail"] = {title: means(columns) for title, columns in row.details.items()}
+        yield from points_of(figures, moment, under=("result", name))
+
+
+def points_of(
+    figures: Mapping[str, Any], moment: int, step: int = 0, under: Sequence[str] = ()
+) -> Iterator[Point]:
+    """One for each number in nested dictionaries. The names that lead to it are its key."""
+    for name, value in figures.items():
+        if isinstance(value, Mapping):
+            yield from points_of(value, moment, step, (*under, name))
+        elif value is not None:
+            yield Point(legal_key(*under, name), value, moment, step)
 
 
 def _curve_points(curves: Curves, moment: int) -> Iterator[Point]:
@@ -302,10 +299,10 @@ def _describe(sweep: SweepRecord, outcome: Outcome | None, parent: Parent) -> st
     if sweep.error:
         parts.append(_verbatim(sweep.error[:1000]))
     if outcome:
+        top = outcome.opening
         parts += [
-            *[f"**{markdown_text(outcome.alarm)}**"] * bool(outcome.alarm),
-            f"**{markdown_text(outcome.model)}**",
-            *map(markdown_text, outcome.quality),
+            *(f"**{markdown_text(text)}**" for text in (top.alarm, top.model) if text),
+            *map(markdown_text, [" ".join(top.quality), *top.warnings]),
             loading_snippet(parent.uri, parent.run),
             to_markdown(comparison_tables(outcome.results)[0]),
         ]

@@ -1,16 +1,16 @@
 """A study's table as one MLflow run. Its folds have experiments of their own, like any sweep."""
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Param
 
-from orchestrator.report import study_table
 from orchestrator.report.formats import markdown_text, to_markdown
+from orchestrator.report.study_table import study_table
 from orchestrator.storage.place import Place
 from orchestrator.storage.scratch import scratch_folder
 from orchestrator.storage.studies import StudyFolder
 from orchestrator.tracking.connection import open_experiment, time_to_upload
 from orchestrator.tracking.runs import DESCRIPTION, LONGEST_VALUE, legal_key, method_points
-from orchestrator.tracking.writer import MIRRORED
+from orchestrator.tracking.writer import MIRRORED, as_metrics
 from widin.core.hashing import digest_of
 
 STUDY = "widin.study"
@@ -27,7 +27,7 @@ def write_study(client: MlflowClient, study: StudyFolder, artifact_root: str | N
     tags = {STUDY: identity, "widin.selection": results.selection, DESCRIPTION: description[:LONGEST_VALUE]}
     tags |= {legal_key("fold", fold.sweep): fold.state for fold in results.folds}
     run = client.create_run(experiment, tags=tags, run_name=study.place.name).info
-    metrics = [Metric(*point) for point in method_points(results.methods, run.start_time)]
+    metrics = as_metrics(method_points(results.methods, run.start_time))
     params = [Param("protocol", results.protocol), Param("repeats", str(results.repeats))]
     client.log_batch(run.run_id, metrics=metrics, params=params, synchronous=True)
     with scratch_folder() as scratch, time_to_upload():
@@ -36,6 +36,6 @@ def write_study(client: MlflowClient, study: StudyFolder, artifact_root: str | N
             (scratch / "files" / name).write_bytes((study.place / name).read())
         client.log_artifacts(run.run_id, str(scratch / "files"))
     client.set_terminated(run.run_id, "FAILED" if results.failed else "FINISHED")
-    for one in earlier:
-        client.delete_run(one.info.run_id)
+    for outdated in earlier:
+        client.delete_run(outdated.info.run_id)
     client.set_tag(run.run_id, MIRRORED, digest, synchronous=True)

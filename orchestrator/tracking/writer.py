@@ -9,12 +9,11 @@ from itertools import islice
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
-from orchestrator.report.choice import members_of, saved_trials
+from orchestrator.report.choice import saved_trials
 from orchestrator.report.opening import opening
-from orchestrator.report.verdicts import read_predictions
+from orchestrator.report.verdicts import read_predictions, stored_results
 from orchestrator.storage.activity import Activity
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
-from orchestrator.storage.results import Results
 from orchestrator.tracking import artifacts
 from orchestrator.tracking.connection import display_uri, open_experiment
 from orchestrator.tracking.live import LIVE, OBJECTIVE_TO_COME, RUNNING, live_points
@@ -135,7 +134,7 @@ class Writer:
         parent = self._runs[None]
         sent = int(parent.tags.get(MIRRORED_POINTS, 0))
         if points := list(islice(progress_points(trials, sweep.state == "complete"), sent, None)):
-            self._client.log_batch(parent.id, metrics=_metrics(points), synchronous=True)
+            self._client.log_batch(parent.id, metrics=as_metrics(points), synchronous=True)
             self._set_tag(parent, MIRRORED_POINTS, str(sent + len(points)))
 
     def write_live(self, activities: Iterable[Activity], lines: Sequence[str]) -> None:
@@ -151,7 +150,7 @@ class Writer:
                 if not activity.rank:
                     self._epochs_sent[activity.id] = activity.done
         for run_id, points in by_run.items():
-            self._client.log_batch(run_id, metrics=_metrics(points), synchronous=True)
+            self._client.log_batch(run_id, metrics=as_metrics(points), synchronous=True)
         parent, text = self._runs[None], "\n".join(lines)[:LONGEST_VALUE]
         if parent.tags.get(RUNNING, "") != text:
             self._set_tag(parent, RUNNING, text)
@@ -213,7 +212,7 @@ class Writer:
                 del run.tags[key]
         self._client.log_batch(
             run.id,
-            metrics=_metrics(content.points),
+            metrics=as_metrics(content.points),
             params=[Param(key, value) for key, value in params.items()],
             tags=[RunTag(key, value) for key, value in tags.items() if run.tags.get(key) != value],
             synchronous=True,
@@ -239,14 +238,10 @@ class Writer:
 
 def _outcome_of(folder: SweepFolder) -> Outcome | None:
     files = artifacts.describe(folder / "results.json")
-    if not files or (results := Results.read(folder / "results.json")) is None:
+    if not files or (results := stored_results(folder)) is None:
         return None
-    top, winners = (
-        opening(folder, results, read_predictions(folder)),
-        saved_trials(members_of(folder, results)),
-    )
-    quality = [" ".join(top.quality), *top.warnings]
-    return Outcome(results, top.model, quality, winners, files[0].modified, top.alarm or "")
+    top = opening(folder, results, read_predictions(folder))
+    return Outcome(results, top, saved_trials(results.members), files[0].modified)
 
 
 def _holds_another_attempt(run: _KnownRun, content: RunContent) -> bool:
@@ -255,5 +250,5 @@ def _holds_another_attempt(run: _KnownRun, content: RunContent) -> bool:
     return other_params or (run.has_metrics and run.tags.get(ATTEMPT) != str(content.started))
 
 
-def _metrics(points: Iterable[Point]) -> list[Metric]:
+def as_metrics(points: Iterable[Point]) -> list[Metric]:
     return [Metric(*point) for point in points]

@@ -7,11 +7,12 @@ from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationInfo, field_validator
 
 from widin.core.errors import suggest
 
 Section = TypeVar("Section", bound="Settings")
+Value = TypeVar("Value")
 
 # Settings that cannot change a result, and so stay out of stage ids.
 UNHASHED = frozenset({"workers", "micro_batch"})
@@ -45,6 +46,11 @@ class Settings(BaseModel):
     def part(self, section: type[Section]) -> Section:
         """The values that a narrower section has."""
         return section(**self.model_dump(include=set(section.model_fields)))
+
+
+def validated(key: str, kind: type[Value], given: Any) -> Value:
+    """One section of a spec. Its errors name their keys as the whole spec's would."""
+    return TypeAdapter(dict[str, kind]).validate_python({key: given})[key]  # type: ignore[valid-type]
 
 
 def later_fields(section: type[BaseModel], prefix: str = "") -> dict[str, Any]:

@@ -2,8 +2,8 @@ import pytest
 from click.testing import CliRunner
 
 from orchestrator.cli.commands import cli
-from orchestrator.report import write_report
 from orchestrator.report.opening import opening
+from orchestrator.report.page import write_report
 from orchestrator.report.verdicts import against_the_rest, read_predictions, read_results
 from orchestrator.storage.place import Place
 from orchestrator.storage.results import NOTHING_LEARNT, Trust

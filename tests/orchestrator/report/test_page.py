@@ -5,8 +5,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from orchestrator.report import compare_sweeps, comparison_tables, result_plots, search_plots, write_report
+from orchestrator.report import result_plots, search_plots
 from orchestrator.report.confusion import confusion
+from orchestrator.report.page import compare_sweeps, write_report
+from orchestrator.report.tables import comparison_tables
 from orchestrator.storage.place import Place
 from orchestrator.storage.results import (
     Audit,

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from orchestrator.report import comparison_tables
 from orchestrator.report.formats import FORMATS, latex_text, to_csv, to_latex, to_markdown
 from orchestrator.report.spreadsheet import as_text
+from orchestrator.report.tables import comparison_tables
 from orchestrator.storage.results import MethodResult, Spread
 from tests.support.sweeps import AWKWARD, make_results
 

@@ -2,8 +2,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from orchestrator.report import comparison_tables, read_verdict, verdict
 from orchestrator.report.bootstrap import difference_interval
+from orchestrator.report.tables import comparison_tables
+from orchestrator.report.verdicts import read_verdict, verdict
 from orchestrator.storage.place import Place
 from orchestrator.storage.results import Spread
 from tests.support.sweeps import finished_sweep, make_results, prediction_rows, start_sweep

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.report import write_report
+from orchestrator.report.page import write_report
 from orchestrator.storage.lease import leased
 from orchestrator.storage.place import Place
 from orchestrator.storage.results import Results

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.report import write_report
+from orchestrator.report.page import write_report
 from orchestrator.storage.place import Place
 from orchestrator.tracking import default_uri, rebuild
 from orchestrator.tracking.connection import connect

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from orchestrator.report.opening import Opening
 from orchestrator.storage.place import Place
 from orchestrator.tracking import default_uri, display_uri
 from orchestrator.tracking.runs import (
@@ -95,7 +96,9 @@ def test_a_long_table_is_cut_to_what_mlflow_holds():
     methods = {"best" if n == 0 else f"m{n}": (f"method {n}", 0.5, 2) for n in range(90)}
     results, _ = make_results(methods=methods, images=7)
     description = sweep_content(
-        make_record(), Outcome(results, "Model.", ["Good."], [0], 0), Parent("1", "a", "uri")
+        make_record(),
+        Outcome(results, Opening(None, "Model.", ["Good."], [], [], None), [0], 0),
+        Parent("1", "a", "uri"),
     ).tags[DESCRIPTION]
     assert len(description) <= LONGEST_VALUE
     assert description.endswith("|\n\nThe rest is in report.html.")
@@ -103,7 +106,9 @@ def test_a_long_table_is_cut_to_what_mlflow_holds():
 
 def test_a_model_of_several_trials_names_the_trial_of_each_value():
     results, _ = make_results([make_trial(number, params={"head.lr": number}) for number in range(3)])
-    card = model_card(Outcome(results, "Model.", [], [2, 0], 0), Parent("1", "a", "uri"))
+    card = model_card(
+        Outcome(results, Opening(None, "Model.", [], [], [], None), [2, 0], 0), Parent("1", "a", "uri")
+    )
     assert card.params == {"trial-000/head.lr": "0", "trial-002/head.lr": "2"}
 
 
