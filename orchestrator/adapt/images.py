@@ -38,23 +38,12 @@ def read_images(
     skipped: list[str] = []
     files = list(find_images(places, skipped))
     root = Path(os.path.commonpath([place if place.is_dir() else place.parent for place in places]))
-    entries, done = [Entry(file.relative_to(root).as_posix(), "new", "") for file in files], 0
-
-    def advance(count: int) -> None:
-        nonlocal done
-        progress(done := done + count, len(entries))
-
-    facts = inspect(entries, root, user_cache_path("widin-orch") / "index", advance)
-    digests, unreadable = {}, []
-    for entry, digest, fault in zip(
-        entries, facts["digest"].to_pylist(), facts["fault"].to_pylist(), strict=True
-    ):
-        if fault is None:
-            digests[entry.path] = digest_within(pixel_range, digest)
-        else:
-            unreadable.append(f"{entry.path.encode(errors='replace').decode()} ({fault})")
+    entries = [Entry(file.relative_to(root).as_posix(), "new", "") for file in files]
+    facts, unreadable = inspect({"new": entries}, root, user_cache_path("widin-orch") / "index", progress)
+    found = zip(entries, facts["new"]["digest"].to_pylist(), strict=True)
+    digests = {entry.path: digest_within(pixel_range, digest) for entry, digest in found}
     if not digests:
-        raise InputError(f"None of the {len(entries):,} image(s) can be read: {some(unreadable, 5)}.")
+        raise InputError(f"None of the {len(files):,} image(s) can be read: {some(unreadable, 5)}.")
     paths = {digest: path for path, digest in reversed(digests.items())}
     notes = [f"{len(unreadable):,} unreadable image(s) were left out: {some(unreadable, 5)}."] * bool(
         unreadable

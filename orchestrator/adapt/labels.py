@@ -9,9 +9,10 @@ from orchestrator.report.spreadsheet import as_text
 from widin.core.errors import InputError, suggest
 from widin.data import DataConfig, class_key
 from widin.data.advice import set_option
-from widin.data.label_tables import Images, survey_tables
-from widin.data.label_tables.columns import Roles, check_given
+from widin.data.label_tables.columns import Matched, check_given
+from widin.data.label_tables.finder import Images
 from widin.data.label_tables.labels import labels_of
+from widin.data.label_tables.survey import survey_tables
 from widin.data.names import some
 
 NO_CLASS, GUESS = "(none of these)", "guess"
@@ -54,14 +55,13 @@ def read_labels(
     places: dict[str, str] = {}
     unknown: dict[str, str] = {}
     elsewhere: list[str] = []
-    for roles, columns in (table for file in files for table in _tables_in(file, images, config)):
-        table = roles.match.table
+    for table, columns in (pair for file in files for pair in _tables_in(file, images, config)):
         cells, picked = labels_of(table, columns, spellings), table.column_called(PICKED)
         if unused := [
-            name for name in table.columns if name not in (roles.match.column, *columns, picked, GUESS)
+            name for name in table.columns if name not in (table.path_column, *columns, picked, GUESS)
         ]:
             found.notes.append(f"These columns of {table.shown} were not used: {some(unused)}.")
-        for row, path in zip(roles.match.rows, roles.match.paths, strict=True):
+        for row, path in table.images():
             if (digest := images.digests.get(path)) is None:
                 elsewhere += [path] * bool(cells[row])
                 continue
@@ -90,7 +90,7 @@ def read_labels(
     return found
 
 
-def _tables_in(file: Path, images: NewImages, config: DataConfig) -> list[tuple[Roles, list[str]]]:
+def _tables_in(file: Path, images: NewImages, config: DataConfig) -> list[tuple[Matched, list[str]]]:
     """Each with the columns of its labels. A workbook may hold several."""
     if not file.is_file():
         raise InputError(
@@ -105,7 +105,7 @@ def _tables_in(file: Path, images: NewImages, config: DataConfig) -> list[tuple[
     check_given(survey.tables, config.columns)
     if not (tables := survey.labelling()):
         raise InputError(
-            f"It is not clear which column of {survey.tables[0].match.table.described()} holds the labels. "
+            f"It is not clear which column of {survey.tables[0].described()} holds the labels. "
             f"Say so with {survey.tables[0].label_options()}."
         )
     return tables

@@ -19,6 +19,7 @@ from widin.data import find_images
 from widin.data.build import FAULTS_SHOWN
 from widin.data.files import on_skipped
 from widin.data.images import Checked, UnreadableImageError, checked
+from widin.data.names import as_lines
 from widin.data.remarks import on_unread
 
 if TYPE_CHECKING:
@@ -133,10 +134,7 @@ def check_images(files: Iterator[Path], total: int, advice: str | None, display:
             shown, done, count = [*shown, *faults][:FAULTS_SHOWN], done + len(batch), count + len(faults)
             advance(done, total)
     if count and advice:
-        listed = "".join(f"\n  {fault}" for fault in shown) + f"\n  and {count - len(shown):,} more" * (
-            count > len(shown)
-        )
-        raise InputError(f"{count:,} image(s) cannot be read:{listed}\n{advice}")
+        raise InputError(f"{count:,} image(s) cannot be read:{as_lines(shown, count)}\n{advice}")
     return on_unread(unread)
 
 

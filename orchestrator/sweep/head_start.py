@@ -9,6 +9,7 @@ from orchestrator.sweep.identity import new_record
 from orchestrator.sweep.scope import Scope
 from widin.core.errors import InputError, suggest
 from widin.core.settings import UNHASHED, flatten, is_within
+from widin.data.names import some
 
 HEAD_START, KEY, KEYS_NAMED = "head-start.json", "search.start_from", 4
 
@@ -57,7 +58,7 @@ def _take_from(earlier: SweepFolder, plan: Plan, new: SweepRecord, start: HeadSt
     inside = [trial for trial in moved if not space.outside(trial.params)]
     if outside := space.outside(moved[0].params):
         start.notes.append(
-            f"The best trial of '{old.name}' lies outside the search space, in {_named(outside)}."
+            f"The best trial of '{old.name}' lies outside the search space, in {some(outside, KEYS_NAMED)}."
         )
     if not inside:
         start.notes.append(f"No trial of '{old.name}' lies inside it, so that sweep is not used.")
@@ -73,7 +74,7 @@ def _take_from(earlier: SweepFolder, plan: Plan, new: SweepRecord, start: HeadSt
     ]
     start.notes.append(
         f"Trial {start.firsts.index(best.params)} takes its values from trial {best.number} of '{old.name}'"
-        + (f", but has this spec's {_named(changed)}." if changed else ".")
+        + (f", but has this spec's {some(changed, KEYS_NAMED)}." if changed else ".")
     )
     if difference := _difference(old, new) or (Scope.of(earlier) != Scope() and "sample of the images"):
         start.notes.append(f"The scores of '{old.name}' are not used, since it had another {difference}.")
@@ -97,9 +98,3 @@ def _difference(old: SweepRecord, new: SweepRecord) -> str | None:
     ):
         return "selection rule"
     return "image encoder" if old.encoders["encoders.image"] != new.encoders["encoders.image"] else None
-
-
-def _named(keys: list[str]) -> str:
-    return ", ".join(keys[:KEYS_NAMED]) + (
-        f" and {len(keys) - KEYS_NAMED} more" if len(keys) > KEYS_NAMED else ""
-    )

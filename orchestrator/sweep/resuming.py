@@ -14,6 +14,7 @@ from orchestrator.spec.schema import Spec
 from orchestrator.storage.records import SweepFolder, SweepRecord
 from orchestrator.sweep.identity import changed_settings, digests_of
 from widin.core.settings import UNHASHED, flatten, is_within, later_fields, section_at
+from widin.data.names import some
 
 # These describe the machine at hand, and not the sweep.
 OF_THIS_START = (
@@ -32,10 +33,9 @@ class Resumed(NamedTuple):
 
     @property
     def note(self) -> str:
-        more = f" and {len(self.kept) - KEYS_NAMED} more" if len(self.kept) > KEYS_NAMED else ""
         return (
             f"The sweep '{self.spec.name}' goes on under its stored settings. A new one would differ in "
-            f"{', '.join(self.kept[:KEYS_NAMED])}{more}. For that, give it another name with --set name=NAME."
+            f"{some(self.kept, KEYS_NAMED)}. For that, give it another name with --set name=NAME."
         )
 
 

@@ -66,7 +66,7 @@ def as_given(path: Path) -> Path:
 
 
 def archive_in(path: Path) -> Path | None:
-    named = (one for one in (path, *path.parents) if one.name.lower().endswith(ARCHIVE_SUFFIXES))
+    named = (place for place in (path, *path.parents) if place.name.lower().endswith(ARCHIVE_SUFFIXES))
     return next(filter(Path.is_file, named), None)
 
 

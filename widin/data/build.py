@@ -1,7 +1,7 @@
 """list -> choose -> inspect -> split: from a spec's `data` section to its index."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import repeat
 from operator import attrgetter
 from pathlib import Path
@@ -16,17 +16,15 @@ from widin.data.config import DataConfig
 from widin.data.division import Earlier, divide, on_groups, with_long_tail
 from widin.data.images import PixelRange, digest_within
 from widin.data.index import SCHEMA, Index, with_column
-from widin.data.inspection import inspect
+from widin.data.inspection import Progress, inspect
 from widin.data.labelling import class_table, classes_among, label_numbers, relabel
-from widin.data.layouts import LAYOUTS
+from widin.data.layouts import listing_in
 from widin.data.listing import Box, Entry, Listing, OneClassError
-from widin.data.names import class_key, prompt_names, some
+from widin.data.names import as_lines, class_key, prompt_names, some
 from widin.data.remarks import on_copies, on_pixel_range, on_unread, remarks
 from widin.data.subset import choose_domains, domain_names, for_testing, roles_of
 
 FAULTS_SHOWN = 10
-
-Progress = Callable[[int, int], None]
 
 
 def build_index(
@@ -37,7 +35,7 @@ def build_index(
     `progress` receives (images checked, images in all). `cache` is a folder in which to remember the
     files already checked.
     """
-    listing = LAYOUTS[config.layout].read(config)
+    listing = listing_in(config.layout, config)
     notes = listing.notes
     sources, targets = roles_of(listing, config)
     domains = _labelled(listing, [*sources, *targets], config)
@@ -106,7 +104,7 @@ def build_test_index(
 
 def domains_of(config: DataConfig) -> list[str]:
     """Every domain that `config` uses, as a source or as a target. It opens no image."""
-    listing = LAYOUTS[config.layout].read(config)
+    listing = listing_in(config.layout, config)
     if config.targets is None:
         config = config.model_copy(update={"source": config.source or min(domain_names(listing).values())})
     sources, targets = roles_of(listing, config)
@@ -116,9 +114,9 @@ def domains_of(config: DataConfig) -> list[str]:
 def _with_any_number_of_classes(config: DataConfig) -> Listing:
     """The default layout takes a single class folder for a mistake, which it is only in training."""
     try:
-        return LAYOUTS[config.layout].read(config)
+        return listing_in(config.layout, config)
     except OneClassError:
-        return LAYOUTS["folders"].read(config)
+        return listing_in("folders", config)
 
 
 def _labelled(listing: Listing, names: list[str], config: DataConfig) -> dict[str, list[Entry]]:
@@ -140,7 +138,7 @@ def _checked_rows(
     """A row for each readable image, and how many others there were. It empties `domains`."""
     root, numbers = listing.root or Path("/"), label_numbers(domains, classes, config)
     _free_memory()
-    facts, unreadable = _inspect_all(domains, root, cache, progress)
+    facts, unreadable = inspect(domains, root, cache, progress)
     if unreadable:
         _refuse_or_skip(unreadable, domains, as_given(root), config)
         listing.notes.append(
@@ -174,35 +172,6 @@ def _free_memory() -> None:
     pa.system_memory_pool().release_unused()
 
 
-def _inspect_all(
-    domains: dict[str, list[Entry]],
-    root: Path,
-    cache: Path | None,
-    progress: Progress | None,
-) -> tuple[dict[str, pa.Table], list[str]]:
-    """The facts of each domain's readable images, which alone stay in `domains`, and the others with reasons."""
-    done, total = 0, sum(map(len, domains.values()))
-
-    def advance(count: int) -> None:
-        nonlocal done
-        done += count
-        if progress:
-            progress(done, total)
-
-    facts, unreadable = {}, []
-    for domain, entries in domains.items():
-        facts[domain] = rows = inspect(entries, root, cache, advance)
-        if rows["fault"].null_count < len(rows):
-            faults = rows["fault"].to_pylist()
-            for entry, fault in zip(entries, faults, strict=True):
-                if fault is not None:
-                    name = entry.path.encode(errors="replace").decode()
-                    unreadable.append(f"{name}{'' if entry.row is None else f'#{entry.row}'} ({fault})")
-            entries[:] = [entry for entry, fault in zip(entries, faults, strict=True) if fault is None]
-            facts[domain] = rows.filter(rows["fault"].is_null())
-    return facts, unreadable
-
-
 def _refuse_or_skip(
     unreadable: list[str], readable: dict[str, list[Entry]], root: Path, config: DataConfig
 ) -> None:
@@ -213,9 +182,7 @@ def _refuse_or_skip(
             key="data.root",
         )
     if not config.skip_unreadable:
-        lines = "".join(f"\n  {line}" for line in unreadable[:FAULTS_SHOWN])
-        if len(unreadable) > FAULTS_SHOWN:
-            lines += f"\n  and {len(unreadable) - FAULTS_SHOWN} more"
+        lines = as_lines(unreadable[:FAULTS_SHOWN], len(unreadable))
         raise InputError(
             f"{len(unreadable)} of the images under {root} cannot be read:{lines}\n"
             "Mend them, or set data.skip_unreadable: true to leave them out.",
@@ -254,10 +221,10 @@ def _columns(
     }
     if config.multi_label:
         sets = [{numbers[label] for label in entry.labels} for entry in entries]
-        images = Counter(label for one in sets for label in one)
+        images = Counter(label for labels in sets for label in labels)
         # Splits are drawn class by class. Under its rarest, an image helps that one reach every split.
-        columns["label"] = (min(one, key=lambda label: (images[label], label)) for one in sets)
-        columns["present"] = ([label in one for label in range(classes)] for one in sets)
+        columns["label"] = (min(labels, key=lambda label: (images[label], label)) for labels in sets)
+        columns["present"] = ([label in labels for label in range(classes)] for labels in sets)
     arrays = {name: pa.array(column, SCHEMA.field(name).type) for name, column in columns.items()}
     return arrays | {"digest": facts["digest"]}
 

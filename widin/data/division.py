@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from widin.core.errors import InputError
 from widin.data.advice import set_option
+from widin.data.config import DataConfig
 from widin.data.index import digest_of_columns, with_column
 from widin.data.listing import SPLITS
 from widin.data.names import class_key
-from widin.data.settings import DataSettings
 from widin.data.splits import assign_grouped_splits, assign_splits, cut_long_tail
 
 Earlier: TypeAlias = pa.Table | Literal["domains apart"] | None
@@ -30,7 +30,7 @@ class Division(NamedTuple):
     """How many more images are held out beside their group or their copy than a new draw would have."""
 
 
-def divide(rows: pa.Table, sources: list[str], config: DataSettings, earlier: Earlier) -> Division:
+def divide(rows: pa.Table, sources: list[str], config: DataConfig, earlier: Earlier) -> Division:
     """The sources' rows come first. Stored splits are used if they were drawn from the same rows and settings."""
     settings = [sources, config.split_seed, config.val_fraction, config.test_fraction]
     columns = ("domain", "digest", "label", "split", "split_group")
@@ -52,7 +52,7 @@ def divide(rows: pa.Table, sources: list[str], config: DataSettings, earlier: Ea
     return Division(table.replace_schema_metadata({_DRAWN_FROM: drawn_from}), max(0, leaked))
 
 
-def _drawn(rows: pa.Table, sources: list[str], config: DataSettings) -> Splits:
+def _drawn(rows: pa.Table, sources: list[str], config: DataConfig) -> Splits:
     own = rows.slice(0, pc.sum(pc.is_in(rows["domain"], pa.array(sources))).as_py())
     splits = _of_sources(own, _groups(own), config) + ["test"] * (len(rows) - len(own))
     for at in _leaks(rows, splits) if config.columns.group else ():
@@ -60,7 +60,7 @@ def _drawn(rows: pa.Table, sources: list[str], config: DataSettings) -> Splits:
     return splits
 
 
-def _of_sources(rows: pa.Table, groups: Sequence[str | None], config: DataSettings) -> Splits:
+def _of_sources(rows: pa.Table, groups: Sequence[str | None], config: DataConfig) -> Splits:
     if config.evaluation_only:
         return ["test"] * len(rows)
     digests, labels = rows["digest"].to_pylist(), rows["label"].to_pylist()

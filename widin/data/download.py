@@ -13,15 +13,13 @@ import pooch
 from widin.core.errors import InputError, suggest
 from widin.data.archives import inside, unpack
 from widin.data.catalogue import CATALOGUE, Part, folder_of, how_to_get
+from widin.data.config import DataConfig
 from widin.data.files import is_clutter
 from widin.data.images import opened
 from widin.data.layouts.parquet import entries_in
 from widin.data.listing import ONLY_DOMAIN
 from widin.data.names import some
 from widin.data.parquet_images import read_embedded
-from widin.data.settings import DataSettings
-
-__all__ = ["CATALOGUE", "DownloadError", "download", "without_checksum"]
 
 Progress = Callable[[str, int, int], None]
 """Receives a file's name, the bytes fetched, and its size (0 if the server does not say)."""
@@ -132,7 +130,7 @@ def _move(unpacked: Path, destination: Path) -> None:
 
 
 def _write_folders(file: Path, folder: Path) -> None:
-    for row, entry in enumerate(entries_in(file.parent, file.name, ONLY_DOMAIN, DataSettings())):
+    for row, entry in enumerate(entries_in(file.parent, file.name, ONLY_DOMAIN, DataConfig())):
         content = read_embedded(str(file), row)
         with opened(content) as image:
             suffix = "jpg" if image.format in ("JPEG", "MPO") else str(image.format).lower()

@@ -28,6 +28,7 @@ _CHUNK = 64
 _SETTLED_NS = 2_000_000_000
 
 Row = dict[str, Any]
+Progress = Callable[[int, int], None]
 FACTS = pa.schema(
     {
         "digest": pa.string(),
@@ -44,6 +45,32 @@ FACTS = pa.schema(
 
 
 def inspect(
+    domains: dict[str, list[Entry]], root: Path, cache: Path | None, progress: Progress | None
+) -> tuple[dict[str, pa.Table], list[str]]:
+    """The facts of each domain's readable images, which alone stay in `domains`, and the others with reasons."""
+    done, total = 0, sum(map(len, domains.values()))
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        if progress:
+            progress(done, total)
+
+    facts, unreadable = {}, []
+    for domain, entries in domains.items():
+        facts[domain] = rows = _facts_of(entries, root, cache, advance)
+        if rows["fault"].null_count < len(rows):
+            faults = rows["fault"].to_pylist()
+            for entry, fault in zip(entries, faults, strict=True):
+                if fault is not None:
+                    name = entry.path.encode(errors="replace").decode()
+                    unreadable.append(f"{name}{'' if entry.row is None else f'#{entry.row}'} ({fault})")
+            entries[:] = [entry for entry, fault in zip(entries, faults, strict=True) if fault is None]
+            facts[domain] = rows.filter(rows["fault"].is_null())
+    return facts, unreadable
+
+
+def _facts_of(
     entries: Sequence[Entry], root: Path, cache: Path | None, advance: Callable[[int], None]
 ) -> pa.Table:
     """A row of `FACTS` for each entry of one domain."""
@@ -52,11 +79,11 @@ def inspect(
 
     def look(start: int) -> pa.RecordBatch:
         chunk = entries[start : start + _CHUNK]
-        rows = [_or_fault(lambda one: {"stamp": _stamp(one, root)}, entry) for entry in chunk]
-        remembered = known.find([row["stamp"] for row in rows if row.get("stamp") is not None])
+        rows = [_or_fault(_stamp, entry, root) for entry in chunk]
+        remembered = known.find([row["stamp"] for row in rows if "stamp" in row])
         for entry, row in zip(chunk, rows, strict=True):
             if "fault" not in row:
-                row |= remembered.get(row["stamp"]) or _or_fault(lambda one: _examine(one, root), entry)
+                row |= remembered.get(row.get("stamp")) or _or_fault(_examine, entry, root)
         return pa.RecordBatch.from_pylist(rows, FACTS)
 
     joined_batches: list[pa.RecordBatch] = []
@@ -76,9 +103,9 @@ def inspect(
     return facts
 
 
-def _or_fault(look: Callable[[Entry], Row], entry: Entry) -> Row:
+def _or_fault(look: Callable[[Entry, Path], Row], entry: Entry, root: Path) -> Row:
     try:
-        return look(entry)
+        return look(entry, root)
     except UnreadableImageError as error:
         return {"fault": error.reason.encode(errors="replace").decode()}
     except UnicodeEncodeError:
@@ -89,10 +116,10 @@ def _or_fault(look: Callable[[Entry], Row], entry: Entry) -> Row:
         return {"fault": error.strerror or str(error)}
 
 
-def _stamp(entry: Entry, root: Path) -> int | None:
-    """Changes whenever the entry's files do. None if that cannot be promised."""
+def _stamp(entry: Entry, root: Path) -> Row:
+    """A `stamp` that changes whenever the entry's files do, or nothing where that cannot be promised."""
     if entry.content is not None:
-        return None
+        return {}
     entry.path.encode()  # Arrow holds only UTF-8
     status = os.stat(joined(root, entry.path))  # noqa: PTH116 - Path objects would double a warm start
     if not stat.S_ISREG(status.st_mode):
@@ -106,10 +133,10 @@ def _stamp(entry: Entry, root: Path) -> int | None:
         except FileNotFoundError:
             raise UnreadableImageError(entry.path, f"its mask {entry.mask[0]} is missing") from None
     if time.time_ns() - max(status.st_ctime_ns for status in statuses) < _SETTLED_NS:
-        return None
+        return {}
     versions = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
     described = repr((entry.path, entry.row, entry.mask, versions)).encode()
-    return int.from_bytes(hashlib.sha256(described).digest()[:8], signed=True)
+    return {"stamp": int.from_bytes(hashlib.sha256(described).digest()[:8], signed=True)}
 
 
 def _examine(entry: Entry, root: Path) -> Row:
@@ -157,7 +184,7 @@ class _Known:
         self._order = np.argsort(stamps)
         self._sorted = stamps[self._order]
 
-    def find(self, stamps: list[int]) -> dict[int, Row]:
+    def find(self, stamps: list[int]) -> dict[int | None, Row]:
         """Holds each of `stamps` that is known, and perhaps others."""
         if not len(self._facts):
             return {}

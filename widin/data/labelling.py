@@ -6,9 +6,9 @@ from difflib import get_close_matches
 
 from widin.core.errors import InputError, suggest
 from widin.data.advice import set_option
+from widin.data.config import DataConfig
 from widin.data.listing import Entry, Listing
 from widin.data.names import BLANKS, by_class, class_key, some, usual_spellings
-from widin.data.settings import DataSettings
 
 _KEY = "data.relabel"
 _MOST_SUGGESTED = 50
@@ -94,7 +94,7 @@ def _new_labels(labels: Collection[str], twins: list[list[str]], changes: Change
     }
 
 
-def classes_among(entries: list[Entry], config: DataSettings, notes: list[str]) -> list[str]:
+def classes_among(entries: list[Entry], config: DataConfig, notes: list[str]) -> list[str]:
     """Each class under its usual spelling. Spellings that `relabel` gives side by side stay apart."""
     given = set(filter(None, config.relabel.values()))
     alike = Counter(map(class_key, given))
@@ -105,7 +105,7 @@ def classes_among(entries: list[Entry], config: DataSettings, notes: list[str]) 
     return sorted(set(spelling.values()))
 
 
-def class_table(source: list[Entry], config: DataSettings, notes: list[str]) -> list[str]:
+def class_table(source: list[Entry], config: DataConfig, notes: list[str]) -> list[str]:
     number = {label: entry.number for entry in source for label in entry.labels}
     classes = sorted(classes_among(source, config, notes), key=lambda name: (number[name], class_key(name)))
     if len(classes) < 2:
@@ -117,9 +117,7 @@ def class_table(source: list[Entry], config: DataSettings, notes: list[str]) -> 
     return classes
 
 
-def label_numbers(
-    domains: dict[str, list[Entry]], classes: list[str], config: DataSettings
-) -> dict[str, int]:
+def label_numbers(domains: dict[str, list[Entry]], classes: list[str], config: DataConfig) -> dict[str, int]:
     """Each spelling of a label -> its position in `classes`."""
     number_of = by_class({name: position for position, name in enumerate(classes)})
     sizes = {

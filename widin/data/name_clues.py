@@ -35,7 +35,7 @@ def splits_among(names: Collection[str]) -> dict[str, str]:
     for name in names:
         if split := split_mentioned(name):
             rest = (
-                one for one in words_of(name) if one not in SPLIT_NAMES and not re.fullmatch(_FILLER, one)
+                word for word in words_of(name) if word not in SPLIT_NAMES and not re.fullmatch(_FILLER, word)
             )
             alike[tuple(rest)][name] = split
     return {

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -52,6 +52,12 @@ def some(names: Iterable[str], limit: int = 20) -> str:
     """A list for a message."""
     listed = list(names)
     return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")
+
+
+def as_lines(shown: Sequence[str], total: int) -> str:
+    """A list for a message, with a line for each of the first of `total` items."""
+    rest = [f"and {total - len(shown):,} more"] * (total > len(shown))
+    return "".join(f"\n  {line}" for line in (*shown, *rest))
 
 
 def prompt_names(

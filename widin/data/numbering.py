@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 
 from widin.core.errors import InputError
+from widin.data.config import DataConfig
 from widin.data.listing import Entry, Listing
 from widin.data.names import class_key, some
-from widin.data.settings import DataSettings
 
 # The share of lines that must bear their folder's usual number. The rest count as relabelled.
 _AGREEING = 0.8
@@ -29,7 +29,7 @@ class _Numbering:
         """Number -> folder, if each class has a folder of its own; else nothing."""
 
 
-def label_by_folders(listing: Listing, config: DataSettings) -> None:
+def label_by_folders(listing: Listing, config: DataConfig) -> None:
     """Gives each entry its label: the folder that its number stands for, or else the number."""
     domains = defaultdict(list)
     for entry in listing.entries:

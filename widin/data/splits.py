@@ -9,14 +9,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from widin.data.settings import DataSettings
+from widin.data.config import DataConfig
 
 
 def assign_splits(
     digests: Sequence[str],
     labels: Sequence[int],
     official: Sequence[str | None],
-    config: DataSettings,
+    config: DataConfig,
     domains: Sequence[str | None] | None = None,
 ) -> list[str]:
     """A split for each image. Official ones stay; a missing val or test comes out of the training images."""
@@ -53,7 +53,7 @@ def assign_grouped_splits(
     labels: Sequence[int],
     official: Sequence[str | None],
     groups: Sequence[str | None],
-    config: DataSettings,
+    config: DataConfig,
     domains: Sequence[str | None] | None = None,
 ) -> list[str | None]:
     """As `assign_splits`, with each group in one split.

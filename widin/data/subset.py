@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from widin.core.errors import InputError, suggest
+from widin.data.config import DataConfig
 from widin.data.listing import Entry, Listing
 from widin.data.names import class_key, some, usual_spellings
-from widin.data.settings import DataSettings
 
 
 def domain_names(listing: Listing) -> dict[str, str]:
@@ -17,7 +17,7 @@ def domain_names(listing: Listing) -> dict[str, str]:
     return usual_spellings(entry.domain for entry in listing.entries)
 
 
-def roles_of(listing: Listing, config: DataSettings) -> tuple[list[str], list[str]]:
+def roles_of(listing: Listing, config: DataConfig) -> tuple[list[str], list[str]]:
     """The sources, in an order that the spec's does not change, and the targets."""
     domains = {class_key(name): name for name in sorted(set(domain_names(listing).values()))}
     advice = listing.domain_advice and f" {listing.domain_advice}"
@@ -45,7 +45,7 @@ def roles_of(listing: Listing, config: DataSettings) -> tuple[list[str], list[st
     return sources, targets
 
 
-def choose_domains(listing: Listing, names: Sequence[str], config: DataSettings) -> dict[str, list[Entry]]:
+def choose_domains(listing: Listing, names: Sequence[str], config: DataConfig) -> dict[str, list[Entry]]:
     """Each of the named domains -> its entries."""
     spelling, found = domain_names(listing), defaultdict(list)
     for entry in listing.entries:
@@ -58,13 +58,12 @@ def choose_domains(listing: Listing, names: Sequence[str], config: DataSettings)
     if config.val_as_test:
         for name, entries in chosen.items():
             if any(entry.split == "val" for entry in entries):
-                chosen[name] = [_val_as_test(entry) for entry in entries if entry.split != "test"]
+                kept = (entry for entry in entries if entry.split != "test")
+                chosen[name] = [
+                    replace(entry, split="test") if entry.split == "val" else entry for entry in kept
+                ]
                 listing.notes.append(f"The official validation split of '{name}' is its test split.")
     return chosen
-
-
-def _val_as_test(entry: Entry) -> Entry:
-    return replace(entry, split="test") if entry.split == "val" else entry
 
 
 def for_testing(entries: list[Entry]) -> list[Entry]:

@@ -5,10 +5,10 @@ from difflib import get_close_matches
 
 from widin.core.errors import InputError
 from widin.data.advice import set_option
+from widin.data.config import DataConfig
 from widin.data.listing import SPLIT_NAMES
 from widin.data.name_clues import split_mentioned, words_of
 from widin.data.names import class_key, some
-from widin.data.settings import DataSettings
 
 LABEL_WORDS = {"label", "labels", "class", "classes", "truth", "groundtruth", "relabel", "corrections"}
 SPLIT_WORDS = {*SPLIT_NAMES, "split", "splits", "fold", "folds", "kfold", "holdout", "partition", "subset"}
@@ -36,7 +36,7 @@ def tells(name: str, words: Collection[str]) -> bool:
     return any(word in words for word in words_of(name))
 
 
-def refusal(fact: str, name: str, config: DataSettings) -> InputError:
+def refusal(fact: str, name: str, config: DataConfig) -> InputError:
     """`name` is the column's or the file's."""
     option = set_option("data.ignore", [*config.ignore, name])
     return InputError(f"{fact} To go on without it, use {option}.", key="data.ignore")
@@ -48,7 +48,7 @@ def on_unused_columns(
     roles: Collection[str],
     labels: Sequence[str],
     classes: Collection[str],
-    config: DataSettings,
+    config: DataConfig,
 ) -> list[str]:
     """`unused` has the cells of the rows that count, where they are known, and `labels` their labels.
 

@@ -14,7 +14,7 @@ from tests.support import datasets
 from tests.support.datasets import make_dataset, make_folders, picture, save, stand_ins, write_lines
 from widin.data import DataConfig, build_index, class_key
 from widin.data.catalogue import CATALOGUE
-from widin.data.layouts import LAYOUTS
+from widin.data.config import LAYOUTS
 
 
 @dataclass

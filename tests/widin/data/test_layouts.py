@@ -18,7 +18,7 @@ from tests.support.datasets import (
 )
 from widin.core.errors import InputError
 from widin.data import DataConfig
-from widin.data.layouts import LAYOUTS
+from widin.data.layouts import listing_in
 
 
 def described(index):
@@ -102,7 +102,7 @@ def test_imagenet_s_boxes_come_from_the_class_own_pixels(tmp_path):
 
 
 def test_waterbirds_weights_are_the_published_group_sizes(real_data):
-    listing = LAYOUTS["waterbirds"].read(DataConfig(root=real_data / "index/waterbirds"))
+    listing = listing_in("waterbirds", DataConfig(root=real_data / "index/waterbirds"))
     sizes = {
         "landbird on land": 3498,
         "landbird on water": 184,

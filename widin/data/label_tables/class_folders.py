@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from widin.core.errors import InputError
 from widin.data.advice import set_option
 from widin.data.archives import as_given
-from widin.data.label_tables.columns import Roles, check_given
+from widin.data.config import Columns, DataConfig
+from widin.data.label_tables.columns import Matched, check_given
 from widin.data.label_tables.implied import set_splits, splits_by_name
 from widin.data.label_tables.labels import labels_of
 from widin.data.label_tables.reading import add_details, on_columns
@@ -14,7 +15,6 @@ from widin.data.label_tables.survey import LIST_SUFFIXES, Survey
 from widin.data.listing import Listing
 from widin.data.name_clues import is_subject_column, splits_among, words_of
 from widin.data.names import class_key, some
-from widin.data.settings import Columns, DataSettings
 from widin.data.unused import refusal
 
 _LABEL_FILE_WORDS = {"label", "labels", "classes", "truth", "groundtruth"}
@@ -23,37 +23,36 @@ _AGREEING = 0.8
 _LEAK = ("test", "train")
 
 
-def tables_outrank(found: Survey, by_folders: Listing, doubtful: bool, config: DataSettings) -> bool:
+def tables_outrank(found: Survey, by_folders: Listing, doubtful: bool, config: DataConfig) -> bool:
     """`doubtful` says that the folders' names do not look like classes."""
     if not found.tables or config.columns.label or config.levels or config.imagenet_numbers:
         return bool(found.tables and config.columns.label)
     folder_of = {entry.path: entry.label for entry in by_folders.entries}
     labelling = found.labelling()
-    pairs = Counter(pair for one, columns in labelling for pair in _pairs(one, columns, folder_of))
+    pairs = Counter(pair for table, columns in labelling for pair in _pairs(table, columns, folder_of))
     classes = set(map(class_key, set(folder_of.values())))
     if 2 * sum(count for (_, label), count in pairs.items() if class_key(label) in classes) > pairs.total():
         return False  # the table has the folders' own classes, though perhaps not for every image
-    if doubtful or any(_names_subjects(one, folder_of) for one in found.tables):
-        return bool(labelling) or any(one.possible_labels for one in found.tables)
+    if doubtful or any(_names_subjects(table, folder_of) for table in found.tables):
+        return bool(labelling) or any(table.possible_labels for table in found.tables)
     says_so = any(
-        one.named_label or _LABEL_FILE_WORDS & set(words_of(one.match.table.file.stem))
-        for one, _ in labelling
+        table.named_label or _LABEL_FILE_WORDS & set(words_of(table.file.stem)) for table, _ in labelling
     )
     return says_so and 2 * pairs.total() > len(folder_of) and not _are_renamed(pairs)
 
 
-def _pairs(one: Roles, columns: list[str], folder_of: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _pairs(table: Matched, columns: list[str], folder_of: dict[str, str]) -> Iterator[tuple[str, str]]:
     """(class by folder, class by table) for each image that has both."""
-    labels = labels_of(one.match.table, columns, ())
-    for row, path in zip(one.match.rows, one.match.paths, strict=True):
+    labels = labels_of(table, columns, ())
+    for row, path in table.images():
         if path in folder_of and labels[row]:
             yield folder_of[path], labels[row][0]
 
 
-def _names_subjects(one: Roles, folder_of: dict[str, str]) -> bool:
+def _names_subjects(table: Matched, folder_of: dict[str, str]) -> bool:
     """Does a column such as `slide_id` hold the folders' names?"""
-    for name in filter(is_subject_column, one.match.table.columns):
-        pairs = Counter(_pairs(one, [name], folder_of))
+    for name in filter(is_subject_column, table.columns):
+        pairs = Counter(_pairs(table, [name], folder_of))
         if pairs and all(folder in (cell, cell.rpartition(".")[0]) for folder, cell in pairs):
             return True
     return False
@@ -73,7 +72,7 @@ def _are_renamed(pairs: Counter[tuple[str, str]]) -> bool:
     return len(set(usual.values())) == len(usual) and agreeing >= _AGREEING * pairs.total()
 
 
-def with_tables_beside(listing: Listing, found: Survey, config: DataSettings) -> Listing:
+def with_tables_beside(listing: Listing, found: Survey, config: DataConfig) -> Listing:
     """The folders are the classes. The tables must not contradict them, and give splits, domains and groups."""
     classes = sorted({entry.label for entry in listing.entries})
     if len(set((like_splits := splits_among(classes)).values())) > 1:
@@ -90,7 +89,7 @@ def with_tables_beside(listing: Listing, found: Survey, config: DataSettings) ->
     folder_of = {entry.path: entry.label for entry in listing.entries} if tables else {}
     remarks = defaultdict(list)
     for table in tables:
-        remarks[_compared(table, folder_of, listing, config)].append(table.match.table.described())
+        remarks[_compared(table, folder_of, listing, config)].append(table.described())
     for remark, described in list(remarks.items())[:5]:
         subject = some(described, 3) if len(described) == 1 else f"Each of {some(described, 3)}"
         listing.notes.append(f"The folders are the classes. {subject} {remark}")
@@ -102,7 +101,7 @@ def with_tables_beside(listing: Listing, found: Survey, config: DataSettings) ->
     return listing
 
 
-def _take_details(listing: Listing, tables: list[Roles], config: DataSettings) -> None:
+def _take_details(listing: Listing, tables: list[Matched], config: DataConfig) -> None:
     splitting = [table for table in tables if _gives_splits(table, config)]
     by_folder = {entry.path: entry.split for entry in listing.entries if entry.split} if splitting else {}
     by_name = splits_by_name(splitting, config)
@@ -113,20 +112,20 @@ def _take_details(listing: Listing, tables: list[Roles], config: DataSettings) -
     add_details(listing, tables, config)
     labelling = {table: table.named_label or table.guessed_label for table in tables}
     listing.notes += on_columns(listing, tables, labelling, config)
-    if any(table.domain for table in tables):
+    if any(table.domain_column for table in tables):
         listing.domain_advice = f"If the column is no domain, use {set_option('data.columns.domain', False)}."
     if not splitting or config.ignore == "all":
         return
     files, named = (
-        some((table.match.table.shown for table in splitting), 3),
-        splitting[0].match.table.file.name,
+        some((table.shown for table in splitting), 3),
+        splitting[0].file.name,
     )
     if moved := [
         entry.path for entry in listing.entries if (by_folder.get(entry.path), entry.split) == _LEAK
     ]:
         raise refusal(f"{files} would train on images in a test folder: {some(moved, 3)}.", named, config)
     listing.notes.append(f"Splits come from {files}.")
-    listed = {path for table in tables for path in table.match.paths}
+    listed = {path for table in tables for path in table.paths}
     given = {(entry.domain, entry.split) for entry in listing.entries if entry.path in listed}
     whole = {domain for domain, split in given if split == "train" and (domain, "test") in given}
     if (
@@ -139,16 +138,16 @@ def _take_details(listing: Listing, tables: list[Roles], config: DataSettings) -
         )
 
 
-def _gives_splits(table: Roles, config: DataSettings) -> bool:
-    by_name = table.match.table.split and config.ignore != "all" and config.columns.split is not False
-    return bool(table.split or by_name)
+def _gives_splits(table: Matched, config: DataConfig) -> bool:
+    by_name = table.split and config.ignore != "all" and config.columns.split is not False
+    return bool(table.split_column or by_name)
 
 
-def _compared(table: Roles, folder_of: dict[str, str], listing: Listing, config: DataSettings) -> str:
+def _compared(table: Matched, folder_of: dict[str, str], listing: Listing, config: DataConfig) -> str:
     """Refuses a table that has the folders' classes, and gives some image another of them."""
     instead = (
         ""
-        if table.match.table.file.suffix.lower() in LIST_SUFFIXES
+        if table.file.suffix.lower() in LIST_SUFFIXES
         else f" To read it instead, use {table.label_options()}."
     )
     if not (columns := table.named_label or table.guessed_label):
@@ -164,8 +163,8 @@ def _compared(table: Roles, folder_of: dict[str, str], listing: Listing, config:
         count for (folder, label), count in pairs.items() if class_key(label) != class_key(usual[folder])
     )
     if differing and config.ignore != "all":
-        fact = f"{table.match.table.described()} disagrees with the class folders on {differing} image(s).{instead}"
-        raise refusal(fact, table.match.table.file.name, config)
+        fact = f"{table.described()} disagrees with the class folders on {differing} image(s).{instead}"
+        raise refusal(fact, table.file.name, config)
     if differing or same_words:
         return f"disagrees with them on {differing} image(s).{instead}" if differing else "agrees with them."
     if _gives_splits(table, config) and config.ignore != "all" and all(map(words_of, usual.values())):

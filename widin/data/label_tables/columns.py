@@ -1,17 +1,32 @@
 """Which columns of a table hold the label, the split, the domain and the group."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Self
 
 from widin.core.errors import InputError, suggest
 from widin.data.advice import set_option
+from widin.data.config import Columns
 from widin.data.label_tables.json_records import unnamed
-from widin.data.label_tables.matching import PATH_NAMES, Match
+from widin.data.label_tables.table import Table
 from widin.data.listing import SPLIT_NAMES
 from widin.data.name_clues import is_subject_column, words_of
-from widin.data.settings import Columns
 
+PATH_NAMES = (
+    *(
+        "path",
+        "file_name",
+        "filename",
+        "file_path",
+        "filepath",
+        "filepaths",
+        "image_path",
+        "img_path",
+        "file",
+    ),
+    *("image", "img", "image_name", "image_id", "img_filename", "fname"),
+)
 LABEL_NAMES = (
     *("label", "labels", "label_name", "label_id", "class", "classes", "class_name", "classname"),
     *("class_label", "class_id", "target", "choices"),
@@ -37,62 +52,74 @@ _NEVER_LABELS = {
 _ZERO_OR_ONE = {"0": False, "0.0": False, "false": False, "": False, "1": True, "1.0": True, "true": True}
 
 
-@dataclass(eq=False)
-class Roles:
+@dataclass(eq=False, kw_only=True)
+class Matched(Table):
     """A table whose rows are matched to images, and what its other columns are for."""
 
-    match: Match
     given: Columns
+    path_column: str
+    rows: Sequence[int]
+    paths: list[str]
+    """The image of each of `rows`, from the images' root. It may be missing."""
+
+    @classmethod
+    def of(
+        cls, table: Table, given: Columns, path_column: str, rows: Sequence[int], paths: list[str]
+    ) -> Self:
+        own = {field.name: getattr(table, field.name) for field in fields(Table)}
+        return cls(**own, given=given, path_column=path_column, rows=rows, paths=paths)
+
+    def images(self) -> Iterator[tuple[int, str]]:
+        """(row, path)."""
+        return zip(self.rows, self.paths, strict=True)
 
     @cached_property
-    def split(self) -> str | None:
+    def split_column(self) -> str | None:
         if (named := self._called("split")) or self.given.split is not None:
             return named
-        for name, cells in self.match.table.columns.items():
+        for name, cells in self.columns.items():
             values = {cell.lower() for cell in set(cells)} - {""}
             if values and values <= SPLIT_NAMES.keys() and name.casefold() not in LABEL_NAMES:
                 return name
         return None
 
     @property
-    def domain(self) -> str | None:
+    def domain_column(self) -> str | None:
         return self._called("domain")
 
     @property
-    def group(self) -> str | None:
+    def group_column(self) -> str | None:
         """Never guessed, since it changes the splits."""
         return self._called("group") if self.given.group else None
 
     @cached_property
     def named_label(self) -> list[str]:
         """The label's column, by its name. Several columns are one-hot; none means that no name tells."""
-        table, given = self.match.table, self.given.label
-        if given is not None:
-            found = [table.column_called(name) for name in ([given] if isinstance(given, str) else given)]
+        if (given := self.given.label) is not None:
+            found = [self.column_called(name) for name in ([given] if isinstance(given, str) else given)]
             return [name for name in found if name] if all(found) else []
-        if table.file.name.lower() == "_classes.csv":  # Roboflow's, where a class may even be called `label`
-            return [name for name in self.others if is_zero_or_one(table.columns[name])]
-        if plain := table.column_called("label"):
+        if self.file.name.lower() == "_classes.csv":  # Roboflow's, where a class may even be called `label`
+            return [name for name in self.others if is_zero_or_one(self.columns[name])]
+        if plain := self.column_called("label"):
             return [plain]
         return self._in_words([name for name in self.others if _is_label_name(name)])
 
     @cached_property
     def guessed_label(self) -> list[str]:
         """The only column that is left, or several that say the same, or a row of one-hot columns."""
-        columns = self.match.table.columns
         left = [name for name in self.others if not is_subject_column(name) and not self._counts_rows(name)]
-        if len(left) > 1 and all(is_zero_or_one(columns[name]) for name in left):
+        if len(left) > 1 and all(is_zero_or_one(self.columns[name]) for name in left):
             return left
         return [name for name in self._in_words(left) if name in self.possible_labels]
 
     @cached_property
     def possible_labels(self) -> list[str]:
         """The columns whose values repeat as classes do, the likeliest first."""
-        sizes = {name: len(set(self.match.table.columns[name]) - {""}) for name in self.others}
+        sizes = {name: len(set(self.columns[name]) - {""}) for name in self.others}
         possible = [
             name
             for name, size in sizes.items()
-            if 1 < size < len(self.match.table) and not set(words_of(name)) & _NEVER_LABELS
+            if 1 < size < len(self) and not set(words_of(name)) & _NEVER_LABELS
         ]
         words = {name: set(words_of(name)) for name in possible}
         return sorted(
@@ -101,8 +128,8 @@ class Roles:
 
     @cached_property
     def others(self) -> list[str]:
-        taken = (self.match.column, self.split, self.domain, self.group)
-        return [name for name in self.match.table.columns if name not in taken]
+        taken = (self.path_column, self.split_column, self.domain_column, self.group_column)
+        return [name for name in self.columns if name not in taken]
 
     def label_options(self) -> str:
         """Each way to read the table, as an option for the command line."""
@@ -114,18 +141,17 @@ class Roles:
 
     def _in_words(self, names: list[str]) -> list[str]:
         """One of the columns, if they say the same as class_id and class_name do. Words serve prompts best."""
-        columns = self.match.table.columns
-        cells = [columns[name] for name in names]
+        cells = [self.columns[name] for name in names]
         if len(set(zip(*cells, strict=True))) != min(map(len, map(set, cells)), default=None):
             return []
-        return [min(names, key=lambda name: all(map(str.isdigit, columns[name])))]
+        return [min(names, key=lambda name: all(map(str.isdigit, self.columns[name])))]
 
     def _called(self, role: str) -> str | None:
         given = getattr(self.given, role)
-        return None if given is False else self.match.table.column_called(given or role)
+        return None if given is False else self.column_called(given or role)
 
     def _counts_rows(self, name: str) -> bool:
-        cells = self.match.table.columns[name]
+        cells = self.columns[name]
         is_index = name == unnamed(0) or name.casefold() in ("unnamed: 0", "index", "id", *PATH_NAMES)
         return is_index and len(set(cells)) == len(cells)
 
@@ -138,14 +164,14 @@ def is_one(cell: str) -> bool:
     return _ZERO_OR_ONE[cell.lower()]
 
 
-def check_given(tables: list[Roles], given: Columns) -> None:
+def check_given(tables: list[Matched], given: Columns) -> None:
     """Each column that the spec names must be in one of the tables."""
-    known = list(dict.fromkeys(name for one in tables for name in one.match.table.columns))
+    known = list(dict.fromkeys(name for table in tables for name in table.columns))
     for role, names in given.model_dump(exclude={"path"}).items():
         for name in names if isinstance(names, list) else filter(None, [names]):
-            if not any(one.match.table.column_called(name) for one in tables):
+            if not any(table.column_called(name) for table in tables):
                 raise InputError(
-                    f"{tables[0].match.table.described()} has no column '{name}'. {suggest(name, known)}",
+                    f"{tables[0].described()} has no column '{name}'. {suggest(name, known)}",
                     key=f"data.columns.{role}",
                 )
 

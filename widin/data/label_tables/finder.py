@@ -60,7 +60,7 @@ class Finder:
             if (parent := _key(folders[-1])) in self._folders:
                 found = [path for path in found if parent in _keys_of(path.rpartition("/")[0])]
         if len(found) > 1:
-            found = self._within(stem, found, {_key(one) for one in other_cells if one})
+            found = self._within(stem, found, {_key(other) for other in other_cells if other})
         if len(found) > 1:
             ends = {path: path.rpartition("/")[2] for path in found}
             exact = [path for path, end in ends.items() if name in (end, end.rpartition(".")[0])]

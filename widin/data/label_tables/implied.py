@@ -2,23 +2,23 @@
 
 from collections import defaultdict
 
-from widin.data.label_tables.columns import Roles
+from widin.data.config import DataConfig
+from widin.data.label_tables.columns import Matched
 from widin.data.label_tables.survey import Survey
 from widin.data.listing import SPLITS, Entry, Listing
 from widin.data.name_clues import splits_among
 from widin.data.names import class_key, some
-from widin.data.settings import DataSettings
 from widin.data.unused import refusal
 
 
-def imply_splits(listing: Listing, tables: list[Roles], config: DataSettings) -> None:
+def imply_splits(listing: Listing, tables: list[Matched], config: DataConfig) -> None:
     """A split column outranks the table's name, as in `test.csv`, and that outranks the image's folder."""
     if config.columns.split is False:
         return
     by_folder = _split_folders(listing.entries)
     implied = {entry.path: by_folder[entry.path.rpartition("/")[0]] for entry in listing.entries}
-    for table in (table for table in tables if table.split):
-        implied |= dict.fromkeys(table.match.paths)
+    for table in (table for table in tables if table.split_column):
+        implied |= dict.fromkeys(table.paths)
     implied |= splits_by_name(tables, config)
     set_splits(listing, [entry.split or implied[entry.path] for entry in listing.entries])
 
@@ -29,30 +29,28 @@ def set_splits(listing: Listing, splits: list[str | None]) -> None:
             entry.split = split
 
 
-def splits_by_name(tables: list[Roles], config: DataSettings) -> dict[str, str]:
+def splits_by_name(tables: list[Matched], config: DataConfig) -> dict[str, str]:
     """Image -> the split in its table's name. Beside a train.csv of all the images, a val.csv names those held out."""
-    named = [
-        (table.match, split) for table in tables if not table.split and (split := table.match.table.split)
-    ]
+    named = [(table, split) for table in tables if not table.split_column and (split := table.split)]
     named.sort(key=lambda pair: SPLITS.index(pair[1]))
-    splits = {path: split for match, split in named for path in match.paths}
+    splits = {path: split for table, split in named for path in table.paths}
     if named and named[0][1] == "train" and "train" not in splits.values():
-        files = some((match.table.shown for match, _ in named), 6)
+        files = some((table.shown for table, _ in named), 6)
         fact = f"Every training image is also held out, by one of {files}. Keep the files of one division."
-        raise refusal(fact, named[-1][0].table.file.name, config)
+        raise refusal(fact, named[-1][0].file.name, config)
     return splits
 
 
-def imply_domains(listing: Listing, found: Survey, config: DataSettings) -> None:
+def imply_domains(listing: Listing, found: Survey, config: DataConfig) -> None:
     """Where `data.source` names a folder, the folders beside it are the other domains."""
-    if any(one.domain for one in found.tables):
+    if any(table.domain_column for table in found.tables):
         return
     folders = {
-        folder: folder.split("/") for folder in {one.path.rpartition("/")[0] for one in listing.entries}
+        folder: folder.split("/") for folder in {entry.path.rpartition("/")[0] for entry in listing.entries}
     }
     if config.first_source is None:
         root = found.images.root
-        homes = {one.match.table.file.parent for one, _ in found.labelling()}
+        homes = {table.file.parent for table, _ in found.labelling()}
         names = {part for home in homes if home.is_relative_to(root) for part in home.relative_to(root).parts}
         if len(homes) > 1 and len(others := sorted(names - splits_among(names).keys())) > 1:
             listing.notes.append(

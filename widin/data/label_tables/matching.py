@@ -4,36 +4,22 @@ import posixpath
 import re
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from widin.core.errors import InputError, suggest
 from widin.data.advice import set_option
 from widin.data.archives import as_given
+from widin.data.config import DataConfig
 from widin.data.files import IMAGE_SUFFIXES, is_listed_clutter, joined, portable
+from widin.data.label_tables.columns import PATH_NAMES, Matched
 from widin.data.label_tables.finder import Finder, Images
 from widin.data.label_tables.json_records import unnamed
 from widin.data.label_tables.table import KEY, Table
 from widin.data.listing import SPLIT_NAMES
 from widin.data.name_clues import are_serial, is_subject_column
 from widin.data.names import some
-from widin.data.settings import DataSettings
 
-PATH_NAMES = (
-    *(
-        "path",
-        "file_name",
-        "filename",
-        "file_path",
-        "filepath",
-        "filepaths",
-        "image_path",
-        "img_path",
-        "file",
-    ),
-    *("image", "img", "image_name", "image_id", "img_filename", "fname"),
-)
 _SAMPLE = 20
 _ROOTED = re.compile(r"/|[A-Za-z]:/|[a-z][a-z0-9]+:/")
 
@@ -42,21 +28,12 @@ class NoMatchError(InputError):
     """The table is whole, and is about something else than these images."""
 
 
-@dataclass
-class Match:
-    table: Table
-    column: str
-    rows: Sequence[int]
-    paths: list[str]
-    """The image of each of `rows`, from the images' root. It may be missing."""
-
-
-def match(table: Table, images: Images, config: DataSettings) -> Match:
+def match(table: Table, images: Images, config: DataConfig) -> Matched:
     return _Matcher(table, images, config).match()
 
 
 class _Matcher:
-    def __init__(self, table: Table, images: Images, config: DataSettings) -> None:
+    def __init__(self, table: Table, images: Images, config: DataConfig) -> None:
         self.table, self.images, self.config = table, images, config
         beside = table.file.parent
         inside = beside != images.root and beside.is_relative_to(images.root)
@@ -66,7 +43,7 @@ class _Matcher:
     def finder(self) -> Finder:
         return self.images.finder(self.folder)
 
-    def match(self) -> Match:
+    def match(self) -> Matched:
         if not len(self.table):
             fault = NoMatchError if self.table.file.suffix.lower() == ".json" else InputError
             raise fault(f"{self.table.shown} lists no images.", key=KEY)
@@ -109,7 +86,7 @@ class _Matcher:
                 return start
         return None
 
-    def _as_they_stand(self, column: str, start: str) -> Match:
+    def _as_they_stand(self, column: str, start: str) -> Matched:
         """A relative path that leads nowhere is then a missing image, and no namesake takes its place."""
         rows, paths = self._rows(column), []
         for row in rows:
@@ -120,7 +97,7 @@ class _Matcher:
                 paths.append(self.images.relative(cell))
             else:
                 paths.append(self._find(self.finder, column, row))
-        return Match(self.table, column, rows, paths)
+        return Matched.of(self.table, self.config.columns, column, rows, paths)
 
     def _rows(self, column: str) -> Sequence[int]:
         cells = enumerate(self.table.columns[column])
@@ -158,7 +135,7 @@ class _Matcher:
         all_differ = all(len(set(cells)) == count for cells in columns.values())
         return counts_up and all_differ and not self.table.split
 
-    def _by_search(self, column: str) -> Match:
+    def _by_search(self, column: str) -> Matched:
         rows, finder = self._rows(column), self._narrowed(column)
         paths = [self._find(finder, column, row) for row in rows]
         cells = self.table.columns[column]
@@ -167,13 +144,13 @@ class _Matcher:
             if "/" not in cells[row] and "\\" not in cells[row]:
                 continue
             first = first_rows.setdefault(path, row)
-            if first != row and len({posixpath.dirname(portable(cells[one])) for one in (first, row)}) > 1:
+            if first != row and len({posixpath.dirname(portable(cells[at])) for at in (first, row)}) > 1:
                 raise InputError(
                     f"{self.table.place(row)}: {cells[row]} and {cells[first]} both lead to {path}, so one of "
                     "them is not here. Keep the folders that tell them apart, or remove a row.",
                     key="data.images",
                 )
-        return Match(self.table, column, rows, paths)
+        return Matched.of(self.table, self.config.columns, column, rows, paths)
 
     def _narrowed(self, column: str) -> Finder:
         """Ids often start again in each split's folder. A table is then about its own split, or about training."""
@@ -197,7 +174,7 @@ class _Matcher:
         cell = self.table.columns[column][row]
         others = (cells[row] for name, cells in self.table.columns.items() if name != column)
         splits = self.config.split_names
-        found = finder.find(cell, (splits.get(one) or SPLIT_NAMES.get(one.lower(), one) for one in others))
+        found = finder.find(cell, (splits.get(own) or SPLIT_NAMES.get(own.lower(), own) for own in others))
         if len(found) > 1:
             folders = dict.fromkeys(as_given(self.images.root / path).parent for path in found)
             options = " or ".join(set_option("data.images", folder) for folder in list(folders)[:3])
@@ -209,7 +186,7 @@ class _Matcher:
             )
         return found[0] if found else posixpath.join(self.folder, portable(cell))
 
-    def _by_folder(self, names: list[str]) -> Match:
+    def _by_folder(self, names: list[str]) -> Matched:
         """A row about a slide or a patient is about every image in the folder of that name."""
         folders = self.images.by_folder_name
         for name in names:
@@ -221,7 +198,13 @@ class _Matcher:
             most = 2 * sum(len(folders[cell]) for cell in named) > len(self.finder.paths)
             if is_subject and most and 2 * len(set(cells)) > len(cells):
                 pairs = [(row, path) for row, cell in enumerate(cells) for path in folders.get(cell, ())]
-                return Match(self.table, name, [row for row, _ in pairs], [path for _, path in pairs])
+                return Matched.of(
+                    self.table,
+                    self.config.columns,
+                    name,
+                    [row for row, _ in pairs],
+                    [path for _, path in pairs],
+                )
         first = self.table.columns[names[0]][0] if names else ""
         raise NoMatchError(
             f"{self.table.described()} names few or none of the images under {as_given(self.images.root)}: "

@@ -7,43 +7,44 @@ from pathlib import Path
 from widin.core.errors import InputError
 from widin.data.advice import set_option
 from widin.data.archives import as_given
-from widin.data.label_tables.columns import Roles, check_given
+from widin.data.config import DataConfig
+from widin.data.label_tables.columns import Matched, check_given
 from widin.data.label_tables.labels import labels_of, separator_of
-from widin.data.label_tables.matching import Match
 from widin.data.label_tables.survey import Survey
 from widin.data.label_tables.table import KEY
 from widin.data.listing import ONLY_DOMAIN, Entry, Listing
 from widin.data.name_clues import is_subject_column
-from widin.data.names import class_key, some
-from widin.data.settings import DataSettings
+from widin.data.names import as_lines, class_key, some
 from widin.data.split_cells import splits_of
 from widin.data.unused import LABEL_WORDS, on_unused_columns, refusal, tells
 
 _ROWS_SHOWN = 10
 
 
-def listing_from(found: Survey, config: DataSettings) -> Listing:
+def listing_from(found: Survey, config: DataConfig) -> Listing:
     """Takes only what the columns say, and nothing from the names of files or folders."""
     check_given(found.tables, config.columns)
     labelling = found.labelling()
     if not labelling:
         raise _no_label_column(found)
-    suffixes = {one.match.table.file.suffix for one, _ in labelling}
+    suffixes = {table.file.suffix for table, _ in labelling}
     siblings = [fault for file, fault in found.damaged().items() if file.suffix in suffixes]
     if siblings and not _all_named(found):
         raise siblings[0]  # or a split would be lost to one bad line
     listing = Listing(found.images.root, [])
     listing.entries += _labelled(found, config, listing.notes).values()
     if not listing.entries:
-        raise InputError(f"No row of {labelling[0][0].match.table.described()} has a label.", key=KEY)
+        raise InputError(f"No row of {labelling[0][0].described()} has a label.", key=KEY)
     used = found.for_details(config)
     add_details(listing, used, config)
     listing.notes += on_columns(listing, used, dict(labelling), config)
     giving = (
-        table for table in used if table.group or table.domain or table.split or table.match.table.split
+        table
+        for table in used
+        if table.group_column or table.domain_column or table.split_column or table.split
     )
     serving = {*dict(labelling), *giving}
-    unused = [side.match.table for side in (*found.tables, *found.lists) if side not in serving]
+    unused = [table for table in (*found.tables, *found.lists) if table not in serving]
     for table in unused if config.ignore != "all" else ():
         if tells(table.title, LABEL_WORDS) and len(table.columns) > 1:
             fact = (
@@ -57,19 +58,18 @@ def listing_from(found: Survey, config: DataSettings) -> Listing:
     return listing
 
 
-def add_details(listing: Listing, tables: list[Roles], config: DataSettings) -> None:
+def add_details(listing: Listing, tables: list[Matched], config: DataConfig) -> None:
     """Gives the listing's entries the domains, splits and groups that the tables hold."""
     entries = {entry.path: entry for entry in listing.entries}
     for field in ("domain", "split", "split_group"):
         said: dict[str, str] = {}
-        for one in tables:
-            table, column = one.match.table, getattr(one, field.removeprefix("split_"))
-            if column is None:
+        for table in tables:
+            if (column := getattr(table, f"{field.removeprefix('split_')}_column")) is None:
                 continue
             cells = table.columns[column]
             if field == "split":
                 cells = splits_of(cells, config.split_names, table.place)
-            for row, path in zip(one.match.rows, one.match.paths, strict=True):
+            for row, path in table.images():
                 if path not in entries or (not cells[row] and field != "domain"):
                     continue
                 if not cells[row]:
@@ -83,37 +83,37 @@ def add_details(listing: Listing, tables: list[Roles], config: DataSettings) -> 
 
 
 def _all_named(found: Survey) -> bool:
-    return {path for one in found.tables for path in one.match.paths}.issuperset(found.images.paths)
+    return {path for table in found.tables for path in table.paths}.issuperset(found.images.paths)
 
 
 def _no_label_column(found: Survey) -> InputError:
-    one = max(found.tables, key=lambda one: (bool(one.possible_labels), len(one.match.rows)))
+    table = max(found.tables, key=lambda table: (bool(table.possible_labels), len(table.rows)))
     return InputError(
-        f"{one.match.table.described()} names the images in its column '{one.match.column}', but it is not "
-        f"clear which column holds the labels. Say so with {one.label_options()}.",
+        f"{table.described()} names the images in its column '{table.path_column}', but it is not "
+        f"clear which column holds the labels. Say so with {table.label_options()}.",
         key="data.columns.label",
     )
 
 
-def _labelled(found: Survey, config: DataSettings, notes: list[str]) -> dict[str, Entry]:
+def _labelled(found: Survey, config: DataConfig, notes: list[str]) -> dict[str, Entry]:
     domain, literal = config.first_source or ONLY_DOMAIN, set(map(class_key, config.relabel))
     entries: dict[str, Entry] = {}
     several: dict[str, None] = {}
     unlabelled = repeats = 0
-    for one, columns in found.labelling():
-        labels, seen = labels_of(one.match.table, columns, literal, config.multi_label), set()
-        if config.multi_label and separator_of(set(one.match.table.columns[columns[0]])) == ",":
+    for table, columns in found.labelling():
+        labels, seen = labels_of(table, columns, literal, config.multi_label), set()
+        if config.multi_label and separator_of(set(table.columns[columns[0]])) == ",":
             notes.append(
-                f"In {one.match.table.described()}, commas were read as separating labels. "
+                f"In {table.described()}, commas were read as separating labels. "
                 "If a name holds one, separate by ; instead."
             )
-        for row, cell in enumerate(one.match.table.columns[one.match.column]):
+        for row, cell in enumerate(table.columns[table.path_column]):
             if labels[row] and not cell:
-                place = one.match.table.place(row)
+                place = table.place(row)
                 raise InputError(
-                    f"{place}: the {one.match.column} is empty. Fill it in, or remove the row.", key=KEY
+                    f"{place}: the {table.path_column} is empty. Fill it in, or remove the row.", key=KEY
                 )
-        for row, path in zip(one.match.rows, one.match.paths, strict=True):
+        for row, path in table.images():
             if not labels[row]:
                 unlabelled += 1
                 continue
@@ -121,7 +121,7 @@ def _labelled(found: Survey, config: DataSettings, notes: list[str]) -> dict[str
             entry = entries.setdefault(path, Entry(path, domain, label))
             if config.multi_label:
                 known = set(map(class_key, entry.labels))
-                entry.others += (new := tuple(one for one in labels[row] if class_key(one) not in known))
+                entry.others += (new := tuple(name for name in labels[row] if class_key(name) not in known))
                 repeats += path in seen and not new
             else:
                 if len(labels[row]) > 1 or (
@@ -142,22 +142,20 @@ def _labelled(found: Survey, config: DataSettings, notes: list[str]) -> dict[str
 def _several_labels(found: Survey, paths: list[str], literal: set[str]) -> InputError:
     shown = set(paths[:_ROWS_SHOWN])
     rows: dict[str, list[str]] = defaultdict(list)
-    matches: dict[str, dict[Path, Match]] = defaultdict(dict)
-    for one, columns in found.labelling():
-        table = one.match.table
+    matches: dict[str, dict[Path, Matched]] = defaultdict(dict)
+    for table, columns in found.labelling():
         labels = labels_of(table, columns, literal)
-        for row, path in zip(one.match.rows, one.match.paths, strict=True):
+        for row, path in table.images():
             if path in shown and labels[row]:
                 rows[path].append(f"{' and '.join(labels[row])} ({table.place(row)})")
-                matches[path][as_given(table.file)] = one.match
-    lines = "".join(f"\n  {path}: {some(places, 4)}" for path, places in rows.items())
-    lines += f"\n  and {len(paths) - len(shown)} more" if len(paths) > len(shown) else ""
+                matches[path][as_given(table.file)] = table
+    lines = as_lines([f"{path}: {some(places, 4)}" for path, places in rows.items()], len(paths))
     every = set_option("data.multi_label", True)
     fix = f"Keep one label for each, or train for every class that is present with {every}."
     if len(rivals := max(matches.values(), key=len)) > 1:
         images = set_option("data.images", as_given(found.images.root))
         options = (
-            f"{set_option(KEY, file)} {images} reads {one.table.described()}" for file, one in rivals.items()
+            f"{set_option(KEY, file)} {images} reads {table.described()}" for file, table in rivals.items()
         )
         fix += " Or choose one table:" + "".join(f"\n  {option}" for option in options)
     return InputError(
@@ -166,34 +164,29 @@ def _several_labels(found: Survey, paths: list[str], literal: set[str]) -> Input
 
 
 def on_columns(
-    listing: Listing, tables: list[Roles], labelling: Mapping[Roles, list[str]], config: DataSettings
+    listing: Listing, tables: list[Matched], labelling: Mapping[Matched, list[str]], config: DataConfig
 ) -> list[str]:
     """Refuses or notes the columns that have no role. `labelling` has the columns that were read as labels."""
     label_of = {entry.path: entry.label for entry in listing.entries} if tables else {}
-    roles = {role for table in tables for role in ("domain", "split") if getattr(table, role)}
+    roles = {role for table in tables for role in ("domain", "split") if getattr(table, f"{role}_column")}
     notes, classes = [], set(label_of.values())
-    for side in tables:
-        table, read = side.match.table, labelling.get(side, [])
-        names = [name for name in side.others if name not in read]
-        pairs = zip(side.match.rows, side.match.paths, strict=True) if names else ()
-        counted = {row: label_of[path] for row, path in pairs if path in label_of}
+    for table in tables:
+        names = [name for name in table.others if name not in labelling.get(table, [])]
+        counted = {row: label_of[path] for row, path in table.images() if path in label_of} if names else {}
         cells = {name: [table.columns[name][row] for row in counted] for name in names}
         unused, labels = (
-            {**cells, **dict.fromkeys(table.unread)},
+            cells | dict.fromkeys(table.unread),
             [] if config.multi_label else [*counted.values()],
         )
-        notes += [
-            *on_unused_columns(table.shown, unused, roles, labels, classes, config),
-            *_on_subjects(side),
-        ]
+        notes += on_unused_columns(table.shown, unused, roles, labels, classes, config) + _on_subjects(table)
     return list(dict.fromkeys(notes))
 
 
-def _on_subjects(one: Roles) -> list[str]:
+def _on_subjects(table: Matched) -> list[str]:
     """Offers each column like `patient_id` as the group, if none is given."""
     notes = []
-    for name in filter(is_subject_column, [] if one.given.group else one.match.table.columns):
-        cells = [one.match.table.columns[name][row] for row in one.match.rows]
+    for name in filter(is_subject_column, [] if table.given.group else table.columns):
+        cells = [table.columns[name][row] for row in table.rows]
         if len(set(cells)) < len(cells):
             option = set_option("data.columns.group", name)
             notes.append(f"Several images share one {name}. To keep them in one split, use {option}.")

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from widin.core.errors import InputError
 from widin.data.archives import as_given
+from widin.data.config import Columns, DataConfig
 from widin.data.files import IMAGE_SUFFIXES, PAPERWORK, on_skipped
-from widin.data.label_tables.columns import LABEL_NAMES, Roles
+from widin.data.label_tables.columns import LABEL_NAMES, PATH_NAMES, Matched
 from widin.data.label_tables.finder import Images
-from widin.data.label_tables.matching import PATH_NAMES, NoMatchError, match
+from widin.data.label_tables.matching import NoMatchError, match
 from widin.data.label_tables.table import JSON_SUFFIXES, KEY, WORKBOOK_SUFFIXES, Table, load_list, load_tables
 from widin.data.names import NAME_FILES
 from widin.data.parquet_images import holds_images
-from widin.data.settings import Columns, DataSettings
 from widin.data.unused import COUNTING_WORDS, TELLING_WORDS, refusal, tells
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", *WORKBOOK_SUFFIXES, *JSON_SUFFIXES)
@@ -29,35 +29,35 @@ _MOST_IN_A_FOLDER = 50
 @dataclass
 class Survey:
     images: Images
-    tables: list[Roles] = field(default_factory=list)
+    tables: list[Matched] = field(default_factory=list)
     faults: dict[Path, InputError] = field(default_factory=dict)
     """Why each other table cannot be used."""
-    lists: list[Roles] = field(default_factory=list)
+    lists: list[Matched] = field(default_factory=list)
     """Text files and side tables that name images. They give no labels where anything else does."""
     others: list[Path] = field(default_factory=list)
     """The files that are neither tables nor images."""
 
-    def for_details(self, config: DataSettings) -> list[Roles]:
+    def for_details(self, config: DataConfig) -> list[Matched]:
         """The tables and lists that may give splits, domains and groups."""
         if config.ignore != "all":
             return [*self.tables, *self.lists]
         labelling = dict(self.labelling())
-        return [table for table in self.tables if table in labelling or table.group]
+        return [table for table in self.tables if table in labelling or table.group_column]
 
-    def labelling(self) -> list[tuple[Roles, list[str]]]:
+    def labelling(self) -> list[tuple[Matched, list[str]]]:
         """The tables that give labels, each with its label's columns."""
-        if named := [(one, one.named_label) for one in self.tables if one.named_label]:
+        if named := [(table, table.named_label) for table in self.tables if table.named_label]:
             return named
         # Beside a train.csv with `id,site,grade`, the `site` of a test.csv with `id,site` is no label.
-        open_questions = {frozenset(one.match.table.columns) for one in self.tables if not one.guessed_label}
+        open_questions = {frozenset(table.columns) for table in self.tables if not table.guessed_label}
         guesses = {
-            tuple(one.match.table.columns): one.guessed_label
-            for one in self.tables
-            if one.guessed_label and not any(one.match.table.columns.keys() < more for more in open_questions)
+            tuple(table.columns): table.guessed_label
+            for table in self.tables
+            if table.guessed_label and not any(table.columns.keys() < more for more in open_questions)
         }
         # A small split cannot show that its values repeat, so tables of one shape share a guess.
-        shaped = ((one, guesses.get(tuple(one.match.table.columns))) for one in self.tables)
-        return [(one, guess) for one, guess in shaped if guess]
+        shaped = ((table, guesses.get(tuple(table.columns))) for table in self.tables)
+        return [(table, guess) for table, guess in shaped if guess]
 
     def damaged(self) -> dict[Path, InputError]:
         """The faults of tables that may well be about these images."""
@@ -67,15 +67,14 @@ class Survey:
         notes = [f"A table was not used. {fault}" for fault in self.faults.values()]
         return notes if len(notes) <= 5 else [*notes[:4], f"{len(notes) - 4} more tables were not used."]
 
-    def on_the_rest(self, config: DataSettings) -> list[str]:
+    def on_the_rest(self, config: DataConfig) -> list[str]:
         """Notes on the files that were not read. One whose name says that it matters is refused."""
         if config.ignore != "all":
             for file, fault in self.damaged().items():
                 if tells(file.stem, TELLING_WORDS):
                     raise refusal(str(fault), file.name, config)
             labelling = dict(self.labelling())
-            for side in (table for table in (*self.tables, *self.lists) if table not in labelling):
-                table = side.match.table
+            for table in (table for table in (*self.tables, *self.lists) if table not in labelling):
                 if tells(table.title, COUNTING_WORDS) and not table.split:
                     fact = f"{table.shown} names images, and may say which count. Remove those that do not."
                     raise refusal(fact, table.sheet or table.file.name, config)
@@ -90,7 +89,7 @@ class Survey:
         return [*self.notes_on_faults(), *on_skipped(file.name for file in self.others)]
 
 
-def survey_tables(files: Sequence[Path], images: Images, config: DataSettings, asked: bool = False) -> Survey:
+def survey_tables(files: Sequence[Path], images: Images, config: DataConfig, asked: bool = False) -> Survey:
     """With `asked`, the user named the file, so it is not passed over and its fault is raised."""
     files = [file for file in files if asked or not config.ignores(file.as_posix())]
     opened = files if asked else _worth_opening(files, config)
@@ -100,7 +99,9 @@ def survey_tables(files: Sequence[Path], images: Images, config: DataSettings, a
     for file in opened:
         if not asked and file.suffix.lower() in LIST_SUFFIXES:
             try:
-                found.lists.append(Roles(match(load_list(file), images, _any_columns(config)), Columns()))
+                found.lists.append(
+                    match(load_list(file), images, config.model_copy(update={"columns": Columns()}))
+                )
             except InputError:
                 found.others += [] if file.name in NAME_FILES else [file]
             continue
@@ -114,11 +115,7 @@ def survey_tables(files: Sequence[Path], images: Images, config: DataSettings, a
     return found
 
 
-def _any_columns(config: DataSettings) -> DataSettings:
-    return config.model_copy(update={"columns": Columns()})
-
-
-def _add_tables(found: Survey, file: Path, config: DataSettings, asked: bool) -> None:
+def _add_tables(found: Survey, file: Path, config: DataConfig, asked: bool) -> None:
     if not asked and file.is_file() and file.stat().st_size > MAX_UNASKED_BYTES:
         message = (
             f"{as_given(file)} is over {MAX_UNASKED_BYTES >> 20} MiB. To read it, let data.root name it."
@@ -129,7 +126,7 @@ def _add_tables(found: Survey, file: Path, config: DataSettings, asked: bool) ->
         if table.sheet and config.ignores(table.sheet):
             continue
         try:
-            found.tables.append(Roles(match(table, found.images, config), config.columns))
+            found.tables.append(match(table, found.images, config))
         except NoMatchError as fault:
             if not asked and _is_other_json(table):
                 found.others += [] if file.name in NAME_FILES else [file]
@@ -137,7 +134,7 @@ def _add_tables(found: Survey, file: Path, config: DataSettings, asked: bool) ->
                 found.faults[file / (table.sheet or "")] = fault.with_traceback(None)
 
 
-def _worth_opening(files: Sequence[Path], config: DataSettings) -> list[Path]:
+def _worth_opening(files: Sequence[Path], config: DataConfig) -> list[Path]:
     files = [file for file in files if file.name.lower().endswith((*TABLE_SUFFIXES, *LIST_SUFFIXES))]
     crowds = Counter((file.parent, file.suffix) for file in files)
     return [

@@ -27,7 +27,7 @@ _ENDS_AS_IMAGE = "|".join(map(re.escape, IMAGE_SUFFIXES))
 _LISTED = re.compile(rf'"?(.*?(?:{_ENDS_AS_IMAGE})|[^\s,;"]*)"?(?:[\s,;]+(.*))?', re.IGNORECASE)
 
 
-@dataclass
+@dataclass(eq=False)
 class Table:
     file: Path
     columns: dict[str, list[str]]
@@ -66,7 +66,7 @@ class Table:
         return f"{self.shown} (columns: {some(self.columns)})"
 
     def column_called(self, name: str) -> str | None:
-        return next((one for one in self.columns if one.casefold() == name.strip().casefold()), None)
+        return next((own for own in self.columns if own.casefold() == name.strip().casefold()), None)
 
     def without_header(self) -> Self:
         """For a file whose first row turns out to be data."""

@@ -1,29 +1,11 @@
-"""The layouts. A new one is a file with a `read` function, and a line in this table."""
+"""The layouts. A new one is a file with a `read` function, and a line in the table of `config.py`."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from importlib import import_module
 
-from widin.data.layouts import auto, cub, digits, folders, imagenet_s, lists, manifest, parquet, waterbirds
+from widin.data.config import DataConfig
 from widin.data.listing import Listing
-from widin.data.settings import DataSettings
 
 
-class Layout(NamedTuple):
-    read: Callable[[DataSettings], Listing]
-    keys: tuple[str, ...] = ()
-    """The keys of `data` that mean nothing to other layouts."""
-
-
-LAYOUTS = {
-    "auto": Layout(
-        auto.read, ("levels", "imagenet_numbers", "images", "columns", "split_names", "multi_label")
-    ),
-    "folders": Layout(folders.read, ("levels", "imagenet_numbers")),
-    "cub": Layout(cub.read, ("paintings",)),
-    "lists": Layout(lists.read, ("lists", "images")),
-    "waterbirds": Layout(waterbirds.read, ("official_train",)),
-    "manifest": Layout(manifest.read, ("images", "columns", "split_names", "multi_label")),
-    "parquet": Layout(parquet.read, ("levels", "columns", "split_names")),
-    "imagenet_s": Layout(imagenet_s.read),
-    "digits": Layout(digits.read),
-}
+def listing_in(layout: str, config: DataConfig) -> Listing:
+    listing: Listing = import_module(f"widin.data.layouts.{layout}").read(config)
+    return listing

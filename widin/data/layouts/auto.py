@@ -7,22 +7,24 @@ from pathlib import Path
 from widin.core.errors import InputError
 from widin.data.advice import set_option
 from widin.data.archives import ARCHIVE_SUFFIXES, as_given
+from widin.data.config import Columns, DataConfig
 from widin.data.files import is_clutter
-from widin.data.label_tables import TABLE_SUFFIXES, Images, Survey, listing_from, survey_tables
 from widin.data.label_tables.class_folders import tables_outrank, with_tables_beside
+from widin.data.label_tables.finder import Images
 from widin.data.label_tables.implied import imply_domains, imply_splits
+from widin.data.label_tables.reading import listing_from
+from widin.data.label_tables.survey import TABLE_SUFFIXES, Survey, survey_tables
 from widin.data.layouts import folders, lists, manifest, parquet
 from widin.data.listing import Listing, OneClassError
 from widin.data.name_clues import split_mentioned, splits_among, unlike_classes
 from widin.data.names import some
 from widin.data.parquet_images import holds_images
-from widin.data.settings import Columns, DataSettings
 from widin.data.unused import tells
 
 _AS_FOLDERS = set_option("data.layout", "folders")
 
 
-def read(config: DataSettings) -> Listing:
+def read(config: DataConfig) -> Listing:
     root = config.location()
     if root.is_file() and root.suffix.lower() == ".parquet" and holds_images(root):
         return parquet.read(config)
@@ -54,7 +56,7 @@ def read(config: DataSettings) -> Listing:
     return listing
 
 
-def _class_folders(root: Path, paths: list[str], config: DataSettings) -> Listing:
+def _class_folders(root: Path, paths: list[str], config: DataConfig) -> Listing:
     listing = folders.listing_of(root, paths, config)
     classes = sorted({entry.label for entry in listing.entries})
     if not config.levels and splits_among(classes).keys() == set(classes):
@@ -70,10 +72,10 @@ def _class_folders(root: Path, paths: list[str], config: DataSettings) -> Listin
     return listing
 
 
-def _beside(found: Survey, config: DataSettings, words: Sequence[str] = ()) -> Survey:
+def _beside(found: Survey, config: DataConfig, words: Sequence[str] = ()) -> Survey:
     """Adds the tables one folder up, as for `set/images` and `set/labels.csv`, if they name most images.
 
-    With `words`, only those that have one in their names are tried.
+    With `words`, only those that have table in their names are tried.
     """
     root, paths = as_given(found.images.root), set(found.images.paths)
     near = (path for path in root.parent.glob("*") if not is_clutter(path.name))
@@ -83,15 +85,15 @@ def _beside(found: Survey, config: DataSettings, words: Sequence[str] = ()) -> S
     is_test = split_mentioned(root.name) == "test"
     files = [file for file in files if not is_test or split_mentioned(file.stem) == "test"]
     tables = survey_tables(files, found.images, config).tables if paths and files else []
-    named = {path for one in tables for path in one.match.paths} & paths
+    named = {path for table in tables for path in table.paths} & paths
     return replace(found, tables=tables) if 2 * len(named) > len(paths) else found
 
 
-def _last_resort(refusal: InputError, found: Survey, files: list[str], config: DataSettings) -> Listing:
+def _last_resort(refusal: InputError, found: Survey, files: list[str], config: DataConfig) -> Listing:
     """Neither class folders nor a table of labels."""
     root = found.images.root
     if not found.images.paths and any(
-        one.lower().endswith(".parquet") and holds_images(root / one) for one in files
+        file.lower().endswith(".parquet") and holds_images(root / file) for file in files
     ):
         return parquet.read(config)
     if refusal.key == "data.root" and lists.are_in(root, config):
@@ -110,12 +112,12 @@ def _last_resort(refusal: InputError, found: Survey, files: list[str], config: D
     raise type(refusal)("\n".join(lines), key=refusal.key)
 
 
-def _from_tables(found: Survey, config: DataSettings) -> Listing:
+def _from_tables(found: Survey, config: DataConfig) -> Listing:
     listing = listing_from(found, config)
     labels = {entry.label for entry in listing.entries}
     if splits_among(labels).keys() == labels:
         raise InputError(
-            f"The labels in {found.tables[0].match.table.described()} are {some(sorted(labels))}, which are "
+            f"The labels in {found.tables[0].described()} are {some(sorted(labels))}, which are "
             "splits. Name another column with --set data.columns.label=COLUMN. "
             f"If they are the classes, use {set_option('data.layout', 'manifest')}.",
             key="data.columns.label",
@@ -123,16 +125,16 @@ def _from_tables(found: Survey, config: DataSettings) -> Listing:
     imply_splits(listing, found.for_details(config), config)
     imply_domains(listing, found, config)
     labelling = found.labelling()
-    (first, columns), files = labelling[0], (one.match.table.shown for one, _ in labelling)
+    (first, columns), files = labelling[0], (table.shown for table, _ in labelling)
     origin = f"the column '{columns[0]}'" if len(columns) == 1 else "the one-hot columns"
     listing.notes.insert(
-        0, f"Labels come from {origin} of {some(files, 3)}, and images from '{first.match.column}'."
+        0, f"Labels come from {origin} of {some(files, 3)}, and images from '{first.path_column}'."
     )
-    sides = (side for side in found.for_details(config) if side not in dict(labelling))
-    if splitting := [side.match.table.shown for side in sides if side.split or side.match.table.split]:
+    sides = (table for table in found.for_details(config) if table not in dict(labelling))
+    if splitting := [table.shown for table in sides if table.split_column or table.split]:
         listing.notes += [] if config.columns.split is False else [f"Splits come from {some(splitting, 3)}."]
     if found.images.were_listed:
-        named = {path for one, _ in labelling for path in one.match.paths}
+        named = {path for table, _ in labelling for path in table.paths}
         if left := [path for path in found.images.paths if path not in named]:
             listing.notes.append(
                 f"Images without a row in the table were left out: {len(left)} ({some(left, 3)})."

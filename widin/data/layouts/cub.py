@@ -9,10 +9,10 @@ from typing import TypeVar
 from widin.core.errors import InputError
 from widin.data.archives import as_given
 from widin.data.catalogue import CATALOGUE, how_to_get
+from widin.data.config import DataConfig
 from widin.data.files import portable, walk
 from widin.data.listing import Box, Entry, Listing
 from widin.data.names import class_key
-from widin.data.settings import DataSettings
 from widin.data.tables import read_lines
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ PHOTO, PAINTING = "photo", "painting"
 _PAINTING_FOLDERS = {"cub200painting", "cub200paintings", "cub200drawing"}
 
 
-def read(config: DataSettings) -> Listing:
+def read(config: DataConfig) -> Listing:
     root = config.location()
     classes = _by_id(root / "classes.txt", str)
     listing = Listing(root, list(_photos(root, classes)), source=PHOTO)
@@ -72,7 +72,7 @@ def _by_id(path: Path, parse: Callable[[str], T]) -> dict[int, T]:
     return values
 
 
-def _paintings_folder(root: Path, config: DataSettings) -> Path | None:
+def _paintings_folder(root: Path, config: DataConfig) -> Path | None:
     if config.paintings is None:
         beside = sorted(
             path for path in as_given(root).parent.glob("*") if class_key(path.name) in _PAINTING_FOLDERS

@@ -13,8 +13,8 @@ from random import Random
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps, ImageStat
 
+from widin.data.config import DataConfig
 from widin.data.listing import Entry, Listing
-from widin.data.settings import DataSettings
 
 CLASSES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _SIDE = 64
@@ -27,7 +27,7 @@ _FONTS = (
 )
 
 
-def read(config: DataSettings) -> Listing:
+def read(config: DataConfig) -> Listing:
     entries = []
     for domain, make in {"typeset": _typeset, "handwritten": _handwritten, "on_photo": _on_photo}.items():
         for number, (digit, image) in enumerate(make(Random(domain))):

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from widin.core.errors import InputError
 from widin.data.archives import as_given
+from widin.data.config import DataConfig
 from widin.data.files import IMAGE_SUFFIXES, files_in, on_skipped, walk
 from widin.data.folder_tree import class_folders
 from widin.data.listing import ONLY_DOMAIN, Entry, Listing, splits_in
 from widin.data.names import NAME_FILES, imagenet_wnids, some
-from widin.data.settings import DataSettings
 
 _KEY = "data.levels"
 
 
-def read(config: DataSettings) -> Listing:
+def read(config: DataConfig) -> Listing:
     root = config.location()
     paths, others = contents_of(root, config)
     listing = listing_of(root, paths, config)
@@ -24,7 +24,7 @@ def read(config: DataSettings) -> Listing:
     return listing
 
 
-def contents_of(root: Path, config: DataSettings) -> tuple[list[str], list[str]]:
+def contents_of(root: Path, config: DataConfig) -> tuple[list[str], list[str]]:
     """The images under `root`, and its other files."""
     others: list[str] = []
     if config.ignore != "all":
@@ -33,7 +33,7 @@ def contents_of(root: Path, config: DataSettings) -> tuple[list[str], list[str]]
     return [path for path in files if files[path]], [path for path in files if not files[path]]
 
 
-def listing_of(root: Path, paths: list[str], config: DataSettings) -> Listing:
+def listing_of(root: Path, paths: list[str], config: DataConfig) -> Listing:
     listing = Listing(root, [])
     if config.levels:
         listing.entries += _as_stated(paths, config.levels, config.first_source or ONLY_DOMAIN)
@@ -62,7 +62,7 @@ def _guess(listing: Listing, paths: list[str], source: str | None) -> None:
             Entry(path, domain or source or ONLY_DOMAIN, label, split) for path in folder.everything()
         )
     listing.domain_advice = "If these folders are not domains, set data.levels, such as [class]."
-    if deep := [one.folder.path for one in found if one.folder.holds_classes()]:
+    if deep := [folder.path for folder, *_ in found if folder.holds_classes()]:
         listing.notes.append(
             f"Each of these was read as one class, with its subfolders: {some(deep, 5)}. "
             "If that is wrong, set data.levels."

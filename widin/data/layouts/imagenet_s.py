@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from widin.core.errors import InputError
+from widin.data.config import DataConfig
 from widin.data.files import walk
 from widin.data.listing import Entry, Listing
 from widin.data.names import some
-from widin.data.settings import DataSettings
 from widin.data.tables import read_lines
 
 _DOMAIN = "imagenet-s"
 _SIZES = (50, 300, 919)
 
 
-def read(config: DataSettings) -> Listing:
+def read(config: DataConfig) -> Listing:
     root = config.location()
     for folder in ("validation", "validation-segmentation"):
         if not (root / folder).is_dir():

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from widin.core.errors import InputError
+from widin.data.config import DataConfig
 from widin.data.files import is_clutter, is_listed_clutter, portable
 from widin.data.listing import ONLY_DOMAIN, SPLIT_NAMES, Entry, Listing
 from widin.data.numbering import label_by_folders
-from widin.data.settings import DataSettings
 from widin.data.tables import read_json, read_lines
 
 _USUAL_NAMES = ("{domain}_{split}.txt", "{domain}_{split}_mini.txt", "{split}.txt", "{split}2018.json")
 _LINE = re.compile(r'"?(.*[^\s,;"])"?[\s,;]+"?(\d{1,9})"?[\s,;]*')
 
 
-def read(config: DataSettings) -> Listing:
+def read(config: DataConfig) -> Listing:
     root = config.location()
     entries: dict[tuple[str, str | None, str], Entry] = {}
     repeats = 0
@@ -35,14 +35,14 @@ def read(config: DataSettings) -> Listing:
     return listing
 
 
-def are_in(root: Path, config: DataSettings) -> bool:
+def are_in(root: Path, config: DataConfig) -> bool:
     try:
         return bool(_find_lists(root, config))
     except InputError:
         return False
 
 
-def _find_lists(root: Path, config: DataSettings) -> list[tuple[Path, str, str | None]]:
+def _find_lists(root: Path, config: DataConfig) -> list[tuple[Path, str, str | None]]:
     patterns = (portable(config.lists),) if config.lists else _USUAL_NAMES
     for pattern in patterns:
         if pattern.startswith("/") or pattern == "." or "\0" in pattern:

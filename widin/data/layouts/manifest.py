@@ -4,30 +4,30 @@ from pathlib import Path
 
 from widin.core.errors import InputError
 from widin.data.archives import as_given
+from widin.data.config import DataConfig
 from widin.data.files import is_clutter
-from widin.data.label_tables import LIST_SUFFIXES, TABLE_SUFFIXES, Images, Survey, listing_from, survey_tables
+from widin.data.label_tables.finder import Images
+from widin.data.label_tables.reading import listing_from
+from widin.data.label_tables.survey import LIST_SUFFIXES, TABLE_SUFFIXES, Survey, survey_tables
 from widin.data.layouts.folders import contents_of
 from widin.data.listing import Listing
 from widin.data.names import some
-from widin.data.settings import DataSettings
 from widin.data.unused import COUNTING_WORDS, SPLIT_WORDS, tells
 
 _USUAL_NAMES = ("manifest.csv", "manifest.tsv", "manifest.parquet")
 
 
-def read(config: DataSettings) -> Listing:
+def read(config: DataConfig) -> Listing:
     found = tables_at(config.location(), config)
     listing = listing_from(found, config)
-    if by_name := [
-        side.match.table.shown for side in found.lists if side.match.table.split and not side.split
-    ]:
+    if by_name := [table.shown for table in found.lists if table.split and not table.split_column]:
         listing.notes.append(
             f"This layout takes no split from a file's name, so {some(by_name, 3)} went unused."
         )
     return listing
 
 
-def tables_at(location: Path, config: DataSettings) -> Survey:
+def tables_at(location: Path, config: DataConfig) -> Survey:
     """The table that `location` is, or else its manifest, or else its tables that name images."""
     if not location.is_dir():
         return _with_side_files(location, Images(config.images_folder() or location.parent), config)
@@ -44,7 +44,7 @@ def tables_at(location: Path, config: DataSettings) -> Survey:
     return found
 
 
-def _with_side_files(file: Path, images: Images, config: DataSettings) -> Survey:
+def _with_side_files(file: Path, images: Images, config: DataConfig) -> Survey:
     """The table, and the files beside it that are named for splits or exclusions and give no labels themselves."""
     found = survey_tables([file], images, config, asked=True)
     near = (
@@ -56,9 +56,10 @@ def _with_side_files(file: Path, images: Images, config: DataSettings) -> Survey
     if not telling or config.ignore == "all":
         return found
     beside = survey_tables([path for path in telling if not is_clutter(path.name)], images, config)
-    own = {path for table in found.tables for path in table.match.paths}
-    sides = [*(table for table in beside.tables if table.split or not table.named_label), *beside.lists]
-    found.lists += (
-        side for side in sides if 2 * len(own.intersection(side.match.paths)) > len(side.match.paths)
-    )
+    own = {path for table in found.tables for path in table.paths}
+    sides = [
+        *(table for table in beside.tables if table.split_column or not table.named_label),
+        *beside.lists,
+    ]
+    found.lists += (table for table in sides if 2 * len(own.intersection(table.paths)) > len(table.paths))
     return found

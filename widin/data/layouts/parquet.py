@@ -10,11 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from widin.core.errors import InputError, suggest
+from widin.data.config import Columns, DataConfig
 from widin.data.files import files_in, on_skipped
 from widin.data.listing import ONLY_DOMAIN, SPLIT_NAMES, Entry, Listing, splits_in
 from widin.data.names import class_key
 from widin.data.parquet_images import IMAGE_COLUMNS
-from widin.data.settings import Columns, DataSettings
 from widin.data.split_cells import splits_of
 from widin.data.tables import column_names, parquet_file
 from widin.data.unused import on_unused_columns
@@ -24,15 +24,12 @@ _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])\d*", re
 _SHARD = re.compile(r"(-\d+-of-\d+.*)?\.parquet$", re.IGNORECASE)
 
 
-def read(config: DataSettings) -> Listing:
+def read(config: DataConfig) -> Listing:
     location = config.location()
-    root = location if location.is_dir() else location.parent
-    files = list(files_in(root)) if location.is_dir() else []
-    paths = (
-        [path for path in files if path.lower().endswith(".parquet")]
-        if location.is_dir()
-        else [location.name]
+    root, files = (
+        (location, [*files_in(location)]) if location.is_dir() else (location.parent, [location.name])
     )
+    paths = [path for path in files if path.lower().endswith(".parquet") or location.is_file()]
     if not paths:
         raise InputError(f"{root} holds no .parquet files.", key=_KEY)
     domains = _domains(paths, config)
@@ -47,7 +44,7 @@ def read(config: DataSettings) -> Listing:
     return listing
 
 
-def _domains(paths: list[str], config: DataSettings) -> dict[str, str]:
+def _domains(paths: list[str], config: DataConfig) -> dict[str, str]:
     """Each file's domain, for rows that name none. It is empty for a file outside the domains' folders."""
     folders = [[_bare(name) for name in path.split("/")[:-1]] for path in paths]
     telling = [tuple(filter(None, parts)) for parts in folders]
@@ -99,7 +96,7 @@ def _roles(names: list[str], given: Columns, path: Path) -> dict[str, str]:
     return roles
 
 
-def _column_notes(path: Path, config: DataSettings) -> list[str]:
+def _column_notes(path: Path, config: DataConfig) -> list[str]:
     with parquet_file(path, _KEY) as file:
         schema = file.schema_arrow
         roles = _roles(schema.names, config.columns, path)
@@ -116,7 +113,7 @@ def _column_notes(path: Path, config: DataSettings) -> list[str]:
         return on_unused_columns(path, columns, roles, labels, set(labels), config)
 
 
-def entries_in(root: Path, path: str, files_domain: str, config: DataSettings) -> Iterator[Entry]:
+def entries_in(root: Path, path: str, files_domain: str, config: DataConfig) -> Iterator[Entry]:
     """One entry a row. A row with no label gets an empty one."""
     with parquet_file(root / path, _KEY) as file:
         roles = _roles(file.schema_arrow.names, config.columns, root / path)

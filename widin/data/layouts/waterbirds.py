@@ -3,9 +3,9 @@
 from collections import Counter
 
 from widin.core.errors import InputError
+from widin.data.config import DataConfig
 from widin.data.files import portable
 from widin.data.listing import SPLITS, Entry, Listing
-from widin.data.settings import DataSettings
 from widin.data.tables import read_csv
 
 MATCHED, MISMATCHED = "matched", "mismatched"
@@ -16,7 +16,7 @@ _CODES = {
 }
 
 
-def read(config: DataSettings) -> Listing:
+def read(config: DataConfig) -> Listing:
     root = config.location()
     file = root / "metadata.csv"
     listing = Listing(root, [], source=MATCHED)
