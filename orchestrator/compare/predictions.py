@@ -4,27 +4,25 @@ from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor
 
 from orchestrator.compare.rows import Row
 from orchestrator.storage.results import PATH, PREDICTIONS
+from widin.data import ImageSet
 from widin.model.kinds import Kind
 from widin.model.scores import Scores
 
 
-def predictions_of(
-    rows: Mapping[str, Row], labels: Mapping[str, Tensor], paths: Mapping[str, list[str]], kind: Kind
-) -> pa.Table:
-    """`labels` and `paths` are by domain."""
-    columns = {domain: pa.array(listed, pa.string()) for domain, listed in paths.items()}
+def predictions_of(rows: Mapping[str, Row], tests: Mapping[str, ImageSet], kind: Kind) -> pa.Table:
+    """`tests` are by domain."""
+    paths = {domain: pa.array(images.paths, pa.string()) for domain, images in tests.items()}
 
     def part(name: str, seed: int, domain: str, scores: Scores) -> pa.Table:
         size = len(scores.classes)
         where = [pa.repeat(name, size), pa.repeat(seed, size), pa.repeat(domain, size), np.arange(size)]
         table = pa.table(where, schema=pa.schema([*PREDICTIONS][: len(where)]))
-        for column, values in kind.recorded(scores, labels[domain]).items():
+        for column, values in kind.recorded(scores, kind.truth(tests[domain])).items():
             table = table.append_column(column, pa.array(values))
-        return table.append_column(PATH, columns[domain])
+        return table.append_column(PATH, paths[domain])
 
     parts = [
         part(name, seed, domain, scores)

@@ -5,13 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
-import pyarrow as pa
 import torch
 
 from orchestrator.compare.cautions import class_name_warnings, convergence_remarks, near_copy_warnings
-from orchestrator.compare.predictions import predictions_of
 from orchestrator.compare.rows import Repeat, Row
-from orchestrator.compare.trainings import trainings_of
+from orchestrator.compare.trainings import saved_head, trainings_of
 from orchestrator.runtime.session import Session
 from orchestrator.spec.collapse import nothing_learnt
 from orchestrator.storage.records import TrialRecord, ranked
@@ -20,7 +18,6 @@ from orchestrator.storage.results import (
     MethodResult,
     Results,
     SavedEncoder,
-    SavedHead,
     SavedModel,
     Spread,
     TrialSummary,
@@ -38,6 +35,7 @@ from widin.model.towers import embed
 from widin.recipe.ensemble import PLAIN
 
 MOST_COLUMNS = 12
+REFITTED = "Once the settings were chosen, every row was trained on the validation images too."
 
 
 class Summary:
@@ -74,7 +72,7 @@ class Summary:
                 *self._session.plan.notes,
                 *notes,
                 *self._unequal_footings(),
-                *self._training_notes(),
+                *[REFITTED] * self._session.plan.refits,
                 *falling,
             ],
             warnings=[
@@ -104,20 +102,14 @@ class Summary:
             trainings=trainings,
         )
 
-    def predictions(self) -> pa.Table:
-        paths = {domain: images.paths for domain, images in self._tests.items()}
-        return predictions_of(self._rows, self._labels, paths, self._kind)
-
     def _members(self, only_trial: int) -> list[SavedEncoder]:
         runner, components = self._session.pipeline(), self._winner.components
         weights = Computation(runner)(self._winner.weights)
 
         def described(positions: Sequence[int]) -> SavedEncoder:
             heads = [
-                SavedHead(
-                    trial=only_trial if components[at].trial is None else components[at].trial,
-                    kind=method_of(components[at].recipe).noun,
-                    blended=at + 1 in positions and components[at + 1].is_blended_in,
+                saved_head(
+                    components[at], only_trial, at + 1 in positions and components[at + 1].is_blended_in
                 )
                 for at in [at for at in positions if not components[at].is_blended_in] or positions
             ]
@@ -147,10 +139,6 @@ class Summary:
             and name not in self._spec.compare.rows
             and row.repeats[0].ensemble.settings.section(section) != self._winner.settings.section(section)
         ]
-
-    def _training_notes(self) -> list[str]:
-        refitted = "Once the settings were chosen, every row was trained on the validation images too."
-        return [refitted] * self._session.plan.refits
 
     def _no_search_note(self) -> str:
         tuned = any(
@@ -266,16 +254,12 @@ class Summary:
         if not self._kind.exclusive:
             return tables | self._by_class(scores) if scores else {}
         correct = {domain: scored.correct(self._labels[domain]) for domain, scored in scores.items()}
-        for domain in scores if "top_k" in wanted else ():
-            figures = metrics.top_k(scores[domain], self._labels[domain])
-            named = (
-                figures
-                if domain == index.source
-                else {f"{domain} {name}": figure for name, figure in figures.items()}
-            )
-            tables.setdefault("Top-k accuracy (%), and mean similarity of the right answers", {}).update(
-                named
-            )
+        if "top_k" in wanted and scores:
+            tables["Top-k accuracy (%), and mean similarity of the right answers"] = {
+                name if domain == index.source else f"{domain} {name}": figure
+                for domain, scored in scores.items()
+                for name, figure in metrics.top_k(scored, self._labels[domain]).items()
+            }
         if "class_frequency" in wanted and sources:
             tables["Accuracy (%) by the class's training images"] = metrics.by_class_frequency(
                 torch.cat([correct[domain] for domain in sources]),
@@ -307,28 +291,17 @@ class Summary:
             return {}
         compute = Computation(runner)
         embedded = embed(runner, compute(lab.tower), *([images] for images in self._tests.values()))
-        tests = {
-            domain: (features, self._labels[domain])
-            for domain, features in zip(self._tests, embedded, strict=True)
-        }
-        return probe_figures(
-            runner,
-            heads,
-            (compute(lab.embeddings), compute(lab.labels)),
-            tests,
-            self._index.sources,
-            lab.recipe.seed,
-        )
+        tests = dict(zip(self._tests, zip(embedded, self._labels.values(), strict=True), strict=True))
+        train = compute(lab.embeddings), compute(lab.labels)
+        return probe_figures(runner, heads, train, tests, self._index.sources, lab.recipe.seed)
 
     def _by_object_size(self, row: Row) -> list[tuple[float, int, float]]:
         sizes = {
-            domain: images.object_sizes
-            for domain, images in self._tests.items()
-            if domain in self._index.sources
+            domain: self._tests[domain].object_sizes
+            for domain in self._index.sources
+            if domain in self._tests
         }
-        sized = {
-            domain: torch.tensor(in_domain) for domain, in_domain in sizes.items() if in_domain is not None
-        }
+        sized = {domain: torch.tensor(own) for domain, own in sizes.items() if own is not None}
         if not sized:
             return []
         correct = [

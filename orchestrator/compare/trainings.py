@@ -8,6 +8,7 @@ from orchestrator.storage.results import SavedHead, Training
 from widin.core.graph import Computation
 from widin.methods import method_of
 from widin.methods.ensemble import Ensemble
+from widin.recipe.ensemble import Component
 
 
 def trainings_of(ensemble: Ensemble, pipeline: Pipeline, only_trial: int) -> list[Training]:
@@ -18,14 +19,16 @@ def trainings_of(ensemble: Ensemble, pipeline: Pipeline, only_trial: int) -> lis
         compute = Computation(own)
         compute(ensemble.labs[at].tower)
         compute(ensemble.heads[at])
-        head = SavedHead(
-            trial=only_trial if component.trial is None else component.trial,
-            kind=method_of(component.recipe).noun,
-        )
+        head = saved_head(component, only_trial)
         for stage, curves in own.last_curves.items():
             if curves:
                 _add(trainings, stage, component.recipe.encoders.image, curves, head)
     return trainings
+
+
+def saved_head(component: Component, only_trial: int, blended: bool = False) -> SavedHead:
+    trial = only_trial if component.trial is None else component.trial
+    return SavedHead(trial=trial, kind=method_of(component.recipe).noun, blended=blended)
 
 
 def _add(trainings: list[Training], stage: str, encoder: str, curves: Curves, head: SavedHead) -> None:

@@ -54,7 +54,7 @@ class Needs:
         refs = [ref for towers in task.towers.values() for ref in (towers.image, towers.text) if ref]
         models = dict.fromkeys(files for ref in (*refs, *task.detectors.values()) for files in ref.files)
         local = [Path(files.location, name) for files in models if not files.revision for name in files.names]
-        descriptions = {one.prompts.descriptions for one in plan.recipes if one.prompts.descriptions}
+        descriptions = {file for recipe in plan.recipes if (file := recipe.prompts.descriptions)}
         sweep = storage / "sweeps" / plan.spec.name
         return cls(
             storage,

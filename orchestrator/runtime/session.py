@@ -6,13 +6,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from orchestrator.console.display import Display
 from orchestrator.runtime import gpus
 from orchestrator.runtime.capacity import Capacity
 from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.gpu_workers import GpuWorkers
 from orchestrator.runtime.needs import Needs
 from orchestrator.runtime.nodes import losses_told
-from orchestrator.runtime.observer import Observer
 from orchestrator.runtime.placement import Placement
 from orchestrator.runtime.precision import cluster_has, fast_towers, fit_for_int8
 from orchestrator.runtime.preflight import check_nodes
@@ -38,7 +38,7 @@ class Session:
     task: Task
     store: StageStore
     placement: Placement
-    display: Observer
+    display: Display
     board: Board | None = None
     """Where its stages are shown and charged."""
     _pipelines: list[Pipeline] = field(default_factory=list)
@@ -87,7 +87,7 @@ def session_for(
     storage: Place,
     address: str | None,
     log_file: Path,
-    display: Observer,
+    display: Display,
     record: SweepRecord | None,
 ) -> Iterator[Session]:
     """A sweep's `record` has the precisions that it began with, so that it keeps its stages on other hardware."""

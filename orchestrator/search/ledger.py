@@ -104,7 +104,7 @@ class Ledger:
             self._restarts.append(number)
             return
         error = f"Its process died {DEATHS_TO_FAIL} times, as happens when memory runs out. Ray said: {cause}"
-        self.end(self.records[number].model_copy(update={"state": "failed", "error": error}))
+        self.end(self.records[number].failed(error))
 
     def _record(self, record: TrialRecord) -> TrialRecord:
         self._keep(record)

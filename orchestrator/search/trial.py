@@ -106,11 +106,5 @@ class TrialKit:
             if isinstance(error, torch.AcceleratorError) and isinstance(self.place, Share):
                 raise
             log.exception("Trial %d failed", record.number)
-            return failed(record, error)
+            return record.failed(reason(error))
         return record.model_copy(update={"state": "complete"})
-
-
-def failed(record: TrialRecord, error: BaseException) -> TrialRecord:
-    return record.model_copy(
-        update={"state": "failed", "objective": None, "loss": None, "error": reason(error)}
-    )

@@ -18,12 +18,8 @@ def bundled_names() -> list[str]:
 
 def bundled_spec(name: str) -> Path:
     """With or without `search_spaces/` and `.yaml`."""
-    file = f"{name.removeprefix('search_spaces/').removesuffix('.yaml')}.yaml"
-    found = [
-        path
-        for path in (FOLDER / file, FOLDER / PAPERS / f"{name.removesuffix('.yaml')}.yaml")
-        if path.is_file()
-    ]
+    file = f"{name.removesuffix('.yaml')}.yaml"
+    found = [*filter(Path.is_file, [FOLDER / file.removeprefix("search_spaces/"), FOLDER / PAPERS / file])]
     if Path(name).is_absolute() or not found:
         raise InputError(f"'{name}' is neither a file nor a bundled spec. {suggest(name, bundled_names())}")
     return found[0]

@@ -19,13 +19,7 @@ def as_failures(plan: Plan, trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     collapsed = [
         trial for trial in complete if not plan.selection.learnt(trial.metrics, plan.eval_sets, clearly=False)
     ]
-    failure = {
-        "state": "failed",
-        "objective": None,
-        "loss": None,
-        "error": f"It learnt nothing: it is no {GUESSING}.",
-    }
-    return [trial.model_copy(update=failure) for trial in collapsed]
+    return [trial.failed(f"It learnt nothing: it is no {GUESSING}.") for trial in collapsed]
 
 
 def nothing_learnt(plan: Plan, trials: Iterable[TrialRecord]) -> list[str]:

@@ -12,7 +12,6 @@ from pathlib import Path
 from types import NoneType
 from typing import Any, get_origin
 
-from pydantic import BaseModel
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
@@ -22,7 +21,7 @@ from orchestrator.spec.candidates import forget_encoders, naming
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Dimension
 from widin.core.errors import InputError
-from widin.core.settings import IsModel, IsPath, flatten, is_within, parts_of, section_at
+from widin.core.settings import IsModel, IsPath, fields_of, flatten, is_within, section_at
 from widin.recipe.encoders import KEYS
 
 MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_VALUES = 256 * 1024, 16, 100, 50_000
@@ -286,23 +285,15 @@ def by_key(tree: Tree) -> dict[str, Any]:
     return {".".join(path): value for path, value in by_path(tree)}
 
 
-def _settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """Each dotted key, with the types and markers of its annotation."""
-    for name, info in model.model_fields.items():
-        yield f"{prefix}{name}", [*info.metadata, *parts_of(info.annotation)]
-        if isinstance(info.annotation, type) and issubclass(info.annotation, BaseModel):
-            yield from _settings(info.annotation, f"{prefix}{name}.")
-
-
-_MARKED = {key: mark for key, parts in _settings(Spec) for mark in (IsPath, IsModel) if mark in parts}
+_MARKED = {key: mark for key, parts in fields_of(Spec) for mark in (IsPath, IsModel) if mark in parts}
 _MAPPINGS = {
     key
-    for key, parts in _settings(Spec)
+    for key, parts in fields_of(Spec)
     if any(get_origin(part) is dict for part in parts) and NoneType not in parts
 }
 _TEXT_KEYS = [
     key
-    for key, parts in _settings(Spec)
+    for key, parts in fields_of(Spec)
     if {part for part in parts if isinstance(part, type)} - {NoneType, IsPath, IsModel}
     in ({str}, {Path}, {str, Path})
 ]

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.spec.document import Document
 from orchestrator.spec.schema import Spec
 from widin.core.errors import InputError, suggest
+from widin.core.settings import parts_of
 
 
 @contextmanager
@@ -91,9 +92,5 @@ def _keys_at(path: Sequence[str]) -> list[str]:
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:
-    found = (
-        one
-        for one in (annotation, *get_args(annotation))
-        if isinstance(one, type) and issubclass(one, BaseModel)
-    )
-    return next(found, None)
+    types = (part for part in parts_of(annotation) if isinstance(part, type))
+    return next((kind for kind in types if issubclass(kind, BaseModel)), None)

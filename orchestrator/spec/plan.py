@@ -137,12 +137,9 @@ def make_plan(
             name: changed(spec.ensemble, row, f"compare.rows.{name}")
             for name, row in spec.compare.rows.items()
         }
+        models = *variants, *rows.values()
         with blaming("members" if spec.members else "blend.average_with"):
-            recipes = [
-                component.recipe
-                for settings in (*variants, *rows.values())
-                for component in settings.components
-            ]
+            recipes = [component.recipe for settings in models for component in settings.components]
         index = index or index_for(spec.data, sweep, progress)
         if (adapted := for_imbalance(spec, variants, index)) is not None:
             return make_plan(adapted, document, index=index)

@@ -35,8 +35,8 @@ class CompareSettings(Settings):
     def _by_dotted_key(cls, rows: Any) -> Any:
         if not isinstance(rows, dict):
             return rows
-        if taken := [name for name in rows if name == BEST]:
-            raise ValueError(f"the name '{taken[0]}' is the winner's. Choose another")
+        if BEST in rows:
+            raise ValueError(f"the name '{BEST}' is the winner's. Choose another")
         return {
             name: flatten(row) if isinstance(row, dict) else row
             for name, row in rows.items()

@@ -47,8 +47,6 @@ class SearchSettings(Settings):
     @field_validator("space", mode="before")
     @classmethod
     def _null_takes_a_key_out(cls, space: Any) -> Any:
-        return (
-            {key: dimension for key, dimension in space.items() if dimension is not None}
-            if isinstance(space, dict)
-            else space
-        )
+        if not isinstance(space, dict):
+            return space
+        return {key: dimension for key, dimension in space.items() if dimension is not None}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from orchestrator.storage.records import Scalar
 from widin.core.errors import InputError
@@ -15,6 +15,7 @@ from widin.core.settings import Settings
 Params = dict[str, Scalar]
 KINDS = ("uniform", "loguniform", "randint", "choice", "grid")
 Values = Annotated[list[Scalar], Field(min_length=1)]
+OneNeedsNoList = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
 
 
 class Dimension(Settings):
@@ -25,15 +26,8 @@ class Dimension(Settings):
     choice: Values | None = None
     grid: Values | None = None
     """Trials take every combination of grid values in turn, whatever the sampler."""
-    when: dict[str, Values] = {}
+    when: dict[str, Annotated[Values, OneNeedsNoList]] = {}
     """The key is searched only while each of these keys has one of the given values."""
-
-    @field_validator("when", mode="before")
-    @classmethod
-    def _one_value_needs_no_list(cls, when: Any) -> Any:
-        if not isinstance(when, dict):
-            return when
-        return {key: values if isinstance(values, list) else [values] for key, values in when.items()}
 
     @field_validator("choice", "grid", mode="before")
     @classmethod
@@ -81,7 +75,7 @@ class Space:
 
     @classmethod
     def ordered(cls, dimensions: Mapping[str, Dimension], own: Mapping[str, Any]) -> "Space":
-        graph = {key: [other for other in one.when if other in dimensions] for key, one in dimensions.items()}
+        graph = {key: [other for other in dimensions[key].when if other in dimensions] for key in dimensions}
         try:
             return cls({key: dimensions[key] for key in TopologicalSorter(graph).static_order()}, own)
         except CycleError as error:
@@ -124,7 +118,7 @@ class Space:
 
     @property
     def finite(self) -> bool:
-        return all(one.values is not None for one in self.dimensions.values())
+        return all(dimension.values is not None for dimension in self.dimensions.values())
 
     def size(self, fixed: Params, params: Params | None = None, depth: int = 0) -> float:
         """How many points have the `fixed` values. Infinite where a continuous range applies to any."""
@@ -136,7 +130,7 @@ class Space:
             return self.size(fixed, params, depth + 1)
         if (values := [fixed[key]] if key in fixed else self.dimensions[key].values) is None:
             return math.inf
-        if not any(key in one.when for one in self.dimensions.values()):
+        if not any(key in dimension.when for dimension in self.dimensions.values()):
             return len(values) * self.size(fixed, params, depth + 1)
         return sum(self.size(fixed, params | {key: value}, depth + 1) for value in values)
 

@@ -72,6 +72,9 @@ class TrialRecord(Stored):
     def finished(self) -> bool:
         return self.state != "running"
 
+    def failed(self, error: str) -> Self:
+        return self.model_copy(update={"state": "failed", "objective": None, "loss": None, "error": error})
+
 
 class HeadStart(Stored):
     """`head-start.json`: what a search takes from earlier sweeps, as they were when it began."""

@@ -47,7 +47,7 @@ def folds_of(spec: Spec, protocol: Protocol, domains: Sequence[str]) -> list[Fol
         )
 
     def fold(domain: str, repeat: int) -> Fold:
-        others = [one for one in domains if one != domain]
+        others = [other for other in domains if other != domain]
         word, sources, targets = (
             ("without", others, [domain]) if protocol == "leave-one-out" else ("from", [domain], others)
         )

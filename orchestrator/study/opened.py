@@ -33,10 +33,10 @@ class Study:
         import pandas as pd
 
         results = self._stored.results()
-        rows = [
-            [*(row.domains[one].mean if one in row.domains else None for one in results.domains), row.target]
-            for row in results.methods.values()
-        ]
+        cells = (
+            [*map(row.domains.get, results.domains), row.on("target")] for row in results.methods.values()
+        )
+        rows = [[cell and cell.mean for cell in own] for own in cells]
         return pd.DataFrame(rows, list(results.methods), [*results.domains, "average"], dtype=float)
 
     @property

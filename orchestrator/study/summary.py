@@ -23,19 +23,19 @@ Outcome = SweepFolder | Exception
 
 def summarise(spec: Spec, folds: Sequence[Fold], outcomes: Mapping[str, Outcome]) -> StudyResults:
     assert spec.study.protocol is not None
-    sweeps = {fold.name: one for fold in folds if isinstance(one := outcomes[fold.name], SweepFolder)}
-    results = {name: read_results(one) for name, one in sweeps.items()}
+    sweeps = {fold.name: sweep for fold in folds if isinstance(sweep := outcomes[fold.name], SweepFolder)}
+    results = {name: read_results(sweep) for name, sweep in sweeps.items()}
     domains, first = list(dict.fromkeys(fold.domain for fold in folds)), next(iter(results.values()))
     failed = {fold.domain for fold in folds if fold.name not in results}
     methods = {}
     # A winner that mixes encoders brings baselines that other folds lack. Those stay in the fold's own report.
-    for key in (key for key in first.methods if all(key in one.methods for one in results.values())):
+    for key in (key for key in first.methods if all(key in own.methods for own in results.values())):
         by_domain = {
             domain: [results[fold.name].methods[key] for fold in folds if fold.domain == domain]
             for domain in domains
             if domain not in failed
         }
-        methods[key] = _row(key, [one.methods[key] for one in results.values()], by_domain, whole=not failed)
+        methods[key] = _row(key, [own.methods[key] for own in results.values()], by_domain, whole=not failed)
 
     def described(fold: Fold) -> FoldResult:
         known = {"sweep": fold.name, "domain": fold.domain, "repeat": fold.repeat}
@@ -58,12 +58,12 @@ def summarise(spec: Spec, folds: Sequence[Fold], outcomes: Mapping[str, Outcome]
         protocol=spec.study.protocol,
         domains=domains,
         repeats=spec.study.repeats,
-        selection=" or ".join(dict.fromkeys(one.selection for one in results.values())),
-        selection_note=" ".join(dict.fromkeys(one.selection_note for one in results.values())),
+        selection=" or ".join(dict.fromkeys(own.selection for own in results.values())),
+        selection_note=" ".join(dict.fromkeys(own.selection_note for own in results.values())),
         measure=first.measure,
         verdict=sentence,
-        warnings=_gathered({name: _warnings(one) for name, one in results.items()}),
-        notes=_gathered({name: one.notes for name, one in results.items()}),
+        warnings=_gathered({name: _warnings(own) for name, own in results.items()}),
+        notes=_gathered({name: own.notes for name, own in results.items()}),
         splits_moved=_splits_moved(folds, sweeps),
         folds=list(map(described, folds)),
         methods=methods,
@@ -111,7 +111,7 @@ def _row(
         baseline=every[0].baseline,
         told_target=any(row.told_target for row in every),
         seeds=min((sum(row.seeds for row in rows) for rows in by_domain.values()), default=1),
-        source=fmean(one or 0 for one in sources) if whole and None not in sources else None,
+        source=fmean(source or 0 for source in sources) if whole and None not in sources else None,
         source_std=None,
         target=fmean(cell.mean for cell in cells.values()) if whole else None,
         # The folds are trained apart, so their variances add.
@@ -137,16 +137,16 @@ def _pooled_predictions(sweeps: Mapping[str, SweepFolder], results: Mapping[str,
     runs: Counter[str] = Counter()
     sizes: dict[str, int] = {}
     parts = []
-    for name, one in results.items():
+    for name, own in results.items():
         table = read_predictions(sweeps[name])
-        for domain in one.targets:
+        for domain in own.targets:
             # A time limit can give folds different samples of a domain.
             if (
                 not len(table)
-                or sizes.setdefault(domain, one.counts[domain]["test"]) != one.counts[domain]["test"]
+                or sizes.setdefault(domain, own.counts[domain]["test"]) != own.counts[domain]["test"]
             ):
                 return PREDICTIONS.empty_table()
             rows = table.filter(pc.field("domain") == domain)
             parts.append(rows.set_column(1, "seed", pc.add(rows["seed"], runs[domain])))
-            runs[domain] += one.methods[BEST].seeds
+            runs[domain] += own.methods[BEST].seeds
     return pa.concat_tables(parts)

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from orchestrator.compare.budget import winner_within_budget
 from orchestrator.compare.figures import gather_exhibits
+from orchestrator.compare.predictions import predictions_of
 from orchestrator.compare.rows import train_rows
 from orchestrator.compare.summary import Summary
 from orchestrator.compare.trust import calibrated
@@ -30,7 +31,6 @@ from orchestrator.sweep.origin import origin_of
 from widin.core.pictures import Chained, Pictures
 from widin.core.settings import assign
 from widin.methods.ensemble import Ensemble
-from widin.methods.vectors import with_vectors
 from widin.model.calibration import Calibration, Presence
 from widin.model.description import DESCRIPTION
 from widin.model.folder import save
@@ -45,15 +45,14 @@ def conclude(
     sweep: SweepFolder,
     trials: list[TrialRecord],
     notes: Sequence[str],
-    warnings: Sequence[str] = (),
+    warnings: Sequence[str],
 ) -> Draft:
     chosen, budget = winner_within_budget(session, trials)
     rows = train_rows(session, chosen, trials)
-    summary, winner = Summary(session, rows), rows[BEST].repeats[0]
-    predictions = summary.predictions()
-    results = off_main_thread(
-        lambda: summary.results(trials, notes, [*warnings, *data_warnings(session.plan)])
-    )
+    winner, index = rows[BEST].repeats[0], session.plan.index
+    predictions = predictions_of(rows, index.test_sets(), session.task.kind)
+    warnings = [*warnings, *data_warnings(session.plan)]
+    results = off_main_thread(lambda: Summary(session, rows).results(trials, notes, warnings))
     results.leaderboard, results.budget = chosen.leaderboard, budget
     calibration, results.trust = off_main_thread(lambda: calibrated(session, winner))
     exhibits = gather_exhibits(session, winner, predictions)
@@ -63,7 +62,7 @@ def conclude(
 
     results.spent, results.importance = Board(sweep.place).spending(), importances(results.trials)
     draft, table = Draft.of(sweep), io.BytesIO()
-    if not _differs(results, sweep):
+    if (stored := Results.read(sweep / "results.json")) and stored.trials == results.trials:
         with suppress(FileNotFoundError):
             (draft / "audit.json").write((sweep / "audit.json").read())
     pq.write_table(predictions, table)
@@ -72,37 +71,25 @@ def conclude(
     origin = origin_of(session.plan, session.task.precision, session.task.int8)
     (draft / "best.yaml").write(_best_yaml(session.plan.spec, rows[BEST].changes, results, origin))
     results.saved_model.precision = [member.tower.precision for member in winner.model.members]
-    about, index = _about(winner.ensemble.settings, results), session.plan.index
+    about = _about(winner.ensemble.settings, results)
     scored = about | {"saved_model": results.saved_model.model_dump()}
     peeked = [index.select(target, "test") for target in index.targets if results.selection == "oracle"]
     seen = Chained([index.of_sources("train", "val"), *peeked])
-    model = off_main_thread(lambda: with_vectors(winner.ensemble, session.pipeline()))
+    model = off_main_thread(lambda: winner.ensemble.with_vectors(session.pipeline()))
     _save_model(session, model, calibration, scored, seen, draft, "model")
     if final:
         everything = index.of_sources("train", "val", "test")
         results.final_model_images = len(everything)
         # It has no images left to be calibrated on, and a tower that was fine-tuned again has other class means.
         borrowed = calibration if _towers(final) == _towers(winner.model) else None
-        _save_model(
-            session,
-            final,
-            borrowed,
-            about | {"scored": False},
-            Chained([everything, *peeked]),
-            draft,
-            FINAL_MODEL,
-        )
+        seen = Chained([everything, *peeked])
+        _save_model(session, final, borrowed, about | {"scored": False}, seen, draft, FINAL_MODEL)
     results.write(draft / "results.json")
     return draft
 
 
 def _towers(model: Model) -> list[str]:
     return [member.tower.fingerprint for member in model.members]
-
-
-def _differs(results: Results, sweep: SweepFolder) -> bool:
-    stored = Results.read(sweep / "results.json")
-    return stored is None or stored.trials != results.trials
 
 
 def _best_yaml(spec: Spec, changes: Mapping[str, Any], results: Results, origin: Origin) -> str:
@@ -127,7 +114,7 @@ def _final_fit(session: Session, winner: Ensemble) -> Model:
     """The winner's settings, on the source's validation and test images too."""
     everything = session.plan.index.of_sources("train", "val", "test")
     with needed("The final fit", "The trials are kept."):
-        return with_vectors(replace(winner, task=session.task.on(everything)), session.pipeline())
+        return replace(winner, task=session.task.on(everything)).with_vectors(session.pipeline())
 
 
 def _about(recipe: Recipe, results: Results) -> dict[str, Any]:

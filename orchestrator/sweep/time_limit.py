@@ -147,13 +147,8 @@ def _needed(session: Session, plan: Plan, lab: Lab) -> Pictures:
         lab, task=replace(lab.task, train=plan.index.of_sources("train", *["val"] * plan.refits))
     )
     validation = [eval_set.pictures for eval_set in (*plan.eval_sets.values(), *plan.calibration_sets)]
-    return Chained(
-        [
-            Computation(session.pipeline())(sample.training_pictures),
-            *validation,
-            *plan.index.test_sets().values(),
-        ]
-    )
+    training = Computation(session.pipeline())(sample.training_pictures)
+    return Chained([training, *validation, *plan.index.test_sets().values()])
 
 
 def _new(session: Session, lab: Lab, pictures: Pictures) -> int:

@@ -1,6 +1,7 @@
 """The errors that blame the input or the settings, not the program."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -23,3 +24,13 @@ def suggest(given: object, known: Iterable[str]) -> str:
         return f"Did you mean '{close[0]}'?"
     shown = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
     return f"Choose from: {shown}." if names else "There is none to choose from."
+
+
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    """An InputError inside it that names no key gets this one."""
+    try:
+        yield
+    except InputError as error:
+        error.key = error.key or key
+        raise

@@ -62,7 +62,7 @@ class Chained:
 
     def take(self, positions: Sequence[int]) -> Self:
         runs = groupby(positions, self._part_of)
-        return type(self)([self.parts[at].take([one - self._starts[at] for one in run]) for at, run in runs])
+        return type(self)([self.parts[at].take([row - self._starts[at] for row in run]) for at, run in runs])
 
     def _part_of(self, position: int) -> int:
         return bisect_right(self._starts, position) - 1

@@ -1,7 +1,7 @@
 """The base of every section of a spec."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import NoneType
@@ -53,16 +53,18 @@ def validated(key: str, kind: type[Value], given: Any) -> Value:
     return TypeAdapter(dict[str, kind]).validate_python({key: given})[key]  # type: ignore[valid-type]
 
 
-def later_fields(section: type[BaseModel], prefix: str = "") -> dict[str, Any]:
+def later_fields(section: type[BaseModel]) -> dict[str, Any]:
     """The compatible value of each field that is marked `AddedLater`, by dotted key."""
-    found: dict[str, Any] = {}
-    for name, field in section.model_fields.items():
-        for marker in field.metadata:
-            if isinstance(marker, AddedLater):
-                found[prefix + name] = marker.compatible
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            found |= later_fields(field.annotation, f"{prefix}{name}.")
-    return found
+    marks = ((key, part) for key, parts in fields_of(section) for part in parts)
+    return {key: mark.compatible for key, mark in marks if isinstance(mark, AddedLater)}
+
+
+def fields_of(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Each dotted key, with the types and markers of its annotation."""
+    for name, info in section.model_fields.items():
+        yield f"{prefix}{name}", [*info.metadata, *parts_of(info.annotation)]
+        if isinstance(info.annotation, type) and issubclass(info.annotation, BaseModel):
+            yield from fields_of(info.annotation, f"{prefix}{name}.")
 
 
 def parts_of(annotation: Any) -> list[Any]:

@@ -1,7 +1,7 @@
 """From detections to crops, and from the crops' logits to one prediction. No label enters here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from threading import Lock
 from typing import Any, Self
@@ -119,31 +119,24 @@ def refine(whole_logits: Tensor, crop_logits: Tensor, config: CroppingConfig) ->
     return (whole - whole.gather(1, candidates[:, -1:]) + ceiling).scatter(1, candidates, refined)
 
 
-@dataclass
-class _Decoded:
-    lock: Lock = field(default_factory=Lock)
-    image: Image | None = None
-
-
 class _RecentPictures:
     """Decodes a picture once for all the threads that crop it, and different pictures in parallel."""
 
     def __init__(self, pictures: Pictures) -> None:
         self._pictures = pictures
-        self._lock = Lock()
-        self._slot = lru_cache(maxsize=8)(lambda _position: _Decoded())
+        self._locks = [Lock() for _ in range(64)]
+        self._decoded = lru_cache(maxsize=8)(self._decode)
+
+    def _decode(self, position: int) -> Image:
+        (image := self._pictures[position]).load()
+        return image
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._pictures,)
 
     def __getitem__(self, position: int) -> Image:
-        with self._lock:
-            slot = self._slot(position)
-        with slot.lock:
-            if slot.image is None:
-                slot.image = self._pictures[position]
-                slot.image.load()
-            return slot.image
+        with self._locks[position % len(self._locks)]:
+            return self._decoded(position)
 
 
 class Cropped:

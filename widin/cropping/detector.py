@@ -5,8 +5,8 @@ classes holds whatever a pass for each class would compute.
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -17,12 +17,12 @@ from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from widin.core.devices import true_fp32
-from widin.core.errors import InputError
+from widin.core.errors import InputError, at_key
 from widin.core.pictures import Pictures
 from widin.cropping import geometry
 from widin.encoders.files import TOKENIZER_FILES, VOCABULARIES, find
 from widin.encoders.hf_model import load_pretrained, model_folder, reading
-from widin.encoders.hf_names import DETECTOR_TYPES
+from widin.encoders.hf_names import DETECTOR_TYPES, PROCESSOR_FILES, config_of
 from widin.encoders.prefetch import in_batches, prefetched, upload
 from widin.encoders.refs import EncoderRef
 
@@ -33,10 +33,9 @@ DetectorRef: TypeAlias = EncoderRef
 _GPU_BATCH = 8
 _TEXT_BATCH = 512
 _EXAMPLE = "hf:google/owlvit-base-patch32"
-_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 # For each part of a detector: the files to pin, and those of which it needs one.
 _PARTS = {
-    "image processor": (_PROCESSOR_FILES, _PROCESSOR_FILES),
+    "image processor": (PROCESSOR_FILES, PROCESSOR_FILES),
     "tokenizer": (TOKENIZER_FILES, VOCABULARIES),
     "safetensors weights": (("model*.safetensors", "model.safetensors.index.json"), ("model*.safetensors",)),
 }
@@ -44,12 +43,10 @@ _PARTS = {
 
 def resolve_detector(name: str) -> DetectorRef:
     """Pins `hf:ID_OR_FOLDER` by the content of its weights, tokenizer and preprocessing."""
-    with _blaming_the_detector():
+    with at_key("cropping.detector"):
         if not name.startswith("hf:"):
             raise InputError(f"'{name}' is not a detector's name. Write hf:ID_OR_FOLDER, as in {_EXAMPLE}.")
-        home = find(name.removeprefix("hf:").strip(), ["config.json"], needs=[["config.json"]])
-        if not home.names:
-            raise home.incomplete(f"{name} has no config.json. Name the folder that save_pretrained wrote.")
+        home = config_of(name.removeprefix("hf:").strip())
         kind = home.json("config.json").get("model_type")
         if kind not in DETECTOR_TYPES:
             raise InputError(f"{name} is a '{kind}' model, not OWL-ViT or OWLv2. Try {_EXAMPLE}.")
@@ -84,7 +81,7 @@ def detect(
     boxes = torch.empty(len(pictures), asked, 4, dtype=torch.float16)
     scores = torch.empty(len(pictures), asked)
     sizes = torch.empty(len(pictures), 2, dtype=torch.int32)
-    with _blaming_the_detector():
+    with at_key("cropping.detector"):
         detector = _load(ref, device)
 
     def decode(position: int) -> Tensor:
@@ -179,12 +176,3 @@ class _Detector:
 
 _load = lru_cache(maxsize=1)(_Detector)
 _embed = lru_cache(maxsize=1)(_Detector.embed)
-
-
-@contextmanager
-def _blaming_the_detector() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        error.key = "cropping.detector"
-        raise

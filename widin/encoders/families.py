@@ -1,7 +1,6 @@
 """The table of encoder families, and the entry points that look a name up in it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from widin.core.errors import InputError, suggest
+from widin.core.errors import InputError, at_key, suggest
 from widin.encoders import hf_image, hf_names, hf_text, open_clip_names, open_clip_towers, timm_image
 from widin.encoders.image import ImageEncoder, seeded_weights
 from widin.encoders.refs import EncoderRef, Towers
@@ -61,14 +60,14 @@ def resolve(config: EncodersConfig) -> Towers:
     """Download what is missing, and pin and fingerprint both towers. Builds no model."""
     if config.image_weights and not config.pretrained:
         raise InputError("An untrained tower takes no image_weights: remove one.", "encoders.pretrained")
-    with _blaming("encoders.image"):
+    with at_key("encoders.image"):
         family, model = _split(config.image)
         image = family.resolve_image(model, config)
     own_text = image.has_text and config.text in (None, config.image)
     text_name = config.image if own_text else config.text
     if text_name is None:
         return Towers(image, None, joint=False)
-    with _blaming("encoders.text" if config.text else "encoders.image"):
+    with at_key("encoders.text" if config.text else "encoders.image"):
         family, model = _split(text_name)
         if family.resolve_text is None:
             raise InputError(f"{text_name} has no text tower. Try hf:sentence-transformers/all-MiniLM-L6-v2.")
@@ -80,7 +79,7 @@ def resolve(config: EncodersConfig) -> Towers:
 
 def load_image(ref: EncoderRef) -> ImageEncoder:
     """A fresh tower, in eval mode and fp32, on the CPU."""
-    with _blaming("encoders.image"), seeded_weights():
+    with at_key("encoders.image"), seeded_weights():
         ref.verify()
         return FAMILIES[ref.family].load_image(ref).ready(ref.architecture.get("squash_over"))
 
@@ -93,7 +92,7 @@ def has_patches(ref: EncoderRef) -> bool:
 def load_classifier(ref: EncoderRef) -> tuple[Tensor, Tensor]:
     """A supervised checkpoint's own last layer over the tower's output: weight [C, D] and bias [C]."""
     load = FAMILIES[ref.family].load_classifier
-    with _blaming("encoders.image"), seeded_weights():
+    with at_key("encoders.image"), seeded_weights():
         if load is None or (layer := load(ref)) is None:
             raise InputError(
                 f"{ref.name} has no trained linear classifier. "
@@ -107,7 +106,7 @@ def load_tokenizer(ref: EncoderRef) -> Tokenize:
     """The ids that the text tower would read, without loading its weights."""
     load = FAMILIES[ref.family].load_tokenizer
     assert load is not None
-    with _blaming("encoders.text"):
+    with at_key("encoders.text"):
         return load(ref)
 
 
@@ -122,7 +121,7 @@ def _load_text(ref: EncoderRef, device: torch.device) -> TextEncoder:
     assert load is not None
     # The first caller's modes must not leak into a tower that later callers differentiate through.
     with (
-        _blaming("encoders.text"),
+        at_key("encoders.text"),
         seeded_weights(),
         torch.inference_mode(False),
         torch.no_grad(),
@@ -140,12 +139,3 @@ def _split(name: str) -> tuple[Family, str]:
     if not model.strip():
         raise InputError(f"'{name}' names no model. An example is hf:facebook/dinov2-small.")
     return FAMILIES[family], model.strip()
-
-
-@contextmanager
-def _blaming(key: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        error.key = error.key or key
-        raise

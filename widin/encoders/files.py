@@ -1,6 +1,5 @@
 """A model's files, in a folder or on the Hugging Face hub: finding, pinning, hashing and reading them."""
 
-import hashlib
 import json
 import os
 import re
@@ -17,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
 from widin.core.errors import InputError
-from widin.core.hashing import digest_of
+from widin.core.hashing import digest_of, file_digest
 
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model")
 TOKENIZER_FILES = (
@@ -108,8 +107,10 @@ def find_weights(home: Files, safe: Sequence[str], pickled: Sequence[str], allow
     for patterns in (safe, pickled) if allow_pickle else (safe,):
         weights = find(home.location, patterns, needs=[patterns], revision=home.revision)
         if shards := _shards(weights):
-            weights = find(home.location, patterns, needs=[[one] for one in shards], revision=home.revision)
-        if absent := [one for one in shards if one not in weights.names]:
+            weights = find(
+                home.location, patterns, needs=[[shard] for shard in shards], revision=home.revision
+            )
+        if absent := [shard for shard in shards if shard not in weights.names]:
             raise home.incomplete(f"{home.location} lacks {', '.join(absent[:5])}, which its index lists.")
         if weights.names:
             return weights
@@ -207,8 +208,7 @@ def _content_digest(path: Path) -> str:
         return blob.name  # The hub's cache names a large file by its SHA-256.
     if path.suffix == ".json":
         _read_json(path)
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_digest(path)
 
 
 def _read_json(path: Path) -> Any:

@@ -9,7 +9,7 @@ from widin.recipe.encoders import EncodersConfig
 
 JOINT_TYPES = ("clip", "siglip")
 DETECTOR_TYPES = ("owlvit", "owlv2")
-_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _SENTENCE_FILES = ("modules.json", "1_Pooling/config.json")
 _SAFE = ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors")
 _PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin")
@@ -30,7 +30,7 @@ def resolve_image(location: str, config: EncodersConfig) -> EncoderRef:
         )
     if "text_config" in model and kind not in JOINT_TYPES:
         raise InputError(f"The image tower of a '{kind}' model is not supported. Use CLIP or SigLIP.")
-    processor = find(home.location, _PROCESSOR_FILES, needs=[_PROCESSOR_FILES], revision=home.revision)
+    processor = find(home.location, PROCESSOR_FILES, needs=[PROCESSOR_FILES], revision=home.revision)
     if not processor.names:
         raise home.incomplete(
             f"{location} has no preprocessor_config.json. Save its image processor beside it."
@@ -80,11 +80,15 @@ def resolve_text(location: str, config: EncodersConfig) -> EncoderRef:
     )
 
 
-def _model_config(location: str, config: EncodersConfig) -> tuple[Files, dict[str, Any]]:
-    patterns = ["config.json", "*.py"] if config.trust_code else ["config.json"]
-    home = find(location, patterns, needs=[["config.json"]])
+def config_of(location: str, *further: str) -> Files:
+    home = find(location, ["config.json", *further], needs=[["config.json"]])
     if "config.json" not in home.names:
         raise home.incomplete(f"{location} has no config.json. Name the folder that save_pretrained wrote.")
+    return home
+
+
+def _model_config(location: str, config: EncodersConfig) -> tuple[Files, dict[str, Any]]:
+    home = config_of(location, *["*.py"] * config.trust_code)
     model = home.json("config.json")
     if "model_type" not in model:
         fix = f" Try timm:{location.removeprefix('timm/')}." if "architecture" in model else ""

@@ -22,7 +22,7 @@ def prefetched(
     waiting: deque[list[Future[Tensor]]] = deque()
 
     def oldest() -> Tensor:
-        parts = [one.result() for one in waiting.popleft()]
+        parts = [future.result() for future in waiting.popleft()]
         if not parts:
             return torch.empty(0)
         pixels = torch.empty(len(parts), *parts[0].shape, pin_memory=device.type == "cuda")

@@ -1,6 +1,7 @@
 """Deep CORAL (Sun and Saenko 2016), as DomainBed uses it: the sources' features get one mean and covariance."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import combinations
 
 import torch
@@ -12,7 +13,7 @@ from widin.core.stage import Context, Stage, Tensors
 from widin.fitting.lab import Lab
 from widin.methods.base import Method
 from widin.model.head import Head
-from widin.recipe.methods import CoralSettings
+from widin.recipe.methods import AdapterSettings, CoralSettings
 from widin.training.adapter import Adapter, Strata, adapter_head
 from widin.training.batch import Batch
 from widin.training.loop import descend, train
@@ -58,13 +59,13 @@ def _train(
 CORAL = Stage("coral", 1, _train)
 
 
-def _describe(lab: Lab, settings: CoralSettings) -> Node[Head]:
-    return later(adapter_head, lab.on_embeddings(CORAL, domains=lab.domains, settings=settings))
+def on_sources(stage: Stage, lab: Lab, settings: AdapterSettings) -> Node[Head]:
+    return later(adapter_head, lab.on_embeddings(stage, domains=lab.domains, settings=settings))
 
 
 METHOD = Method(
     "CORAL with frozen embeddings",
-    _describe,
+    partial(on_sources, CORAL),
     {"coral.weight": (1.0, 0.1, 10.0)},  # The default comes first, and so wins a tie.
     uses_text=False,
     several_sources=True,

@@ -1,7 +1,7 @@
 """A model is a list of (weight, recipe, trial). This joins the recipes' graphs into the graph of that model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from widin.core.errors import InputError
@@ -13,7 +13,7 @@ from widin.fitting.lab import Lab, Task
 from widin.methods import method_of
 from widin.methods.checks import check_kind, check_recipe
 from widin.model.head import Head
-from widin.model.scoring import Member, Model
+from widin.model.scoring import Member, Model, Vectors
 from widin.model.towers import ImageTower
 from widin.recipe.ensemble import Component, EnsembleSettings
 
@@ -76,6 +76,15 @@ class Ensemble:
 
     def fit(self, runner: Runner) -> Model:
         return Computation(runner)(self.model)
+
+    def with_vectors(self, runner: Runner) -> Model:
+        """The fitted model, with the inner embeddings of the first head that has any, to be saved with it."""
+        compute = Computation(runner)
+        for member, positions in enumerate(self.by_member(runner)):
+            for heads in filter(None, (inner_heads(self.labs[at]) for at in positions)):
+                vectors = Vectors(member, {name: compute(head) for name, head in heads.items()})
+                return replace(compute(self.model), vectors=vectors)
+        return compute(self.model)
 
     def rungs(self) -> dict[int, Node[Model]]:
         """The model part of the way, by epoch. One of several trained heads has none."""

@@ -1,17 +1,16 @@
 """GroupDRO (Sagawa et al. 2020), with the sources as its groups: training leans on whichever does worst."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from torch import Tensor
 from torch.nn import functional as F
 
-from widin.core.graph import Node, later
 from widin.core.stage import Context, Stage, Tensors
-from widin.fitting.lab import Lab
 from widin.methods.base import Method
-from widin.model.head import Head
+from widin.methods.coral import on_sources
 from widin.recipe.methods import GroupDroSettings
-from widin.training.adapter import Adapter, Strata, adapter_head
+from widin.training.adapter import Adapter, Strata
 from widin.training.batch import Batch
 from widin.training.loop import adamw, descend, train
 
@@ -50,15 +49,9 @@ def _train(
 
 
 GROUP_DRO = Stage("group_dro", 1, _train)
-
-
-def _describe(lab: Lab, settings: GroupDroSettings) -> Node[Head]:
-    return later(adapter_head, lab.on_embeddings(GROUP_DRO, domains=lab.domains, settings=settings))
-
-
 METHOD = Method(
     "GroupDRO with frozen embeddings",
-    _describe,
+    partial(on_sources, GROUP_DRO),
     {"group_dro.eta": (0.01, 0.001, 0.1)},  # The default comes first, and so wins a tie.
     uses_text=False,
     several_sources=True,

@@ -50,7 +50,7 @@ class Code:
                     homes = [home]
                 else:
                     homes = [] if installed or top in NEVER_COPIED else [root, *folders]
-                wanted += [(other, one, found) for one in homes if (found := module_file(one, other))][:1]
+                wanted += [(other, base, found) for base in homes if (found := module_file(base, other))][:1]
             if parent := name.rpartition(".")[0]:  # A package may lack this file.
                 wanted.append((parent, home, home.joinpath(*parent.split("."), "__init__.py")))
         return cls(modules)
@@ -84,7 +84,7 @@ def installed_roots(package: str) -> list[Path]:
     specs = (finder.find_spec(package, None) for finder in sys.meta_path if finder is not _FINDER)
     if not package.isidentifier() or (spec := next(filter(None, specs), None)) is None:
         return []
-    return [Path(one).parent for one in spec.submodule_search_locations or [spec.origin or ""]]
+    return [Path(place).parent for place in spec.submodule_search_locations or [spec.origin or ""]]
 
 
 def is_taken(name: str, source: Source) -> bool:
@@ -104,7 +104,9 @@ def _imported_by(name: str, source: Source) -> Iterator[str]:
                 *(package[: len(package) + 1 - node.level] if node.level else []),
                 *filter(None, [node.module]),
             ]
-            yield from filter(None, [".".join(base), *(".".join([*base, one.name]) for one in node.names)])
+            yield from filter(
+                None, [".".join(base), *(".".join([*base, alias.name]) for alias in node.names)]
+            )
 
 
 class _Loader(SourceFileLoader):

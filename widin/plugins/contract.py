@@ -38,13 +38,13 @@ def check_contract(method: Method, settings: Mapping[str, Any] | None = None) ->
 
 def _fit(method: Method, settings: Mapping[str, Any], device: torch.device) -> Head:
     """As a saved model would hold it."""
-    x, labels = (one.to(device) for one in _easy_task(seed=0))
+    x, labels = (tensor.to(device) for tensor in _easy_task(seed=0))
     anchors = torch.eye(CLASSES, WIDTH, device=device) if method.uses_text else None
     data = TrainingData(
         x, labels, torch.arange(IMAGES, device=device) * 2 // IMAGES, CLASSES, anchors, seed=0
     )
     head = Head.of(*fitted_layers(method, data, settings))
-    return Head.restore(head.structure(), {name: one.cpu() for name, one in head.tensors().items()})
+    return Head.restore(head.structure(), {name: tensor.cpu() for name, tensor in head.tensors().items()})
 
 
 def _easy_task(seed: int) -> tuple[Tensor, Tensor]:

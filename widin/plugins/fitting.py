@@ -41,7 +41,7 @@ def fitted_layers(method: Method, data: TrainingData, settings: Mapping[str, Any
 
 def _layers(module: nn.Module) -> Iterator[Layer]:
     def weights(linear: nn.Module, prefix: str = "") -> dict[str, Tensor]:
-        return {prefix + name: one.detach().clone() for name, one in linear.named_parameters()}
+        return {prefix + name: weight.detach().clone() for name, weight in linear.named_parameters()}
 
     if type(module) is nn.Sequential:
         for part in module:

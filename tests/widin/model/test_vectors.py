@@ -7,7 +7,6 @@ from click.testing import CliRunner
 import widin
 from orchestrator.cli.commands import cli
 from tests.support.workshop import CLASSES
-from widin.methods.vectors import with_vectors
 from widin.model.folder import save
 from widin.model.layers import unit
 
@@ -20,7 +19,7 @@ def second_member(workshop, tmp_path_factory):
         {"weight": 1, "changes": workshop.separate_towers()},
     ]
     ensemble, folder = workshop.ensemble({"members": members}), tmp_path_factory.mktemp("vectors")
-    save(with_vectors(ensemble, workshop.stored), CLASSES, folder, {})
+    save(ensemble.with_vectors(workshop.stored), CLASSES, folder, {})
     return folder, {step.stage.name: step for step in ensemble.heads[1].steps}
 
 
