@@ -8,9 +8,12 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+import grimp
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+
+from orchestrator.tracking.model_package import _MODEL_NEEDS
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -77,3 +80,14 @@ def test_a_library_whose_private_parts_we_use_is_held_to_its_minor_version():
     for name in {*found, "mlflow"}:  # MLflow's are environment variables.
         pin = PINS[name]["=="]
         assert BOUNDS[name].get("<") == Version(f"{pin.major}.{pin.minor + 1}"), name
+
+
+def test_a_packaged_model_requires_every_library_that_predicting_can_import():
+    graph = grimp.build_graph("widin", include_external_packages=True, cache_dir=None)
+    reached = set()
+    for module in ("widin.model.classifier", "widin.model.requests"):
+        reached |= {name.partition(".")[0] for name in graph.find_upstream_modules(module)}
+    needs = set(map(canonicalize_name, _MODEL_NEEDS))
+    libraries = reached & libraries_used().keys()
+    assert "torch" in libraries
+    assert [module for module in libraries if not libraries_used()[module][0] & needs] == []
