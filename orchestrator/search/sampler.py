@@ -1,4 +1,4 @@
-"""The Optuna study, rebuilt from trial records. It proposes trials and judges their rungs."""
+"""Proposes trials with Optuna, from their records, and judges their rungs."""
 
 import math
 import warnings
@@ -11,6 +11,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from orchestrator.search.history import History
 from orchestrator.search.pace import FIRST_PROJECTORS, RANDOM_TRIALS, Pace, samples_some_key
 from orchestrator.search.projectors import Projectors
 from orchestrator.spec.schema import Spec
@@ -34,16 +35,14 @@ class Sampler:
         self._distributions = {
             key: distribution_of(dimension) for key, dimension in self._space.dimensions.items()
         }
-        self._study = optuna.create_study(direction="maximize")
+        self._history = History()
         self._records: dict[int, TrialRecord] = {}
         self._projectors = Projectors(spec)
         start = start or HeadStart()
         self._firsts = [*start.firsts, *(own for own in spec.starts if own not in start.firsts)]
         self._tried = {frozenset(first.items()) for first in self._firsts}
-        self._study.add_trials([*map(self._frozen, start.trials)])
-        self._results = len(start.trials)
-        self._running: dict[int, int] = {}
-        """Optuna's number for each running trial."""
+        for earlier in start.trials:
+            self._history.add_result(self._frozen(earlier))
         for record in records:
             self.note(record)
 
@@ -53,16 +52,11 @@ class Sampler:
         self._tried.add(frozenset(record.params.items()))
         self._projectors.note(record)
         if not record.finished:
-            # TPE counts running trials among the bad ones, so trials that run together spread out.
-            if record.number not in self._running:
-                self._study.add_trial(self._frozen(record))
-                self._running[record.number] = self._study.get_trials(deepcopy=False)[-1].number
+            self._history.begin(record.number, self._frozen(record))
             return
-        if record.number in self._running:
-            self._study.tell(self._running.pop(record.number), state=TrialState.FAIL)
+        self._history.end(record.number)
         if record.state != "failed" and record.objective is not None:
-            self._study.add_trial(self._frozen(record))
-            self._results += 1
+            self._history.add_result(self._frozen(record))
 
     def awaits_results(self, pace: Pace, left: int) -> bool:
         """Whether the next of the `left` trials is better begun after a running one has ended."""
@@ -73,7 +67,7 @@ class Sampler:
             return False
         if left - pace.further_heads * projectors.training_to_share < 1 - 1e-9:
             return True
-        blind = self._results < RANDOM_TRIALS <= projectors.training
+        blind = self._history.results < RANDOM_TRIALS <= projectors.training
         return (projectors.started if blind else projectors.training) >= pace.wave
 
     def propose(self, number: int, pace: Pace) -> Params | None:
@@ -134,8 +128,7 @@ class Sampler:
             else optuna.samplers.RandomSampler(seed)
         )
         # TPE must not weigh its candidates by keys whose values are given.
-        self._study.sampler = optuna.samplers.PartialFixedSampler(fixed, sampler)
-        trial = self._study.ask()
+        trial = self._history.ask(optuna.samplers.PartialFixedSampler(fixed, sampler))
 
         def draw(key: str) -> Scalar:
             dimension = self._space.dimensions[key]
@@ -147,10 +140,7 @@ class Sampler:
                 return trial.suggest_int(key, dimension.randint[0], dimension.randint[1] - 1)
             return trial.suggest_categorical(key, dimension.values or ())
 
-        params = self._space.point(draw)
-        # Samplers ignore failed trials. The real one enters the study from its record.
-        self._study.tell(trial, state=TrialState.FAIL)
-        return params
+        return self._space.point(draw)
 
     def _frozen(self, record: TrialRecord) -> FrozenTrial:
         # The spec's own values may lie outside the space.

@@ -4,6 +4,7 @@ from statistics import fmean
 
 import pytest
 
+from orchestrator.search.history import BEST, LATEST
 from orchestrator.search.pace import RANDOM_TRIALS, Pace
 from orchestrator.search.sampler import TRIALS_BEFORE_PRUNING, Sampler
 from orchestrator.storage.records import TrialRecord
@@ -186,3 +187,21 @@ def test_running_trials_set_the_median_too():
     study = Sampler(spec_of(HEAD_LR), [at_rung(number, 10 * number) for number in range(1, 5)])
     assert study.should_prune(at_rung(9, 24))
     assert not study.should_prune(at_rung(9, 26))
+
+
+def test_a_long_search_learns_from_its_best_and_its_latest_trials_and_forgets_the_rest():
+    spec, pace = spec_of({"head.scale": {"uniform": [0, 2]}}), Pace(wave=1, further_heads=0)
+
+    def proposal(best=0.5, forgotten=1.0, latest=1.5):
+        results = [(best, 90)] * BEST + [(forgotten, 10)] * 300 + [(latest, 20)] * LATEST
+        records = [
+            TrialRecord(
+                number=number, params={"head.scale": scale}, started=0, state="complete", objective=value
+            )
+            for number, (scale, value) in enumerate(results)
+        ]
+        return Sampler(spec, records).propose(len(records), pace)["head.scale"]
+
+    assert proposal() == pytest.approx(0.5, abs=0.3)
+    assert proposal(best=1.0) == pytest.approx(1.0, abs=0.3)
+    assert proposal(forgotten=0.5) == proposal() != proposal(latest=0.5)
