@@ -19,6 +19,7 @@ from benchmarks.support.bare import REAL, SMALL, Bare, Job
 from widin.core.devices import native_bf16, pick_device, true_fp32
 from widin.core.errors import InputError, suggest
 from widin.core.stage import VALIDATION, Context, MemoryRunner
+from widin.encoders.prefetch import in_batches
 from widin.model.towers import EMBED, Tower
 from widin.training.validation import MOST_IMAGES
 
@@ -69,14 +70,12 @@ class _Races:
         self._on_device = [tensor.to(bare.device) for tensor in (self._x, self._labels, self._anchors)]
 
     def embed(self) -> dict[str, float]:
-        for _ in range(2):
-            began = time.perf_counter()
-            EMBED.compute(Context(self._device), pictures=self._pictures, tower=self.tower)
-        ours = len(self._pictures) / (time.perf_counter() - began)
+        """A sweep stores a small set in shards of two batches, and the decoders start each from a standstill."""
+        ours, in_shards = (self._embedding(size) for size in (len(self._pictures), 2 * self._batch))
         plain = plain_loops.embedding(
             self._bare.clip().visual, self._files, self._batch, self._bf16, self._device
         )
-        return _figures("embed", ours, plain)
+        return _figures("embed", ours, plain) | {"embed_small_shards_ratio": in_shards / plain}
 
     def projector(self) -> dict[str, float]:
         cut = self._bare.clip(context_length=plain_loops.POSITIONS)
@@ -121,6 +120,14 @@ class _Races:
             self._bare.clip().visual, self._files, texts, self._batch, self._bf16, EPOCHS
         )
         return _figures("finetune", ours, plain)
+
+    def _embedding(self, shard_size: int) -> float:
+        shards = [*map(self._pictures.take, in_batches(len(self._pictures), shard_size))]
+        for _ in range(2):
+            began = time.perf_counter()
+            for shard in shards:
+                EMBED.compute(Context(self._device, may_fork=True), pictures=shard, tower=self.tower)
+        return len(self._pictures) / (time.perf_counter() - began)
 
     def _projector(self, changes: dict[str, Any]) -> tuple[float, float]:
         return self._timed(self._on_embeddings("word", {"projector.epochs": EPOCHS} | changes))

@@ -48,7 +48,7 @@ class Job:
         unclaimed = world_size > 1 or self.stage.brief
         with nullcontext(True) if unclaimed else claimed(self.store, self.id, workers=1) as needed:
             if needed:
-                with self._reporting(Context(device, rank, world_size)) as context:
+                with self._reporting(Context(device, rank, world_size, may_fork=True)) as context:
                     self._compute(context)
 
     @contextmanager

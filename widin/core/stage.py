@@ -46,6 +46,8 @@ class Context:
     checkpoints: Checkpoints | None = None
     rehearsal: Callable[[float, float], None] | None = None
     """With it, a training takes only a few steps, and tells it their seconds and those of all the steps."""
+    may_fork: bool = False
+    """The process is a sweep's worker, and no user's program or server, so it may keep decoders of its own."""
 
     def counter(self, total: int) -> Callable[[int], None]:
         """Reports progress towards `total`, given how many more items are done."""

@@ -1,6 +1,6 @@
 """Pictures to embeddings, with decoding overlapped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
 
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from widin.core.devices import true_fp32
 from widin.core.pictures import Pictures, reduced
+from widin.encoders.decoders import Decoders
 from widin.encoders.image import ImageEncoder
 from widin.encoders.int8 import Int8Products
 from widin.encoders.prefetch import in_batches, prefetched, upload
@@ -19,6 +20,9 @@ from widin.recipe.encoders import Precision
 _PIXELS_A_THREAD = 2 * 224 * 224
 _CPU_BATCH_PIXELS = 8 * 224 * 224
 _GPU_BATCH_PIXELS = 64 * 224 * 224
+
+_idle_decoders: dict[tuple[ImageEncoder, Precision, torch.device], Decoders[tuple[Pictures, int]]] = {}
+"""Those of the last call. They take longer to start than a shard takes to embed."""
 
 
 def batch_size_for(encoder: ImageEncoder, device: torch.device, precision: Precision = "fp32") -> int:
@@ -34,6 +38,7 @@ def embed_pictures(
     device: torch.device | str,
     precision: Precision,
     progress: Callable[[int], None] | None = None,
+    may_fork: bool = False,
 ) -> Tensor:
     """[N, dim] in float32 on the CPU, not normalised. The encoder is left on `device`.
 
@@ -41,13 +46,11 @@ def embed_pictures(
     """
     device = torch.device(device)
     batches = in_batches(len(pictures), batch_size_for(encoder, device, precision))
-    # Decoding a photograph at a reduced size moves its embedding about as little as int8 does.
-    read = (
-        partial(reduced, pictures, least_side=2 * encoder.input_size)
-        if precision == "int8"
-        else pictures.__getitem__
-    )
-    decoded = prefetched(lambda position: encoder.preprocess(read(position)), batches, device)
+    # A single batch is not worth the decoders' start.
+    if may_fork and device.type == "cuda" and len(batches) > 1:
+        decoded = _in_processes(encoder, precision, pictures, batches, device)
+    else:
+        decoded = prefetched(lambda at: _pixels(encoder, precision, (pictures, at)), batches, device)
     # Fetched at the end, so that a GPU has its next batch before it ends this one.
     embeddings = torch.empty(len(pictures), encoder.dim, device=device)
     mixed_precision = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
@@ -65,3 +68,27 @@ def embed_pictures(
     finally:
         encoder.train(was_training)
     return embeddings.cpu()
+
+
+def _pixels(encoder: ImageEncoder, precision: Precision, wanted: tuple[Pictures, int]) -> Tensor:
+    pictures, position = wanted
+    # Decoding a photograph at a reduced size moves its embedding about as little as int8 does.
+    if precision == "int8":
+        return encoder.preprocess(reduced(pictures, position, least_side=2 * encoder.input_size))
+    return encoder.preprocess(pictures[position])
+
+
+def _in_processes(
+    encoder: ImageEncoder,
+    precision: Precision,
+    pictures: Pictures,
+    batches: list[range],
+    device: torch.device,
+) -> Generator[Tensor, None, None]:
+    decoders = _idle_decoders.pop((encoder, precision, device), None)
+    _idle_decoders.clear()
+    decoders = decoders or Decoders(partial(_pixels, encoder, precision), len(batches[0]), device)
+    yield from decoders.pixels(
+        [(some, at) for at in range(len(some))] for some in map(pictures.take, batches)
+    )
+    _idle_decoders[encoder, precision, device] = decoders

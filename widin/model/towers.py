@@ -61,6 +61,7 @@ def _embed(context: Context, pictures: Pictures, tower: ImageTower) -> Tensors:
         context.device,
         tower.precision,
         context.counter(len(pictures)),
+        context.may_fork,
     )
     return {"x": unit(embeddings), "length": embeddings.norm(dim=-1, keepdim=True)}
 

@@ -126,7 +126,8 @@ def _finetune(
     parallel = _in_parallel(network, micro_batch, blank, share) if context.world_size > 1 else None
     forward = parallel or network
 
-    def decode(row: int, draw: int) -> Tensor:
+    def decode(wanted: tuple[int, int]) -> Tensor:
+        row, draw = wanted
         return encoder.preprocess(
             random_crop(pictures[row], np.random.default_rng(draw)) if settings.augment else pictures[row]
         )

@@ -15,9 +15,9 @@ from torch.optim import AdamW, Optimizer
 
 from widin.core.errors import Diverged
 from widin.core.stage import EPOCHS, VALIDATION, Context, Progress, Tensors, curve_epochs, prefixed, under
+from widin.encoders.decoders import Decoders
 from widin.recipe.schedule import Schedule
 from widin.training.batch import Batch, TrainStep
-from widin.training.decoding import Decode, decoded
 from widin.training.replay import replayed
 
 MOST_POINTS = 100
@@ -27,6 +27,8 @@ REHEARSED_ON_A_CPU = 64
 """Pictures a step. A whole batch of them can take a processor minutes."""
 
 
+Decode = Callable[[tuple[int, int]], Tensor]
+"""A row and a random draw -> its pixels."""
 Validate = Callable[[], Mapping[str, Tensor]]
 """Every worker calls it, so they may share the work."""
 
@@ -258,11 +260,9 @@ def _with_pixels(
         list(zip(batch.mine.tolist(), batch.draws[batch.share, 0].tolist(), strict=True))
         for batch in schedule(replace(context, device=torch.device("cpu")))
     )
-    with closing(
-        decoded(decode, wanted, math.ceil(batch_size / context.world_size), context.device)
-    ) as ready:
-        for batch, pixels in zip(schedule(context), ready, strict=True):
-            yield replace(batch, pixels=pixels)
+    decoders = Decoders(decode, math.ceil(batch_size / context.world_size), context.device)
+    for batch, pixels in zip(schedule(context), decoders.pixels(wanted), strict=True):
+        yield replace(batch, pixels=pixels)
 
 
 def _sum_gradients(parameters: Sequence[Tensor]) -> None:
