@@ -20,8 +20,8 @@ from orchestrator.storage.place import Place
 from orchestrator.storage.recorder import recording
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.storage.scratch import scratch_folder
-from orchestrator.tracking import Mirror
 from orchestrator.tracking.connection import configure_mlflow, connect, default_uri
+from orchestrator.tracking.mirror import Mirror
 from widin.core.errors import InputError
 
 IDLE_TRIALS, EARLIER_TRIALS, RUNNING, TIMED, LATENCY_SECONDS = 60, 1_000, 256, 40, 0.02

@@ -78,7 +78,8 @@ def _untrained_model(device: torch.device) -> Model:
 
 
 def _exported(folder: Path, name: str) -> Callable[[list[Path]], Any]:
-    from widin.model.export import classify, export_onnx
+    from widin.model.export import classify
+    from widin.model.export.graph import export_onnx
 
     export_onnx(
         widin.load(folder / "model", "cpu", precision="fp32"), folder / name, int8=name == "onnx_int8"

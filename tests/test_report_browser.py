@@ -8,7 +8,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from orchestrator.report.exhibits import Exhibits, crop_example, embedding_plot, view_strip, worst_classes
+from orchestrator.report.exhibits import (
+    Exhibits,
+    ViewStrip,
+    crop_example,
+    embedding_plot,
+    thumbnail,
+    worst_classes,
+)
 from orchestrator.report.page import compare_sweeps, write_report
 from orchestrator.report.verdicts import read_predictions, read_verdict
 from orchestrator.storage.place import Place
@@ -44,7 +51,7 @@ def sweep(tmp_path_factory):
     Exhibits(
         worst=worst_classes(index, read_predictions(sweep), count=len(NAMES)),
         embedding=embedding_plot({"image": vectors}, np.arange(35) % 7, AWKWARD * 7, vectors[:7], NAMES),
-        views=[view_strip(SCRIPT, SCRIPT, [image])],
+        views=[ViewStrip(family=SCRIPT, role=SCRIPT, images=[thumbnail(image, 128)])],
         crops=[
             crop_example(image, SCRIPT, (100, 50, 200, 150), (80, 30, 240, 170), ranking, ranking),
             crop_example(image, NAMES[5], None, None, ranking, ranking),

@@ -13,8 +13,8 @@ from orchestrator.runtime.start import quiet_environment
 from orchestrator.spec.plan import Plan
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import TrialRecord
-from orchestrator.tracking import OFF
 from orchestrator.tracking.connection import connect, default_uri
+from orchestrator.tracking.mirror import OFF
 
 
 class Stopwatch(Display):

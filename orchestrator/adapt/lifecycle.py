@@ -18,7 +18,7 @@ from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.results import Results, saved_answers
 from orchestrator.storage.scratch import scratch_folder
-from orchestrator.tracking import mirror_adaptation, notice_of
+from orchestrator.tracking.mirror import mirror_adaptation, notice_of
 from widin.adaptation import pool as pools
 from widin.adaptation.adapting import Adapted, adapt, check_adaptable, temperature_of
 from widin.adaptation.asking import choose

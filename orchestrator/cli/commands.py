@@ -289,7 +289,7 @@ def export_command(model: str, folder: Path, int8: bool) -> None:
 def ui_command(storage: str, port: int) -> None:
     """Serve the MLflow UI on this machine."""
     from orchestrator.storage.place import Place
-    from orchestrator.tracking import serve
+    from orchestrator.tracking.ui import serve
 
     serve(Place.parse(storage), port, lambda url: click.echo(f"MLflow is at {url}\nPress Ctrl-C to stop."))
 

@@ -12,7 +12,7 @@ from widin.core.errors import InputError
 def export(model: str, folder: Path, int8: bool) -> None:
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise InputError("Export needs the extra `onnx`. In the project's folder, run: pip install '.[onnx]'")
-    from widin.model.export import export_onnx
+    from widin.model.export.graph import export_onnx
 
     with loaded(model, "fp32", "cpu") as classifier:
         difference = export_onnx(classifier, folder, int8)

@@ -24,7 +24,8 @@ from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.studies import StudyFolder
 from orchestrator.sweep.request import planned
-from orchestrator.tracking import OFF, display_uri
+from orchestrator.tracking.connection import display_uri
+from orchestrator.tracking.mirror import OFF
 from widin.core.errors import InputError
 
 

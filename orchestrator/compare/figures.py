@@ -64,10 +64,13 @@ def _views(session: Session) -> list[exhibits.ViewStrip]:
     if plan.selection.steady:
         roles |= dict.fromkeys(plan.spec.restyle.select_families, "selection")
     sample = train.take(range(min(STRIP_IMAGES, len(train))))
-    views = {family: Restyled(sample, [family] * len(sample), seed=0) for family in roles}
+
+    def thumbnails(family: str) -> list[str]:
+        view = Restyled(sample, [family] * len(sample), seed=0)
+        return [exhibits.thumbnail(view[at], 128) for at in range(len(view))]
+
     return [
-        exhibits.view_strip(name, roles[name], [view[at] for at in range(len(view))])
-        for name, view in views.items()
+        exhibits.ViewStrip(family=name, role=role, images=thumbnails(name)) for name, role in roles.items()
     ]
 
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from typing import Any
 
 from orchestrator.compare.winner import Winner
@@ -12,15 +11,15 @@ from orchestrator.errors import needed
 from orchestrator.runtime.batching import train_together
 from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import side_by_side
+from orchestrator.spec.space import cells_of
 from orchestrator.storage.records import TrialRecord
 from orchestrator.storage.results import BEST
 from widin.core.errors import InputError
 from widin.core.settings import is_within
-from widin.methods import method_of
 from widin.methods.ensemble import Ensemble
 from widin.model.scores import Scores
 from widin.model.scoring import EvalSet, Model, score
-from widin.recipe.ensemble import PLAIN, EnsembleSettings
+from widin.recipe.ensemble import PLAIN
 
 AFTER_A_FAILED_ROW = (
     "The trials are kept. Run again, with other `compare` or `resources` settings if need be."
@@ -84,10 +83,7 @@ def _settled(
     the search chose, and its own pick of the prompt sets that trials ran on without failing.
     """
     spec, row = session.plan.spec, dict(session.plan.rows[name])
-    settings = spec.ensemble.with_values(row)
-    grid: dict[str, Sequence[Any]] = {
-        key: values for key, values in method_of(settings).tuning.items() if key not in row
-    }
+    settings, grid = spec.ensemble.with_values(row), session.plan.tuning_of(name)
     if name not in spec.compare.rows:
         row |= _inherited(session, name, winner)
         reads_prompts = "prompts.use" in Ensemble(settings, session.task).model.depends_on
@@ -100,9 +96,14 @@ def _settled(
             grid["prompts.use"] = list(dict.fromkeys(used))
     if not grid or not session.plan.eval_sets:
         return row
-    return row | _best_cell(
-        session, name, spec.ensemble.with_values({**row, "cropping": PLAIN["cropping"]}), grid
-    )
+    uncropped, cells = spec.ensemble.with_values({**row, "cropping": PLAIN["cropping"]}), cells_of(grid)
+
+    def merit(cell: Mapping[str, Any]) -> tuple[float, float]:
+        validation = session.judge(uncropped.with_values(cell), session.pipeline(len(cells), name))
+        return validation.objective, -validation.loss
+
+    merits = side_by_side(merit, cells)
+    return row | cells[merits.index(max(merits))]
 
 
 def _inherited(session: Session, name: str, winner: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,16 +115,3 @@ def _inherited(session: Session, name: str, winner: Mapping[str, Any]) -> dict[s
             Ensemble(baseline.with_values(chosen), session.task).check()
             return chosen
     return {}
-
-
-def _best_cell(
-    session: Session, name: str, settings: EnsembleSettings, grid: Mapping[str, Sequence[Any]]
-) -> dict[str, Any]:
-    cells = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-
-    def merit(cell: Mapping[str, Any]) -> tuple[float, float]:
-        validation = session.judge(settings.with_values(cell), session.pipeline(len(cells), name))
-        return validation.objective, -validation.loss
-
-    merits = side_by_side(merit, cells)
-    return cells[merits.index(max(merits))]

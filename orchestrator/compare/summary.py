@@ -45,7 +45,6 @@ class Summary:
         self._tests = self._index.test_sets()
         self._kind, self._winner = session.task.kind, rows[BEST].repeats[0].ensemble
         self._labels = {domain: self._kind.truth(images) for domain, images in self._tests.items()}
-        self._task = session.final_task
         self._extremes = class_extremes(session.task.train)
 
     def results(self, trials: list[TrialRecord], notes: Sequence[str], warnings: Sequence[str]) -> Results:
@@ -84,8 +83,7 @@ class Summary:
                 *class_name_warnings(self._session, self._winner),
             ],
             exact_copies={domain: count for domain, count in index.copies_of_training().items() if count},
-            majority_share=self._majority_share(),
-            balanced_images=self._balanced_images(),
+            **self._guessing(),
             ranked_by="balanced accuracy"
             if self._extremes and self._session.plan.selection.rule.balanced
             else self._kind.measure,
@@ -175,20 +173,19 @@ class Summary:
             }
         )
 
-    def _majority_share(self) -> dict[str, float]:
+    def _guessing(self) -> dict[str, Any]:
+        """What imbalanced results are read against."""
         if self._extremes is None:
             return {}
-        (largest, _), _ = self._extremes
-        return self._by_role({domain: percent(labels == largest) for domain, labels in self._labels.items()})
-
-    def _balanced_images(self) -> dict[str, float]:
-        if self._extremes is None:
-            return {}
+        (largest, _), tests = self._extremes[0], self._labels.items()
+        shares = {domain: percent(labels == largest) for domain, labels in tests}
         worth = {
-            domain: images_worth(labels.unique(return_counts=True)[1].tolist())
-            for domain, labels in self._labels.items()
+            domain: images_worth(labels.unique(return_counts=True)[1].tolist()) for domain, labels in tests
         }
-        return self._by_role(worth, lambda some: some[0] if len(some) == 1 else images_worth(some))
+        return {
+            "majority_share": self._by_role(shares),
+            "balanced_images": self._by_role(worth, images_worth),
+        }
 
     def _method(self, name: str, row: Row) -> MethodResult:
         ensemble = row.repeats[0].ensemble
@@ -264,7 +261,7 @@ class Summary:
             tables["Accuracy (%) by the class's training images"] = metrics.by_class_frequency(
                 torch.cat([correct[domain] for domain in sources]),
                 torch.cat([self._labels[domain] for domain in sources]),
-                torch.tensor(self._task.train.labels),
+                torch.tensor(self._session.final_task.train.labels),
                 len(index.classes),
             )
         if grouped := {domain: images.groups for domain, images in self._tests.items() if images.groups}:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from orchestrator.errors import StorageError
 from orchestrator.search.pace import most_projectors
 from orchestrator.spec.plan import Plan
-from orchestrator.spec.space import Space
+from orchestrator.spec.space import Space, cells_of
 from orchestrator.stages.per_picture import PictureStage
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.records import SweepFolder
@@ -175,15 +175,10 @@ class _Planner:
                     self._add(step, lab, winner, "rows", not is_open)
         for name, winner in product(plan.rows, winners):
             row = spec.ensemble.with_values(settled[name]) if name in settled else self._row(name, winner)
-            grid = {
-                key: values for key, values in method_of(row).tuning.items() if key not in plan.rows[name]
-            }
-            grid = {} if name in settled or not plan.eval_sets else grid
+            grid = {} if name in settled or not plan.eval_sets else plan.tuning_of(name)
             left_open = set() if name in spec.compare.rows else searched - plan.rows[name].keys()
             inherited = [key for key in left_open if is_within(key, ["encoders", "align", "prompts.use"])]
-            cells = [
-                row.with_values(dict(zip(grid, values, strict=True))) for values in product(*grid.values())
-            ]
+            cells = [*map(row.with_values, cells_of(grid))]
             for cell in cells if grid else ():
                 for step, lab in self._steps_of_a_trial(cell):
                     self._add(

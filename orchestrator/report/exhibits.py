@@ -57,6 +57,7 @@ class EmbeddingPlot(BaseModel):
 class ViewStrip(BaseModel):
     family: str
     role: str
+    """What the family was used for, such as `training` or `selection`."""
     images: list[Thumbnail]
 
 
@@ -134,11 +135,6 @@ def embedding_plot(
         kinds[kind] = Projection(points=plane[: len(points)], anchors=plane[len(points) :])
     names = [classes[label] for label in present]
     return EmbeddingPlot(classes=names, labels=renumbered.tolist(), domains=list(domains), kinds=kinds)
-
-
-def view_strip(family: str, role: str, images: list[Image]) -> ViewStrip:
-    """`role` says what the family was used for, such as `training` or `selection`."""
-    return ViewStrip(family=family, role=role, images=[thumbnail(image, 128) for image in images])
 
 
 def crop_example(

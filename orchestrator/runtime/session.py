@@ -108,8 +108,7 @@ def session_for(
 
 def _may_need_train(plan: Plan) -> bool:
     """A tower's number of workers may be left to the cluster."""
-    steps = (step for ensemble in plan.ensembles for step in ensemble.steps)
-    return any(step.workers > 1 or (step.stage.heavy and step.stage.costly) for step in steps)
+    return any(step.workers > 1 or (step.stage.heavy and step.stage.costly) for step in plan.steps)
 
 
 def _gpus_a_tower(plan: Plan, placement: Placement) -> int:
@@ -122,11 +121,7 @@ def _gpus_a_tower(plan: Plan, placement: Placement) -> int:
 
 
 def _require_room(plan: Plan, placement: Placement) -> None:
-    needs = {
-        (step.workers, step.stage.heavy, step.section)
-        for ensemble in plan.ensembles
-        for step in ensemble.steps
-    }
+    needs = {(step.workers, step.stage.heavy, step.section) for step in plan.steps}
     for workers, heavy, section in {(1, True, ""), *needs}:  # Whatever the method, test images are embedded.
         placement.require(workers, heavy, f"{section}.workers")
 

@@ -84,12 +84,8 @@ def settle(
 
 def _members_have_encoders(tree: Tree) -> bool:
     """Members that name none are the heads to fit on each candidate."""
-    members = tree.get("members")
-    changes = (
-        [member.get("changes") for member in members if isinstance(member, dict)]
-        if isinstance(members, list)
-        else []
-    )
+    members = members if isinstance(members := tree.get("members"), list) else []
+    changes = (member.get("changes") for member in members if isinstance(member, dict))
     return any(isinstance(some, dict) and some.keys() & {"candidate", "encoders", IMAGE} for some in changes)
 
 

@@ -63,11 +63,8 @@ def _sentence(fault: Mapping[str, Any], path: Sequence[str]) -> str:
         allowed = fault["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return f"{given!r} is not allowed. {suggest(given, allowed)}"
     hint = " Write a list in brackets: [...]." if fault["type"] in ("list_type", "tuple_type") else ""
-    hint += (
-        " Put text with braces in quotes."
-        if fault["type"] == "string_type" and isinstance(given, dict)
-        else ""
-    )
+    if fault["type"] == "string_type" and isinstance(given, dict):
+        hint = " Put text with braces in quotes."
     return f"{fault['msg'].replace('Input should', 'It should')}; got {str(given)[:80]!r}.{hint}"
 
 

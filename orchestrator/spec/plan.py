@@ -71,6 +71,10 @@ class Plan:
         """Of each variant."""
         return self.ensembles[: len(self.variants)]
 
+    @property
+    def steps(self) -> list[Step]:
+        return [step for ensemble in self.ensembles for step in ensemble.steps]
+
     @cached_property
     def recipes(self) -> list[Recipe]:
         return [component.recipe for ensemble in self.ensembles for component in ensemble.components]
@@ -96,9 +100,8 @@ class Plan:
         if not space.finite:
             return wanted
         starts = self.spec.starts
-        return sum(
-            1 for _ in islice(chain(starts, (cell for cell in space.cells() if cell not in starts)), wanted)
-        )
+        others = (cell for cell in space.cells() if cell not in starts)
+        return sum(1 for _ in islice(chain(starts, others), wanted))
 
     @property
     def revisions(self) -> dict[str, str]:
@@ -106,6 +109,11 @@ class Plan:
         refs = [ref for towers in self.task.towers.values() for ref in (towers.image, towers.text) if ref]
         files = (part for ref in (*refs, *self.task.detectors.values()) for part in ref.files)
         return {part.location: part.revision for part in files if part.revision}
+
+    def tuning_of(self, row: str) -> dict[str, Sequence[Any]]:
+        """Its method's grid, over the keys that the row leaves open."""
+        tuning = method_of(self.spec.ensemble.with_values(self.rows[row])).tuning
+        return {key: values for key, values in tuning.items() if key not in self.rows[row]}
 
     def is_searched(self, step: Step) -> bool:
         """Whether trials can differ in it, other than by their candidate."""

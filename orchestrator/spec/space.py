@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
+from itertools import product
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -146,3 +147,8 @@ class Space:
             return
         for value in self.dimensions[key].values or ():
             yield from self.cells(params | {key: value}, depth + 1)
+
+
+def cells_of(grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    """Every combination of the keys' values."""
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]

@@ -1,15 +1,14 @@
 """The models that a search space can reach, so that each is checked before a trial meets it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import product
 from typing import Any
 
 from pydantic import ValidationError
 
 from orchestrator.spec.messages import explain
 from orchestrator.spec.schema import Spec
-from orchestrator.spec.space import Params, Space
+from orchestrator.spec.space import Params, Space, cells_of
 from orchestrator.storage.records import Scalar
 from widin.core.errors import InputError, suggest
 from widin.core.settings import flatten, is_within
@@ -42,11 +41,9 @@ def variants_of(spec: Spec) -> Iterator[EnsembleSettings]:
                 )
         for value in dimension.samples:
             yield changed(spec.ensemble, {key: value} | _reachable(space, {key: value}), where)
-    listed = [key for key in space.dimensions if is_within(key, (*LISTED, "cropping.guide"))]
-    for values in product(*(_values_of(space, key) for key in listed)):
-        yield changed(
-            spec.ensemble, _reachable(space, dict(zip(listed, values, strict=True)), []), "search.space"
-        )
+    listed = (key for key in space.dimensions if is_within(key, (*LISTED, "cropping.guide")))
+    for cell in cells_of({key: _values_of(space, key) for key in listed}):
+        yield changed(spec.ensemble, _reachable(space, cell, forced=False), "search.space")
 
 
 def _values_of(space: Space, key: str) -> list[Scalar]:
@@ -54,13 +51,13 @@ def _values_of(space: Space, key: str) -> list[Scalar]:
     return [*([] if dimension.when else [space.own[key]]), *dimension.samples]
 
 
-def _reachable(space: Space, values: Params, forced: Sequence[str] | None = None) -> Params:
-    """A point with these values that a trial could have. The conditions of the `forced` keys, by default all, are met.
+def _reachable(space: Space, values: Params, forced: bool = True) -> Params:
+    """A point with these values that a trial could have. With `forced`, their keys' conditions are met.
 
     A key that does not apply to the spec's own point never has the spec's own value in a trial.
     """
     own = space.own_point()
-    met = space.point_with(values if forced is None else {key: values[key] for key in forced})
+    met = space.point_with(values if forced else {})
     given = {key: value for key, value in met.items() if key in own or value != space.own[key]} | values
     return space.point(lambda key: given.get(key, own.get(key, space.dimensions[key].samples[0])))
 

@@ -15,21 +15,14 @@ def data_warnings(plan: Plan) -> list[str]:
     """These go at the top of the report."""
     texts = {lab.towers.text for ensemble in plan.ensembles for lab in ensemble.labs if lab.uses_text}
     alike = {text.name: read_alike(text, plan.task.names) for text in texts if text}
-    return (
-        _leak(plan)
-        + _imbalance(plan)
-        + [
-            f"The text tower {name} reads these class names as the same tokens, so it cannot tell them apart: "
-            f"{'; '.join(', '.join(group[:8]) for group in groups[:4])}. Word them with data.class_names."
-            for name, groups in sorted(alike.items())
-            if groups
-        ]
+    leak = f"{plan.index.leaked:,} of its held-out images share a group or a file with an earlier split"
+    confusable = (
+        f"The text tower {name} reads these class names as the same tokens, so it cannot tell them apart: "
+        f"{'; '.join(', '.join(group[:8]) for group in groups[:4])}. Word them with data.class_names."
+        for name, groups in sorted(alike.items())
+        if groups
     )
-
-
-def _leak(plan: Plan) -> list[str]:
-    cause = f"{plan.index.leaked:,} of its held-out images share a group or a file with an earlier split"
-    return [inflated(cause)] if plan.index.leaked else []
+    return [*[inflated(leak)] * bool(plan.index.leaked), *_imbalance(plan), *confusable]
 
 
 def _imbalance(plan: Plan) -> list[str]:

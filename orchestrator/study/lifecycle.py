@@ -22,7 +22,7 @@ from orchestrator.study.inputs import Inputs, inputs_of
 from orchestrator.study.summary import Outcome, summarise
 from orchestrator.sweep.identity import AnotherSweep, new_record
 from orchestrator.sweep.request import Request
-from orchestrator.tracking import mirror_study
+from orchestrator.tracking.mirror import mirror_study
 from widin.core.errors import InputError
 from widin.data import domains_of
 

@@ -35,7 +35,7 @@ from orchestrator.sweep.origin import origin_warnings
 from orchestrator.sweep.outputs import conclude
 from orchestrator.sweep.scope import Scope
 from orchestrator.sweep.time_limit import omissions, schedule
-from orchestrator.tracking import Mirror
+from orchestrator.tracking.mirror import Mirror
 from widin.core.errors import InputError
 
 MIRROR_SECONDS, MIRROR_SECONDS_WHEN_STOPPED = 120, 5
@@ -96,7 +96,7 @@ def run_sweep(
 def _planned_runs(session: Session, sweep: SweepFolder) -> dict[str, int]:
     """Of the costly stages."""
     plan = session.plan
-    if not any(step.stage.costly for ensemble in plan.ensembles for step in ensemble.steps):
+    if not any(step.stage.costly for step in plan.steps):
         return {}
     works = planned_work(plan, session.task, sweep, trial_slots(plan, session.placement))
     return runs_by_stage(work for work in works if work.step.stage.costly)

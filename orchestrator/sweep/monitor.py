@@ -10,7 +10,7 @@ from orchestrator.errors import StorageError
 from orchestrator.stages.reporting import POST_SECONDS
 from orchestrator.storage.activity import NOW, Activity, Board, Now
 from orchestrator.storage.heartbeat import every
-from orchestrator.tracking import Mirror
+from orchestrator.tracking.mirror import Mirror
 
 SILENT_SECONDS = 15
 """Then a worker is taken for dead."""

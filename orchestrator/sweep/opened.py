@@ -76,7 +76,7 @@ class Sweep:
             from orchestrator.console.display import Display
             from orchestrator.storage.place import Place
             from orchestrator.sweep.request import as_assignments
-            from orchestrator.tracking import chosen_uri
+            from orchestrator.tracking.mirror import chosen_uri
 
             request = Request(
                 sweep=self._stored,

@@ -13,7 +13,7 @@ from orchestrator.spec.reading import GivenSpec, read_spec
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
-from orchestrator.tracking import chosen_uri, notice_of
+from orchestrator.tracking.mirror import chosen_uri, notice_of
 from widin.core.errors import InputError
 
 if TYPE_CHECKING:

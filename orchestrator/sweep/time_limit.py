@@ -103,7 +103,7 @@ def _schedule(
 def _training(session: Session, sweep: SweepFolder, seeds: int) -> list[Work]:
     """The costly stages of one trial and of the comparison, and what fine-tuned towers embed."""
     plan = session.plan
-    if not any(step.stage.costly for ensemble in plan.ensembles for step in ensemble.steps):
+    if not any(step.stage.costly for step in plan.steps):
         return []
     spec = plan.spec.model_copy(update={"compare": plan.spec.compare.model_copy(update={"seeds": seeds})})
     works = planned_work(replace(plan, spec=spec), session.task, sweep, slots=1, most_trials=1)

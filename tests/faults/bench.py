@@ -18,8 +18,7 @@ from orchestrator.spec.reading import read_spec
 from orchestrator.stages.store import CHECKPOINT, MANIFEST, StageStore
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, TrialRecord
-from orchestrator.tracking import default_uri
-from orchestrator.tracking.connection import configure_mlflow, connect
+from orchestrator.tracking.connection import configure_mlflow, connect, default_uri
 from tests.faults.processes import Command
 from tests.support.datasets import make_folders
 from tests.support.mlflow_runs import objective_of, runs_of

@@ -82,7 +82,10 @@ def build_test_index(
 
     The domains need not share their classes. The first one stands as the index's source.
     """
-    listing = _with_any_number_of_classes(config)
+    try:
+        listing = listing_in(config.layout, config)
+    except OneClassError:  # The default layout takes that for a mistake, which it is only in training.
+        listing = listing_in("folders", config)
     named = config.targets[0] if config.targets else config.source
     any_source = named or min((entry.domain for entry in listing.entries), default=None)
     others = config.targets and config.targets[1:]
@@ -109,14 +112,6 @@ def domains_of(config: DataConfig) -> list[str]:
         config = config.model_copy(update={"source": config.source or min(domain_names(listing).values())})
     sources, targets = roles_of(listing, config)
     return sorted([*sources, *targets])
-
-
-def _with_any_number_of_classes(config: DataConfig) -> Listing:
-    """The default layout takes a single class folder for a mistake, which it is only in training."""
-    try:
-        return listing_in(config.layout, config)
-    except OneClassError:
-        return listing_in("folders", config)
 
 
 def _labelled(listing: Listing, names: list[str], config: DataConfig) -> dict[str, list[Entry]]:

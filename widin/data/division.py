@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,15 +23,12 @@ Splits = list[str | None]
 _DRAWN_FROM = b"drawn_from"
 
 
-class Division(NamedTuple):
-    splits: pa.Table
-    """`path`, `domain`, `digest` and `split`, which is null for an image that is left out."""
-    leaked: int
-    """How many more images are held out beside their group or their copy than a new draw would have."""
+def divide(rows: pa.Table, sources: list[str], config: DataConfig, earlier: Earlier) -> tuple[pa.Table, int]:
+    """The sources' rows come first. Stored splits are used if they were drawn from the same rows and settings.
 
-
-def divide(rows: pa.Table, sources: list[str], config: DataConfig, earlier: Earlier) -> Division:
-    """The sources' rows come first. Stored splits are used if they were drawn from the same rows and settings."""
+    Gives `path`, `domain`, `digest` and `split`, which is null for an image that is left out, and how many more
+    images are held out beside their group or their copy than a new draw would have.
+    """
     settings = [sources, config.split_seed, config.val_fraction, config.test_fraction]
     columns = ("domain", "digest", "label", "split", "split_group")
     drawn_from = digest_of_columns(rows, columns, json.dumps(settings)).encode()
@@ -49,7 +46,7 @@ def divide(rows: pa.Table, sources: list[str], config: DataConfig, earlier: Earl
     if leaked:  # Copies in official splits are the data's own, and are counted elsewhere.
         leaked -= len(_leaks(rows, _drawn(rows, sources, config)))
     table = with_column(rows, "split", splits).select(["path", "domain", "digest", "split"])
-    return Division(table.replace_schema_metadata({_DRAWN_FROM: drawn_from}), max(0, leaked))
+    return table.replace_schema_metadata({_DRAWN_FROM: drawn_from}), max(0, leaked)
 
 
 def _drawn(rows: pa.Table, sources: list[str], config: DataConfig) -> Splits:

@@ -27,6 +27,7 @@ class ImageSet:
         unused = [name for name in rows.column_names if 0 < len(rows) == rows[name].null_count]
         self._rows = rows.drop_columns(unused).combine_chunks()
         self._root = root
+        self._picture_columns = [name for name in _PICTURE_COLUMNS if name in self._rows.column_names]
 
     def __reduce__(self) -> tuple[type, tuple[pa.Table, Path]]:
         return type(self), (self._rows, self._root)
@@ -38,7 +39,7 @@ class ImageSet:
         return self.reduced(position, None)
 
     def reduced(self, position: int, least_side: int | None) -> Image:
-        cells = {name: self._rows[name][position].as_py() for name in self._present(_PICTURE_COLUMNS)}
+        cells = {name: self._rows[name][position].as_py() for name in self._picture_columns}
         pixel_range = cells.get("pixel_range")
         if cells.get("content") is not None:
             return open_image(cells["content"], pixel_range, least_side)
@@ -60,7 +61,7 @@ class ImageSet:
 
     def without_annotations(self) -> Self:
         """The same pictures, for code that must not see their labels, boxes or groups."""
-        return type(self)(self._rows.select(self._present(_PICTURE_COLUMNS)), self._root)
+        return type(self)(self._rows.select(self._picture_columns), self._root)
 
     def files(self) -> list[Path]:
         """The files that a machine must see to read these pictures."""
@@ -131,7 +132,3 @@ class ImageSet:
 
     def _has(self, column: str) -> bool:
         return len(self) > 0 and column in self._rows.column_names
-
-    def _present(self, columns: list[str]) -> list[str]:
-        present = self._rows.column_names
-        return [name for name in columns if name in present]

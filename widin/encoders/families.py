@@ -44,14 +44,17 @@ FAMILIES = {
     "open_clip": Family(
         open_clip_names.resolve_image,
         open_clip_towers.load_image,
-        open_clip_towers.rebuild_image,
+        lambda architecture, *_: open_clip_towers.OpenClipImageEncoder(architecture),
         open_clip_names.resolve_text,
         open_clip_towers.load_text,
         load_tokenizer=open_clip_towers.load_tokenizer,
         has_patches=open_clip_towers.has_patches,
     ),
     "timm": Family(
-        timm_image.resolve, timm_image.load, timm_image.rebuild, load_classifier=timm_image.load_classifier
+        timm_image.resolve,
+        timm_image.load,
+        lambda architecture, *_: timm_image.TimmImageEncoder(architecture),
+        load_classifier=timm_image.load_classifier,
     ),
 }
 

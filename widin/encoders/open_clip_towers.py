@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -74,10 +73,6 @@ def load_image(ref: EncoderRef) -> ImageEncoder:
 
 def has_patches(ref: EncoderRef) -> bool:
     return not any(ref.architecture["vision"].get(key) for key in ("timm_model_name", "attentional_pool"))
-
-
-def rebuild_image(architecture: dict[str, Any], _folder: Path, _trust_code: bool) -> ImageEncoder:
-    return OpenClipImageEncoder(architecture)
 
 
 def load_text(ref: EncoderRef, device: torch.device) -> TextTower:

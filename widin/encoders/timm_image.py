@@ -125,10 +125,6 @@ def load(ref: EncoderRef) -> ImageEncoder:
     return TimmImageEncoder(ref.architecture, _state(ref) if ref.files else None)
 
 
-def rebuild(architecture: dict[str, Any], _folder: Path, _trust_code: bool) -> ImageEncoder:
-    return TimmImageEncoder(architecture)
-
-
 def load_classifier(ref: EncoderRef) -> tuple[Tensor, Tensor] | None:
     if not ref.files or len(ref.architecture["classifier"]) != 1:
         return None

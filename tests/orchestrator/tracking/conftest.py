@@ -3,8 +3,7 @@ import shutil
 import pytest
 
 from orchestrator.storage.place import Place
-from orchestrator.tracking import default_uri
-from orchestrator.tracking.connection import configure_mlflow, connect
+from orchestrator.tracking.connection import configure_mlflow, connect, default_uri
 
 
 @pytest.fixture(scope="session")

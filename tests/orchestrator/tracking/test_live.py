@@ -12,7 +12,8 @@ from orchestrator.stages.reporting import reported
 from orchestrator.storage.activity import Activity, Board
 from orchestrator.storage.lease import leased
 from orchestrator.sweep.monitor import monitored
-from orchestrator.tracking import Mirror, default_uri
+from orchestrator.tracking.connection import default_uri
+from orchestrator.tracking.mirror import Mirror
 from tests.support.mlflow_runs import eventually, history, runs_of
 from tests.support.sweeps import make_trial, start_sweep
 from tests.support.workshop import CPU

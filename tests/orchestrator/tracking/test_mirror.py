@@ -12,8 +12,8 @@ from orchestrator.report.page import write_report
 from orchestrator.storage.lease import leased
 from orchestrator.storage.place import Place
 from orchestrator.storage.results import Results
-from orchestrator.tracking import Mirror, default_uri, rebuild
-from orchestrator.tracking.connection import connect
+from orchestrator.tracking.connection import connect, default_uri
+from orchestrator.tracking.mirror import Mirror, rebuild
 from tests.support.mlflow_runs import eventually, history, runs_of, statuses
 from tests.support.sweeps import AWKWARD, finish_sweep, finished_sweep, make_trial, start_sweep
 
@@ -241,7 +241,8 @@ def test_a_damaged_database_is_a_reason_and_no_error(storage):
 REBUILD = """
 import sys
 from orchestrator.storage.place import Place
-from orchestrator.tracking import default_uri, rebuild
+from orchestrator.tracking.connection import default_uri
+from orchestrator.tracking.mirror import rebuild
 from orchestrator.tracking.connection import configure_mlflow
 configure_mlflow()
 import mlflow.store.tracking.sqlalchemy_store

@@ -9,7 +9,8 @@ from PIL import Image
 
 import widin
 from orchestrator.storage.results import Results
-from orchestrator.tracking import default_uri, rebuild
+from orchestrator.tracking.connection import default_uri
+from orchestrator.tracking.mirror import rebuild
 from tests.support.mlflow_runs import runs_of
 from tests.support.sweeps import finished_sweep
 

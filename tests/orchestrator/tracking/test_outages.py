@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from orchestrator.storage.place import Place
-from orchestrator.tracking import Mirror
+from orchestrator.tracking.mirror import Mirror
 from tests.support.mlflow_runs import eventually, history, runs_of, statuses
 from tests.support.mlflow_server import MlflowServer, free_port
 from tests.support.sweeps import finish_sweep, finished_sweep, make_trial, start_sweep
@@ -65,7 +65,7 @@ import os, sys
 os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"] = "9999"
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.place import Place
-from orchestrator.tracking import Mirror
+from orchestrator.tracking.mirror import Mirror
 from orchestrator.tracking.connection import configure_mlflow
 configure_mlflow()
 import orchestrator.tracking.writer

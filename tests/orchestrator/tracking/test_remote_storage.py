@@ -2,8 +2,8 @@ import pytest
 
 from orchestrator.report.page import write_report
 from orchestrator.storage.place import Place
-from orchestrator.tracking import default_uri, rebuild
-from orchestrator.tracking.connection import connect
+from orchestrator.tracking.connection import connect, default_uri
+from orchestrator.tracking.mirror import rebuild
 from tests.support.mlflow_runs import runs_of
 from tests.support.s3 import s3_server
 from tests.support.sweeps import finished_sweep

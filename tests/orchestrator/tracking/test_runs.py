@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from orchestrator.report.opening import Opening
 from orchestrator.storage.place import Place
-from orchestrator.tracking import default_uri, display_uri
+from orchestrator.tracking.connection import default_uri, display_uri
 from orchestrator.tracking.runs import (
     DESCRIPTION,
     LONGEST_VALUE,

@@ -13,7 +13,7 @@ from benchmarks.support.s3_server import BUCKET
 from orchestrator.errors import SweepFailed
 from orchestrator.runtime.overrides import environment
 from orchestrator.storage.place import Place
-from orchestrator.tracking import rebuild
+from orchestrator.tracking.mirror import rebuild
 from tests.support.mlflow_runs import runs_of
 from tests.support.mlflow_server import MlflowServer
 from tests.support.s3 import s3  # noqa: F401

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from orchestrator.storage.place import Place
-from orchestrator.tracking import serve
+from orchestrator.tracking.ui import serve
 from tests.support.browser import browser_page
 from tests.support.sweeps import finished_sweep, make_trial
 from widin.core.errors import InputError
@@ -16,7 +16,7 @@ from widin.core.errors import InputError
 SERVE = """
 import signal, sys
 from orchestrator.storage.place import Place
-from orchestrator.tracking import serve
+from orchestrator.tracking.ui import serve
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 try:
     serve(Place.parse(sys.argv[1]), 0, lambda url: print(url, flush=True))

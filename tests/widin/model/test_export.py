@@ -15,8 +15,8 @@ from tests.support.encoder_zoo import ZOO
 from tests.support.workshop import CLASSES
 from widin.core.errors import InputError
 from widin.encoders import EncodersConfig, load_image, resolve
-from widin.model.export import classify, export_onnx, graph
-from widin.model.export.graph import _heads_difference
+from widin.model.export import classify, graph
+from widin.model.export.graph import _heads_difference, export_onnx
 from widin.model.export.preprocessing import steps_of
 from widin.model.folder import save
 from widin.model.head import Head

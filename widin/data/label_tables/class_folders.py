@@ -116,10 +116,7 @@ def _take_details(listing: Listing, tables: list[Matched], config: DataConfig) -
         listing.domain_advice = f"If the column is no domain, use {set_option('data.columns.domain', False)}."
     if not splitting or config.ignore == "all":
         return
-    files, named = (
-        some((table.shown for table in splitting), 3),
-        splitting[0].file.name,
-    )
+    files, named = some((table.shown for table in splitting), 3), splitting[0].file.name
     if moved := [
         entry.path for entry in listing.entries if (by_folder.get(entry.path), entry.split) == _LEAK
     ]:

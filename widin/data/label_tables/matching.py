@@ -28,11 +28,7 @@ class NoMatchError(InputError):
     """The table is whole, and is about something else than these images."""
 
 
-def match(table: Table, images: Images, config: DataConfig) -> Matched:
-    return _Matcher(table, images, config).match()
-
-
-class _Matcher:
+class Matcher:
     def __init__(self, table: Table, images: Images, config: DataConfig) -> None:
         self.table, self.images, self.config = table, images, config
         beside = table.file.parent
@@ -54,7 +50,7 @@ class _Matcher:
         if not (column := self._best(names)):
             return self._by_folder(names)
         if self.table.header_line and self.finder.knows(column) and column.casefold() not in PATH_NAMES:
-            return match(self.table.without_header(), self.images, self.config)
+            return Matcher(self.table.without_header(), self.images, self.config).match()
         start = self._start_of(column)
         return self._by_search(column) if start is None else self._as_they_stand(column, start)
 

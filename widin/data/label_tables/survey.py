@@ -12,7 +12,7 @@ from widin.data.config import Columns, DataConfig
 from widin.data.files import IMAGE_SUFFIXES, PAPERWORK, on_skipped
 from widin.data.label_tables.columns import LABEL_NAMES, PATH_NAMES, Matched
 from widin.data.label_tables.finder import Images
-from widin.data.label_tables.matching import NoMatchError, match
+from widin.data.label_tables.matching import Matcher, NoMatchError
 from widin.data.label_tables.table import JSON_SUFFIXES, KEY, WORKBOOK_SUFFIXES, Table, load_list, load_tables
 from widin.data.names import NAME_FILES
 from widin.data.parquet_images import holds_images
@@ -95,13 +95,11 @@ def survey_tables(files: Sequence[Path], images: Images, config: DataConfig, ask
     opened = files if asked else _worth_opening(files, config)
     known = {*opened, *(images.root / name for name in NAME_FILES)}
     others = [file for file in files if file not in known and as_given(file) != config.class_names]
-    found = Survey(images, others=others)
+    found, any_columns = Survey(images, others=others), config.model_copy(update={"columns": Columns()})
     for file in opened:
         if not asked and file.suffix.lower() in LIST_SUFFIXES:
             try:
-                found.lists.append(
-                    match(load_list(file), images, config.model_copy(update={"columns": Columns()}))
-                )
+                found.lists.append(Matcher(load_list(file), images, any_columns).match())
             except InputError:
                 found.others += [] if file.name in NAME_FILES else [file]
             continue
@@ -126,7 +124,7 @@ def _add_tables(found: Survey, file: Path, config: DataConfig, asked: bool) -> N
         if table.sheet and config.ignores(table.sheet):
             continue
         try:
-            found.tables.append(match(table, found.images, config))
+            found.tables.append(Matcher(table, found.images, config).match())
         except NoMatchError as fault:
             if not asked and _is_other_json(table):
                 found.others += [] if file.name in NAME_FILES else [file]
