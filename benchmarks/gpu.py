@@ -21,6 +21,7 @@ from widin.core.errors import InputError, suggest
 from widin.core.stage import VALIDATION, Context, MemoryRunner
 from widin.encoders.prefetch import in_batches
 from widin.model.towers import EMBED, Tower
+from widin.recipe.training import ProjectorSettings
 from widin.training.validation import MOST_IMAGES
 
 PARTS = ("agreement", "embed", "projector", "compile", "head", "trial", "finetune")
@@ -99,7 +100,8 @@ class _Races:
     def trial(self) -> dict[str, float]:
         """Seconds for each stage's whole default schedule, validation included. On a GPU, that is CUB's."""
         seconds, held_out = {}, ({"x": self._x[:MOST_IMAGES]}, self._labels[:MOST_IMAGES])
-        for name, changes in ("word", {}), ("head", {"widin.residual": "image"}):
+        epochs = ProjectorSettings().epochs_for(len(self._x))  # The graph would count them for its few files.
+        for name, changes in ("word", {"projector.epochs": epochs}), ("head", {"widin.residual": "image"}):
             (stage, inputs), began = self._on_embeddings(name, changes), time.perf_counter()
             MemoryRunner(Context(self._device)).run(stage, **inputs | {VALIDATION: held_out})
             seconds[f"trial_{name}_seconds"] = time.perf_counter() - began
