@@ -21,7 +21,7 @@ from orchestrator.storage.recorder import recording
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.storage.scratch import scratch_folder
 from orchestrator.tracking.connection import configure_mlflow, connect, default_uri
-from orchestrator.tracking.mirror import Mirror
+from orchestrator.tracking.process import mirror_for
 from widin.core.errors import InputError
 
 IDLE_TRIALS, EARLIER_TRIALS, RUNNING, TIMED, LATENCY_SECONDS = 60, 1_000, 256, 40, 0.02
@@ -80,16 +80,18 @@ def _cost_of_a_trial(sweep: SweepFolder, database: Place) -> tuple[float, float,
     )
     configure_mlflow()
     connect(default_uri(database))
-    mirror = Mirror(sweep, database, default_uri(database))
-    mirror.start()
-    with leased(sweep / "lease.json") as lease, recording(sweep, lease, mirror.trial_changed) as keep:
+    with (
+        mirror_for(EARLIER_TRIALS, sweep, database, default_uri(database)) as mirror,
+        leased(sweep / "lease.json") as lease,
+        recording(sweep, lease, mirror.trial_changed) as keep,
+    ):
+        mirror.start()
         ledger = Ledger(spec, 100_000, list(earlier.records.values()), timed_keep, math.inf)
         running, marks = deque(ledger.begin() for _ in range(RUNNING)), []
         for _ in range(2 * TIMED + 1):  # The first half lets the writes of those settle.
             marks.append((time.thread_time(), time.process_time(), sum(waits)))
             end(ledger, running.popleft())
             running.append(ledger.begin())
-    mirror.close(600)
     own, whole, waited = ((last - first) / TIMED for first, last in zip(marks[TIMED], marks[-1], strict=True))
     return own, whole - own, waited
 

@@ -1,7 +1,9 @@
 """Times the search of a real sweep: from before Tune starts until MLflow holds every trial."""
 
+import sqlite3
 import time
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 from rich.console import Console
@@ -13,7 +15,7 @@ from orchestrator.runtime.start import quiet_environment
 from orchestrator.spec.plan import Plan
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import TrialRecord
-from orchestrator.tracking.connection import connect, default_uri
+from orchestrator.tracking.connection import default_uri
 from orchestrator.tracking.mirror import OFF
 
 
@@ -41,15 +43,19 @@ class Stopwatch(Display):
 
     def end_trials(self) -> None:
         while self._uri != OFF and self._mirrored() < self._plan.trials:
-            time.sleep(0.5)
+            time.sleep(0.05)
         self.seconds = time.perf_counter() - self._began
 
     def _mirrored(self) -> int:
-        client = connect(self._uri)
-        experiment = client.get_experiment_by_name(self._plan.spec.name)
-        if experiment is None:
-            return 0
-        return len(client.search_runs([experiment.experiment_id], "status = 'FINISHED'", max_results=5000))
+        """Asking MLflow's client would itself take a second."""
+        with (
+            suppress(sqlite3.OperationalError),
+            closing(
+                sqlite3.connect(f"file:{self._uri.removeprefix('sqlite:///')}?mode=ro", uri=True)
+            ) as database,
+        ):
+            return int(database.execute("SELECT count(*) FROM runs WHERE status = 'FINISHED'").fetchone()[0])
+        return 0
 
 
 def timed_search(plan: Plan, storage: Place, mirrored: bool = True) -> Stopwatch:

@@ -47,11 +47,16 @@ class Summary:
         self._labels = {domain: self._kind.truth(images) for domain, images in self._tests.items()}
         self._extremes = class_extremes(session.task.train)
 
-    def results(self, trials: list[TrialRecord], notes: Sequence[str], warnings: Sequence[str]) -> Results:
+    def results(
+        self,
+        trials: list[TrialRecord],
+        saved: list[TrialRecord],
+        notes: Sequence[str],
+        warnings: Sequence[str],
+    ) -> Results:
+        """`saved` are the trials that the model is made of. A budget or a mix may have dropped a better one."""
         spec, index, published = self._spec, self._index, self._spec.published
-        # Under a budget, or as the one encoder that is kept, it need not be the trial with the best objective.
-        changes = self._rows[BEST].changes.items()
-        first = next(trial.number for trial in ranked(trials) if trial.params.items() <= changes)
+        first = saved[0].number
         trainings = trainings_of(self._winner, self._session.pipeline(), first)
         falling, undertrained = convergence_remarks(trainings, self._winner)
         return Results(
@@ -89,7 +94,7 @@ class Summary:
             else self._kind.measure,
             members=self._members(first),
             chosen=self._chosen(),
-            best_trial=ranked(trials)[0].number,
+            best_trial=ranked(saved)[0].number,
             trials=[
                 TrialSummary(**trial.model_dump(include=set(TrialSummary.model_fields))) for trial in trials
             ],

@@ -79,8 +79,10 @@ def usable_cpus() -> int:
 
 
 def _start(folder: Path, gpu_count: int, processes: list[psutil.Process]) -> None:
+    # The watcher is one more process for each Train job, and nothing drains this node.
+    variables = {"HOME": str(Path.home()), "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
     confined = ray_internals.confined_head(
-        {"HOME": str(Path.home())}, started=lambda pid: processes.append(psutil.Process(pid))
+        variables, started=lambda pid: processes.append(psutil.Process(pid))
     )
     # Ray opens its own folder to every user, so that goes inside ours.
     with confined, environment(HOME=str(folder), RAY_TMPDIR=str(folder)):

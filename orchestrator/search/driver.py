@@ -38,6 +38,9 @@ def run_shared_stages(session: Session) -> None:
         for step in steps:
             compute(step)
 
+    def unsearched(ensemble: Ensemble) -> list[Step]:
+        return [step for step in ensemble.steps if not plan.is_searched(step)]
+
     def run_for(settings: EnsembleSettings) -> None:
         # Trials that differ in their encoders or views still come in a few kinds, each embedded here once.
         ensemble, compute = Ensemble(settings, task), Computation(pipeline)
@@ -48,10 +51,10 @@ def run_shared_stages(session: Session) -> None:
         if (cropping := settings.cropping).guide == "detector" and cropping.passes == "multi":
             detector = session.task.detectors[cropping.detector]
             detections(pipeline, detector, cropping.queries(session.task.names), pictures)
-        shared = [
-            [step for step in Ensemble(settings, part).steps if not plan.is_searched(step)] for part in tasks
-        ]
-        train_together(session, chain(*shared))
+        shared = [unsearched(Ensemble(settings, part)) for part in tasks]
+        # What the refit will need joins the folds' Train job, which costs less than starting another.
+        refit = unsearched(ensemble) if folds and plan.refits else []
+        train_together(session, chain(*shared, refit))
         side_by_side(compute_all, shared)
         if plan.eval_sets and not plan.spec.search.space:
             session.judge(settings, pipeline)

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
@@ -15,10 +15,12 @@ from orchestrator.runtime.overrides import environment
 from orchestrator.runtime.placement import Share
 from orchestrator.runtime.ray_internals import adjusted_tune
 from orchestrator.runtime.start import quiet_environment
-from orchestrator.search.ledger import Ledger
 from orchestrator.search.trial import Starved, TrialKit
 from orchestrator.storage.records import TrialRecord
 from orchestrator.storage.scratch import scratch_folder
+
+if TYPE_CHECKING:  # Each actor imports this file, and needs no Optuna.
+    from orchestrator.search.ledger import Ledger
 
 SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints whatever the verbosity
@@ -46,7 +48,7 @@ def _run_trial(config: dict[str, str], kit: TrialKit) -> None:
 
 
 class _OnLedger:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: "Ledger") -> None:
         super().__init__()
         self._ledger = ledger
 
@@ -116,7 +118,7 @@ class _Watch(_OnLedger, tune.Callback):
             raise StorageError(self._ledger.fault)
 
 
-def run_trials(ledger: Ledger, kit: TrialKit, concurrency: int) -> None:
+def run_trials(ledger: "Ledger", kit: TrialKit, concurrency: int) -> None:
     # With a searcher other than its own, Tune would start the actors one after another.
     settings = environment(**SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(concurrency))
     # A trial that waits for other workers must hold nothing that they could need.

@@ -205,6 +205,7 @@ class Results(Stored):
     """Likewise, how many images of an even set would pin an accuracy down as well as these pin the balanced one."""
     ranked_by: Literal["accuracy", "balanced accuracy", "mean average precision"] = "accuracy"
     best_trial: int
+    """The best of those that the saved model is made of."""
     trials: list[TrialSummary]
     saved_model: SavedModel
     members: list[SavedEncoder] = []

@@ -34,6 +34,7 @@ def run_audit(plan: Plan, sweep: SweepFolder, address: str | None, display: Disp
         # An extension that was stopped has trials that the saved model was not chosen from.
         candidates = {trial.number for trial in results.trials if trial.state == "complete"}
         trials = [trial for trial in ranked(sweep.trials()) if trial.number in candidates]
+        trials.sort(key=lambda trial: trial.number != results.best_trial)
         with session_for(plan, sweep.storage, address, log_file(sweep.place), display, record) as session:
 
             def audited(trial: TrialRecord) -> AuditedTrial:

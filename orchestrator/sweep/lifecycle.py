@@ -36,6 +36,7 @@ from orchestrator.sweep.outputs import conclude
 from orchestrator.sweep.scope import Scope
 from orchestrator.sweep.time_limit import omissions, schedule
 from orchestrator.tracking.mirror import Mirror
+from orchestrator.tracking.process import mirror_for
 from widin.core.errors import InputError
 
 MIRROR_SECONDS, MIRROR_SECONDS_WHEN_STOPPED = 120, 5
@@ -53,7 +54,7 @@ def run_sweep(
         start = head_start(plan, sweep)
         for note in start.notes:
             display.say(f"Note: {note}")
-        mirror = Mirror(sweep, storage, tracking_uri)
+        mirror = tracking.enter_context(mirror_for(plan.trials, sweep, storage, tracking_uri))
         with session_for(plan, storage, address, log_file(sweep.place), display, record) as session:
             require_a_tower_within_budget(session)
             # Only now, so that a request that the cluster refuses leaves a finished sweep as it was.

@@ -52,7 +52,8 @@ def conclude(
     winner, index = rows[BEST].repeats[0], session.plan.index
     predictions = predictions_of(rows, index.test_sets(), session.task.kind)
     warnings = [*warnings, *data_warnings(session.plan)]
-    results = off_main_thread(lambda: Summary(session, rows).results(trials, notes, warnings))
+    saved = [trial for _, trial in chosen.trials]
+    results = off_main_thread(lambda: Summary(session, rows).results(trials, saved, notes, warnings))
     results.leaderboard, results.budget = chosen.leaderboard, budget
     calibration, results.trust = off_main_thread(lambda: calibrated(session, winner))
     exhibits = gather_exhibits(session, winner, predictions)

@@ -93,10 +93,14 @@ def time_to_upload() -> Iterator[None]:
 def connect(uri: str) -> "MlflowClient":
     from mlflow import MlflowClient
 
+    create_if_missing(uri)
+    return MlflowClient(uri)
+
+
+def create_if_missing(uri: str) -> None:
     database = _sqlite_file(uri)
     if database and not database.exists():
         _create_database(database)
-    return MlflowClient(uri)
 
 
 def open_experiment(client: "MlflowClient", name: str, artifact_root: str | None) -> str:

@@ -37,8 +37,8 @@ OFF = "none"
 _LONGEST_PAUSE = 10.0
 _TRIES_AT_CLOSE = 3
 _LIVE_SECONDS = 5
-MANY_TRIALS, SHARE_OF_A_CORE = 10, 0.1
-"""While so many trials run, the mirror takes that share, and may fall behind until the search is over."""
+_GATHERING_SECONDS = 0.25
+"""Between two rounds of writes. A trial that begins and ends within it is written once."""
 
 
 def chosen_uri(storage: Place, given: str | None) -> str:
@@ -59,14 +59,12 @@ class Mirror:
     """Store a record first, then tell the mirror. What it misses, it finds at the next start."""
 
     def __init__(self, sweep: SweepFolder, storage: Place, uri: str) -> None:
-        self._reconciler = _Reconciler(sweep, storage, uri, give_way=self._give_way)
+        self._reconciler = _Reconciler(sweep, storage, uri, on_trial=self._count_turn)
         self._uri = uri
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._closing = threading.Event()
         self._changed_trials: dict[int, TrialRecord] = {}
-        self._running: set[int] = set()
-        self._cpu_seconds = 0.0
         self._turns = 0
         self._sweep_changed = True
         self._activities: dict[tuple[str, int], Activity] = {}
@@ -84,7 +82,6 @@ class Mirror:
         snapshot = record.model_copy(deep=True)
         with self._lock:
             self._changed_trials[record.number] = snapshot
-            (self._running.discard if record.finished else self._running.add)(record.number)
         self._wake.set()
 
     def sweep_changed(self) -> None:
@@ -124,12 +121,8 @@ class Mirror:
             return self._problem or late
         return self._problem
 
-    def _give_way(self) -> None:
-        """A trial costs MLflow's client more than it costs the search, and the two share one interpreter."""
+    def _count_turn(self) -> None:
         self._turns += 1
-        before, self._cpu_seconds = self._cpu_seconds, time.thread_time()
-        if len(self._running) >= MANY_TRIALS:
-            self._closing.wait(min(_LIVE_SECONDS, (self._cpu_seconds - before) * (1 / SHARE_OF_A_CORE - 1)))
 
     def _work(self) -> None:
         pause, tries_left = 0.5, _TRIES_AT_CLOSE
@@ -154,6 +147,7 @@ class Mirror:
             self._problem, pause = None, 0.5
             if last:
                 return
+            self._closing.wait(_GATHERING_SECONDS)
             self._wake.wait()
 
     def _note(self, error: Exception) -> None:
@@ -173,10 +167,10 @@ class _Reconciler:
         uri: str,
         *,
         driven: bool = True,
-        give_way: Callable[[], None] = lambda: None,
+        on_trial: Callable[[], None] = lambda: None,
     ) -> None:
-        """`driven` is whether a driver is running the sweep. `give_way` is called between trials."""
-        self._give_way = give_way
+        """`driven` is whether a driver is running the sweep. `on_trial` is called after each trial."""
+        self._on_trial = on_trial
         self._folder, self._storage, self._uri, self._driven = folder, storage, uri, driven
         self._trials: dict[int, TrialRecord] = {}
         self._read_stored_trials = False
@@ -206,7 +200,7 @@ class _Reconciler:
             writer.write_sweep(self._folder, sweep)
         for number in sorted(due):
             writer.write_trial(sweep, self._trials[number])
-            self._give_way()
+            self._on_trial()
         writer.write_progress(sweep, self._trials)
         writer.write_live(*live)
         if sweep_changed:

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from orchestrator.storage.place import Place
+from orchestrator.storage.records import SweepFolder
 from tests.support.datasets import make_folders
 from tests.support.models import tiny_bert, tiny_clip, tiny_vit
 from widin.core.devices import int8_is_fastest, pick_device
@@ -127,12 +129,19 @@ def test_a_budget_gives_a_model_within_it_and_shows_its_cost(mixed, sweep, proje
         shutil.copytree(project / "runs", tmp_path / "runs"),
         mixed[0]["leaderboard"],
     )
+    folder = SweepFolder(Place.parse(storage / "sweeps/mixed"))
+    dropped = next(trial for trial in folder.trials() if trial.params["candidate"] != heaviest["name"])
+    folder.write_trial(dropped.model_copy(update={"objective": 101.0}))
     limit = mix["megabytes"]  # Both towers, and no room for a head.
     results, printed = sweep(
         f"search.max_model_mb={limit}", "search.min_images_per_second=0.01", storage=storage
     )
     within, without = results["budget"]["within"], results["budget"]["without"]
-    assert results["trials"] == mixed[0]["trials"]
+    assert len(results["trials"]) == len(mixed[0]["trials"])
+    assert results["trials"][dropped.number]["objective"] == 101
+    assert {results["best_trial"]} == {head["trial"] for head in results["members"][0]["heads"]} - {
+        dropped.number
+    }
     assert (within["encoders"], within["objective"]) == ([heaviest["encoder"]], heaviest["objective"])
     assert (len(without["encoders"]), without["objective"]) == (2, mix["objective"])
     assert heaviest["megabytes"] < within["megabytes"] <= limit < without["megabytes"]

@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 
 from orchestrator.report.page import write_report
@@ -14,6 +15,7 @@ from orchestrator.storage.place import Place
 from orchestrator.storage.results import Results
 from orchestrator.tracking.connection import connect, default_uri
 from orchestrator.tracking.mirror import Mirror, rebuild
+from orchestrator.tracking.process import MANY_TRIALS, mirror_for
 from tests.support.mlflow_runs import eventually, history, runs_of, statuses
 from tests.support.sweeps import AWKWARD, finish_sweep, finished_sweep, make_trial, start_sweep
 
@@ -129,20 +131,59 @@ def test_an_interrupted_trial_is_killed_until_it_runs_again(storage, client):
     assert "widin.reason" not in again.data.tags
 
 
-def test_the_mirror_gives_way_to_many_trials_and_catches_up_at_the_end(storage, client, monkeypatch):
-    monkeypatch.setattr("orchestrator.tracking.mirror.SHARE_OF_A_CORE", 1e-9)
-    monkeypatch.setattr("orchestrator.tracking.mirror._LIVE_SECONDS", 3600)
-    mirror = Mirror(start_sweep(storage), storage, default_uri(storage))
-    for number in range(12):
-        mirror.trial_changed(make_trial(number, "running"))
-    mirror.start()
-    eventually(lambda: statuses(client))
-    time.sleep(1)
-    assert statuses(client) == {0: "RUNNING"}
-    for number in range(12):
-        mirror.trial_changed(make_trial(number))
-    assert mirror.close(300) is None
-    assert statuses(client) == dict.fromkeys(range(12), "FINISHED")
+def mirror_processes():
+    return [
+        child
+        for child in psutil.Process().children(True)
+        if "orchestrator.tracking.process" in child.cmdline()
+    ]
+
+
+def test_a_large_search_is_mirrored_live_by_another_process(storage, client):
+    sweep = start_sweep(storage)
+    with mirror_for(MANY_TRIALS, sweep, storage, default_uri(storage)) as mirror:
+        mirror.start()
+        mirror.trial_changed(make_trial(0, "running"))
+        mirror.stages_changed([], ["Embedding"])
+        eventually(lambda: statuses(client) == {0: "RUNNING"})
+        (process,) = mirror_processes()
+        process.terminate()
+        process.suspend()
+        for number in [*range(3)] * 500:  # More than a pipe holds.
+            mirror.trial_changed(make_trial(number))
+        process.resume()
+        change(sweep, state="interrupted")
+        mirror.sweep_changed()
+        assert mirror.close(300) is None
+    assert statuses(client) == dict.fromkeys(range(3), "FINISHED")
+    parent = runs_of(client)[0]
+    assert (parent.info.status, parent.data.tags["widin.running"]) == ("KILLED", "Embedding")
+    assert not process.is_running()
+
+
+def test_the_death_of_the_mirrors_process_is_reported_and_stops_nothing(storage):
+    with mirror_for(MANY_TRIALS, start_sweep(storage), storage, default_uri(storage)) as mirror:
+        mirror_processes()[0].kill()
+        mirror.start()
+        mirror.trial_changed(make_trial(0))
+        assert "has died" in mirror.close(300, waits_for_uploads=True)
+
+
+def test_the_mirrors_process_ends_with_a_killed_driver(storage):
+    program = """
+import sys, time
+from orchestrator.storage.place import Place
+from orchestrator.tracking.process import mirror_for
+with mirror_for(1000, None, Place.parse(sys.argv[1]), sys.argv[2]):
+    print(flush=True)
+    time.sleep(600)
+"""
+    command = [sys.executable, "-c", program, str(storage.local), default_uri(storage)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as driver:
+        driver.stdout.readline()
+        (process,) = mirror_processes()
+        driver.kill()
+    eventually(lambda: not process.is_running() or process.status() == psutil.STATUS_ZOMBIE)
 
 
 @pytest.mark.parametrize("lease_is_left", [True, False])
