@@ -135,8 +135,8 @@ def _print_multi_label(card: MultiLabelCard, console: Console) -> None:
         console.print(f"Apart: {card.seen.mean_average_precision:.1f}% on {card.seen.images:,} {SEEN}")
     console.print(f"Exactly the right classes: {card.exact:.1f}% of the images\n")
     rows = (
-        [name, f"{one.images:,}", *map(figure, (one.average_precision, one.precision, one.recall))]
-        for name, one in card.classes.items()
+        [name, f"{row.images:,}", *map(figure, (row.average_precision, row.precision, row.recall))]
+        for name, row in card.classes.items()
     )
     console.print(
         table(["Class", "Images", "Average precision (%)", "Precision (%)", "Recall (%)"], rows, "By class")
@@ -164,9 +164,9 @@ def _print(card: Scorecard, console: Console) -> None:
         _mistakes(card),
         _unknown(card),
     ]
-    for one in filter(None, tables):
+    for shown in filter(None, tables):
         console.print()
-        console.print(one)
+        console.print(shown)
 
 
 def _images(card: Scorecard | MultiLabelCard) -> str:
@@ -196,24 +196,24 @@ def _confusion(card: Scorecard) -> Table | None:
         rows = ([truth, *(f"{row.get(name, 0):,}" for name in names)] for truth, row in cells.items())
         return table(["True \\ predicted", *names], rows, "Confusion matrix")
     pairs = [(truth, name, n) for truth, row in cells.items() for name, n in row.items() if name != truth]
-    commonest = [[truth, name, f"{n:,}"] for truth, name, n in sorted(pairs, key=lambda one: -one[2])]
+    commonest = [[truth, name, f"{n:,}"] for truth, name, n in sorted(pairs, key=lambda pair: -pair[2])]
     title = "Commonest confusions (--json gives the matrix)"
     return table(["True class", "Taken for", "Images"], commonest[:MISTAKES_SHOWN], title) if pairs else None
 
 
 def _mistakes(card: Scorecard) -> Table | None:
     rows = [
-        [one.path, one.label, one.predicted, f"{one.score:.3f}"] for one in card.mistakes[:MISTAKES_SHOWN]
+        [row.path, row.label, row.predicted, f"{row.score:.3f}"] for row in card.mistakes[:MISTAKES_SHOWN]
     ]
     return table(["Image", "True class", "Taken for", "Score"], rows, "Worst mistakes") if rows else None
 
 
 def _unknown(card: Scorecard) -> Table | None:
     rows = [
-        [name, f"{one.images:,}", next(iter(one.predicted)), "" if one.sure is None else f"{one.sure:.0f}"]
-        for name, one in card.unknown_classes.items()
+        [name, f"{row.images:,}", next(iter(row.predicted)), "" if row.sure is None else f"{row.sure:.0f}"]
+        for name, row in card.unknown_classes.items()
     ]
-    images = sum(one.images for one in card.unknown_classes.values())
+    images = sum(row.images for row in card.unknown_classes.values())
     title = f"Not counted above: {images:,} images of {len(rows):,} class(es) that the model lacks"
     return (
         table(["Class", "Images", "Most often taken for", "Sure (%)"], rows[:MOST_ROWS], title)

@@ -43,8 +43,8 @@ def _interrupt(number: int, frame: object) -> None:
     if _received:  # The way out may have put this handler back.
         os._exit(128 + number)
     # A second signal ends the process at once, which loses nothing either.
-    for one in STOP_SIGNALS:
-        signal.signal(one, signal.SIG_DFL)
+    for stop in STOP_SIGNALS:
+        signal.signal(stop, signal.SIG_DFL)
     _received.append(number)
     # Python drops an exception that happens to be raised in a finaliser, and a storage can hang.
     threading.Timer(STOP_SECONDS, os._exit, [128 + number]).start()

@@ -1,7 +1,7 @@
 """The best model that keeps to `search.max_model_mb` and `search.min_images_per_second`."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from orchestrator.compare.speed import Speed, speed_of
 from orchestrator.compare.winner import Weighted, Winner, by_candidate, choose_winner, leading
@@ -14,30 +14,29 @@ from widin.fitting.lab import Lab
 from widin.methods.ensemble import Ensemble
 
 
-@dataclass
 class Limits:
-    session: Session
-    _speeds: dict[str, Speed] = field(default_factory=dict)
+    def __init__(self, session: Session) -> None:
+        self.session, search = session, session.plan.spec.search
+        self._most_mb, self._least_speed = search.max_model_mb, search.min_images_per_second
+        self._speeds: dict[str, Speed] = {}
 
     def __str__(self) -> str:
         """Empty where the spec has none."""
-        search = self.session.plan.spec.search
-        size, speed = search.max_model_mb, search.min_images_per_second
+        size, speed = self._most_mb, self._least_speed
         limits = [size and f"at most {size:g} MB", speed and f"at least {speed:g} images a second"]
         return " and ".join(limit for limit in limits if isinstance(limit, str))
 
     def allow(self, cost: Speed) -> bool:
-        search = self.session.plan.spec.search
-        is_small = search.max_model_mb is None or cost.megabytes <= search.max_model_mb
-        return is_small and cost.images_a_second >= (search.min_images_per_second or 0)
+        is_small = cost.megabytes <= (self._most_mb or math.inf)
+        return is_small and cost.images_a_second >= (self._least_speed or 0)
 
     def of_towers(self, labs: Sequence[Lab]) -> Speed:
         """One lab for each tower."""
         towers = []
         for lab in labs:
-            if (key := lab.frozen_tower().fingerprint) not in self._speeds:
-                self._speeds[key] = speed_of(self.session, lab)
-            towers.append(self._speeds[key])
+            if (tower := lab.frozen_tower().fingerprint) not in self._speeds:
+                self._speeds[tower] = speed_of(self.session, lab)
+            towers.append(self._speeds[tower])
         cropping = labs[0].recipe.cropping
         passes = 1 + (cropping.crops_per_image if cropping.active else 0)
         seconds = passes * sum(1 / tower.images_a_second for tower in towers)
@@ -56,13 +55,13 @@ class Limits:
         return Speed(speed, towers + heads / 1e6), [lab.recipe.encoders.image for lab in labs]
 
     def refusal(self, costs: Sequence[Speed]) -> InputError:
-        search = self.session.plan.spec.search
         smallest, fastest = min(cost.megabytes for cost in costs), max(cost.images_a_second for cost in costs)
-        too_large = search.max_model_mb and smallest > search.max_model_mb
         return InputError(
             f"No model here has {self}. The smallest has {smallest:,.2f} MB, and the fastest takes {fastest:,.1f} "
             "images a second. Change the limit and run the same command, or list a lighter encoder under candidates.",
-            "search.max_model_mb" if too_large else "search.min_images_per_second",
+            "search.max_model_mb"
+            if smallest > (self._most_mb or math.inf)
+            else "search.min_images_per_second",
         )
 
 

@@ -64,7 +64,8 @@ def trial_line(trial: TrialRecord) -> str:
 def trials_table(trials: list[TrialRecord], total: int, most: int) -> Table:
     """The latest trials, and always the best."""
     best = ranked(trials)[:1]
-    shown = {one.number: one for one in (*best, *sorted(trials, key=lambda one: one.number)[-most:])}
+    latest = sorted(trials, key=lambda trial: trial.number)[-most:]
+    shown = {trial.number: trial for trial in (*best, *latest)}
     keys = leading_first(dict.fromkeys(key for trial in shown.values() for key in trial.params))
 
     def row(trial: TrialRecord) -> list[Text]:

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ from orchestrator.stages.pipeline import Launcher, Pipeline
 from orchestrator.stages.store import StageStore
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import Stored
-from widin.core.stage import Context, Stage, Tensors
+from widin.core.stage import Context, Runner, Stage, Tensors
 from widin.training.loop import mean_over_workers
 
 SAMPLE = 8
@@ -64,7 +63,7 @@ def _rehearse(stage: Stage, note: Place, context: Context, **inputs: Any) -> Ten
 
 
 @dataclass
-class Rehearsal:
+class Rehearsal(Runner):
     """A runner whose outputs have the right shapes, and are worth nothing. They are kept under `scratch`."""
 
     scratch: Place
@@ -84,6 +83,3 @@ class Rehearsal:
             timing.start = max(0, timing.start + time.perf_counter() - began)
             self.timings[stage_id] = timing
         return output
-
-    def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]], workers: int = 1) -> list[Tensors]:
-        return [self.run(stage, workers, **inputs) for inputs in jobs]

@@ -21,7 +21,7 @@ from widin.core.errors import InputError
 from widin.core.graph import Computation, Node, Step
 from widin.core.pictures import Pictures
 from widin.core.settings import UNHASHED, flatten, is_within
-from widin.core.stage import Stage, Tensors
+from widin.core.stage import Runner, Stage, Tensors
 from widin.fitting.lab import Lab, Task
 from widin.methods import method_of
 from widin.methods.ensemble import Ensemble
@@ -103,7 +103,7 @@ class _NotStored(Exception):
 
 
 @dataclass(frozen=True)
-class _StoredOnly:
+class _StoredOnly(Runner):
     """A runner that computes nothing."""
 
     store: StageStore
@@ -112,9 +112,6 @@ class _StoredOnly:
         if (output := self.store.get(stage.id(inputs), verify=False)) is None:
             raise _NotStored
         return output
-
-    def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]], workers: int = 1) -> list[Tensors]:
-        return [self.run(stage, **inputs) for inputs in jobs]
 
 
 @dataclass

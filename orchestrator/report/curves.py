@@ -12,6 +12,7 @@ from orchestrator.report.canvas import GREY, colour, short, tile, tiles
 from orchestrator.report.choice import encoder_name, listed, saved_trials, trials_named
 from orchestrator.storage.records import Curves, TrialRecord
 from orchestrator.storage.results import Results, Training
+from widin.recipe.rules import RULES
 
 MOST_TILES = 8
 
@@ -27,7 +28,7 @@ def curve_groups(results: Results, leaders: Sequence[TrialRecord]) -> list[Curve
     """One for each stage on each encoder."""
     saved, several = saved_trials(results.members), sum(len(member.heads) for member in results.members) > 1
     # A trial's own curves may be those of one fold, or of one of its heads.
-    comparable = "cross_val" not in results.selection and not several
+    comparable = RULES[results.selection].images != "folds" and not several
     others = [trial.curves for trial in leaders if comparable and trial.number not in saved]
     groups = []
     for heading, stage, lines in _parts(results, several):

@@ -36,13 +36,13 @@ def importances(trials: Sequence[TrialSummary]) -> dict[str, float]:
             FloatDistribution(0, last) if is_numeric(values) else CategoricalDistribution(range(last + 1))
         )
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(direction="maximize")
+    search = optuna.create_study(direction="maximize")
     for trial, objective in complete:
         params = {name: ranks[name].index(value) for name, value in trial.params.items()}
         own = {name: distributions[name] for name in params}
-        study.add_trial(optuna.trial.create_trial(value=objective, params=params, distributions=own))
+        search.add_trial(optuna.trial.create_trial(value=objective, params=params, distributions=own))
     with warnings.catch_warnings(action="ignore"):
         shares = optuna.importance.get_param_importances(
-            study, evaluator=optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+            search, evaluator=optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
         )
     return {name: float(share) for name, share in shares.items() if len(ranks[name]) > 1}

@@ -1,4 +1,4 @@
-"""Plots of the search: its history, its parameters, its training curves and its audit."""
+"""Plots of the search: its history, its parameters and its audit."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

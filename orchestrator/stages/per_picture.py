@@ -134,9 +134,9 @@ class PictureStage:
                     continue
                 if new := {digest: at for at, digest in enumerate(digests[stage_id]) if digest not in known}:
                     shard = pictures.take(list(new.values()))
-                    shard_key = self._id(shard)
-                    division.shards[shard_key], outputs[shard_key] = self._on(shard), list(new)
-                    known |= {digest: (shard_key, row) for row, digest in enumerate(new)}
+                    shard_id = self._id(shard)
+                    division.shards[shard_id], outputs[shard_id] = self._on(shard), list(new)
+                    known |= {digest: (shard_id, row) for row, digest in enumerate(new)}
                 rows += [known[digest] for digest in digests[stage_id]]
             division.origins[set_id] = Origins.of(rows)
         in_parallel(lambda stage_id: self.listings.add(stage_id, contents[stage_id]), contents)

@@ -226,7 +226,7 @@ class Place:
 
     def _upload(self, pieces: Sequence[Piece]) -> None:
         with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-            for piece in (memoryview(one) for one in pieces):
+            for piece in (memoryview(given) for given in pieces):
                 for start in range(0, len(piece), UPLOAD_BYTES):
                     if start:
                         stream.flush()

@@ -76,9 +76,8 @@ class StudyFolder:
 
     @classmethod
     def finished_in(cls, storage: Place) -> list[Self]:
-        return [
-            cls(one) for one in (storage / "studies").folders() if StudyResults.read(one / "results.json")
-        ]
+        places = (storage / "studies").folders()
+        return [cls(place) for place in places if StudyResults.read(place / "results.json")]
 
     def results(self) -> StudyResults:
         if results := StudyResults.read(self.place / "results.json"):

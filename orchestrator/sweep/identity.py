@@ -135,25 +135,24 @@ def _shown(value: Any) -> str:
 
 def _fingerprints(plan: Plan) -> dict[str, str]:
     own = _contents(plan.spec.ensemble, plan.task)
-    searched = {content for recipe in plan.variants for content in _contents(recipe, plan.task).values()} - {
-        *own.values()
-    }
+    variants = (_contents(settings, plan.task) for settings in plan.variants)
+    searched = {content for contents in variants for content in contents.values()} - {*own.values()}
     found = own | {WORDING: digest_of(list(plan.task.names))}
     return found | ({"search.space": digest_of(sorted(searched))} if searched else {})
 
 
-def _contents(recipe: EnsembleSettings, task: Task) -> dict[str, str]:
-    towers = task.towers[recipe.encoders]
+def _contents(settings: EnsembleSettings, task: Task) -> dict[str, str]:
+    towers = task.towers[settings.encoders]
     found = {"encoders.image": towers.image.fingerprint}
     if towers.text:
         found["encoders.text"] = towers.text.fingerprint
-    if recipe.cropping.guide == "detector":
-        found["cropping.detector"] = task.detectors[recipe.cropping.detector].fingerprint
-    if recipe.prompts.descriptions:
-        found["prompts.descriptions"] = file_digest(recipe.prompts.descriptions)
+    if settings.cropping.guide == "detector":
+        found["cropping.detector"] = task.detectors[settings.cropping.detector].fingerprint
+    if settings.prompts.descriptions:
+        found["prompts.descriptions"] = file_digest(settings.prompts.descriptions)
     named = (
         name
-        for part in recipe.components
+        for part in settings.components
         for name in (part.recipe.method, *(term.function for term in part.recipe.loss.terms.values()))
     )
-    return found | {name: recipe.loaded[name].fingerprint for name in named if name in recipe.loaded}
+    return found | {name: settings.loaded[name].fingerprint for name in named if name in settings.loaded}

@@ -16,6 +16,7 @@ from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import Curves, SweepRecord, TrialRecord, leading_first
 from orchestrator.storage.results import MethodResult, Results, Spread
 from widin.core.hashing import digest_of
+from widin.recipe.rules import RULES
 
 SWEEP_ID = "widin.sweep_id"
 TRIAL = "widin.trial"
@@ -277,7 +278,7 @@ def _run_name(trial: int) -> str:
 def _about_curves(sweep: SweepRecord, trial: TrialRecord) -> str:
     if not any(trial.curves.values()):
         return "This trial has no training curve, because nothing in it is trained in epochs."
-    if "cross_val" in sweep.selection:
+    if RULES[sweep.selection].images == "folds":
         return "Its curves, under Model metrics, are of its last fold. The report has the saved model's."
     return "Its curves, under Model metrics, are of each stage's last run. The report has the saved model's."
 

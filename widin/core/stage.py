@@ -86,19 +86,17 @@ class Runner(Protocol):
 
     def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]], workers: int = 1) -> list[Tensors]:
         """Runs one stage on many inputs, side by side where it can."""
+        return [self.run(stage, workers, **inputs) for inputs in jobs]
 
 
 @dataclass(frozen=True)
-class MemoryRunner:
+class MemoryRunner(Runner):
     """Runs every stage here and now, and keeps nothing."""
 
     context: Context
 
     def run(self, stage: Stage, /, workers: int = 1, **inputs: Any) -> Tensors:
         return {name: value.detach().cpu() for name, value in stage.compute(self.context, **inputs).items()}
-
-    def run_each(self, stage: Stage, jobs: Sequence[Mapping[str, Any]], workers: int = 1) -> list[Tensors]:
-        return [self.run(stage, **inputs) for inputs in jobs]
 
 
 def under(prefix: str, tensors: Tensors) -> dict[str, Tensor]:

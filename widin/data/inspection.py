@@ -162,13 +162,9 @@ def _mask_box(root: Path, path: str, wanted: int, width: int, height: int) -> Bo
     rows, columns = np.nonzero(pixels[..., 0] + 256 * pixels[..., 1] == wanted)
     if not rows.size:
         return None
-    across, down = width / pixels.shape[1], height / pixels.shape[0]
-    return (
-        float(columns.min() * across),
-        float(rows.min() * down),
-        float((columns.max() + 1) * across),
-        float((rows.max() + 1) * down),
-    )
+    corners = np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
+    left, top, right, bottom = (corners * ((width / pixels.shape[1], height / pixels.shape[0]) * 2)).tolist()
+    return left, top, right, bottom
 
 
 class _Known:

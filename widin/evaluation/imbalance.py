@@ -13,7 +13,5 @@ def class_extremes(train: ImageSet) -> tuple[tuple[int, int], tuple[int, int]] |
     labels, counts = np.unique(train.labels, return_counts=True)
     if not len(counts) or train.present is not None or counts.max() < RATIO * counts.min():
         return None
-    return (int(labels[counts.argmax()]), int(counts.max())), (
-        int(labels[counts.argmin()]),
-        int(counts.min()),
-    )
+    largest, smallest = ((int(labels[at]), int(counts[at])) for at in (counts.argmax(), counts.argmin()))
+    return largest, smallest

@@ -90,7 +90,7 @@ def scorecard(
     rows = every[is_known if only_seen else is_known & ~is_seen]
     rows_of = dict(iter(rows.groupby("truth")))
     classes = {name: _accuracy(rows_of[name]) for name in classifier.classes if name in rows_of}
-    balanced = fmean(one.accuracy for one in classes.values())
+    balanced = fmean(part.accuracy for part in classes.values())
     wrong = rows[~rows["right"]].nlargest(WORST_MISTAKES, "score")
     compared: Against | None = None
     left_out: list[str] = []
@@ -106,9 +106,11 @@ def scorecard(
     return Scorecard(
         **_accuracy(rows).model_dump(),
         balanced_accuracy=balanced,
-        balanced_interval=accuracy_interval(balanced, images_worth([one.images for one in classes.values()])),
+        balanced_interval=accuracy_interval(
+            balanced, images_worth([part.images for part in classes.values()])
+        ),
         calibration_error=calibration_error(
-            *(torch.tensor(rows[one].tolist()) for one in ("score", "right"))
+            *(torch.tensor(rows[name].tolist()) for name in ("score", "right"))
         ),
         sure=_sure(rows),
         sure_accuracy=100 * rows["right"][rows["sure"]].mean() if _sure(rows) else None,

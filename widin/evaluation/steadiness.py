@@ -18,7 +18,7 @@ def agreement(plain: Tensor, restyled: Tensor) -> Tensor:
     by favouring the same classes whatever it sees.
     """
     usual = plain.mean(0)
-    first, second = (one - one.mean(1, keepdim=True) for one in (plain - usual, restyled - usual))
+    first, second = (look - look.mean(1, keepdim=True) for look in (plain - usual, restyled - usual))
     if plain.shape[1] == 2:  # Two logits correlate by 1 or -1, so all the images count as one.
         first, second = first.reshape(1, -1), second.reshape(1, -1)
     return (unit(first) * unit(second)).sum(1).mean()
@@ -37,11 +37,11 @@ def _steadiness(
     def logits_of(head: Head, plain: Tensors, restyled: Sequence[Tensors]) -> Tensor:
         head = head.to(context.device)
         return torch.stack(
-            [head((one["x"] * one["length"]).to(context.device)) for one in (plain, *restyled)]
+            [head((look["x"] * look["length"]).to(context.device)) for look in (plain, *restyled)]
         )
 
     first, *rest = sum((logits_of(**other) for other in others), logits_of(head, plain, restyled))
-    return {"agreement": torch.stack([agreement(first, one) for one in rest])}
+    return {"agreement": torch.stack([agreement(first, look) for look in rest])}
 
 
 STEADINESS = Stage("steadiness", 2, _steadiness, brief=True)

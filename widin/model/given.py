@@ -40,7 +40,7 @@ class Given:
 
     @classmethod
     def of(cls, numbered: Sequence[tuple[int, object]], pixel_range: PixelRange | None) -> Self:
-        return cls([_checked(*one) for one in numbered], [number for number, _ in numbered], pixel_range)
+        return cls([_checked(*pair) for pair in numbered], [number for number, _ in numbered], pixel_range)
 
     @property
     def digests(self) -> list[str]:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,14 +17,7 @@ _NOT_DATA = (".py", ".pyc", ".so")
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", sysconfig.get_path("stdlib"))
 _LIBRARIES = {"site-packages", "dist-packages"}
 
-
-@dataclass
-class _Opened:
-    read: set[str] = field(default_factory=set)
-    written: set[str] = field(default_factory=set)
-
-
-_opened: ContextVar[_Opened | None] = ContextVar("opened", default=None)
+_read: ContextVar[set[str] | None] = ContextVar("read", default=None)
 _consulted: ContextVar[set[str] | None] = ContextVar("consulted", default=None)
 # By plug-in, for as long as it is imported: it may keep what it read for a later stage.
 _digests: defaultdict[str, dict[str, str]] = defaultdict(dict)
@@ -38,13 +30,12 @@ def watched(plugin: str, home: Path) -> Iterator[None]:
     _listen()
     if (consulted := _consulted.get()) is not None:
         consulted.add(plugin)
-    token = _opened.set(opened := _Opened())
+    token = _read.set(read := set[str]())
     try:
         yield
     finally:
-        _opened.reset(token)
-        _written.update(opened.written)
-        for file in opened.read:
+        _read.reset(token)
+        for file in read:
             if _is_data(Path(file), home) and (digest := _digest(file)):
                 _digests[plugin].setdefault(file, digest)
 
@@ -83,9 +74,9 @@ def _inputs_of(plugin: str) -> dict[str, str]:
 @cache
 def _listen() -> None:
     def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (opened := _opened.get()) and not isinstance(arguments[0], int):
+        if event == "open" and (read := _read.get()) is not None and not isinstance(arguments[0], int):
             writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
-            (opened.written if writes else opened.read).add(str(Path(os.fsdecode(arguments[0])).absolute()))
+            (_written if writes else read).add(str(Path(os.fsdecode(arguments[0])).absolute()))
 
     sys.addaudithook(note)
 

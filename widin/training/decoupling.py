@@ -1,12 +1,12 @@
 """The two steps of Kang et al. (2020): learn features from the images as they come, then mend the classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.optim import SGD, Optimizer
+from torch.optim import SGD
 
 from widin.core.stage import Context, Stage, Tensors
 from widin.recipe.methods import DecoupledSettings
@@ -17,9 +17,17 @@ from widin.training.loop import descend, train, trainable
 MOMENTUM = 0.9
 
 
-def _sgd(weights: Tensors, settings: DecoupledSettings) -> list[Optimizer]:
+def _by_sgd(
+    context: Context,
+    step: Callable[[Batch], Tensors],
+    weights: Tensors,
+    size: int,
+    settings: DecoupledSettings,
+    seed: int,
+) -> Tensors:
     """Not AdamW: it is under SGD that a class's weights grow with its number of images."""
-    return [SGD(list(weights.values()), settings.lr, MOMENTUM, weight_decay=settings.weight_decay)]
+    sgd = SGD(list(weights.values()), settings.lr, MOMENTUM, weight_decay=settings.weight_decay)
+    return train(context, step, weights=weights, optimizers=[sgd], size=size, settings=settings, seed=seed)
 
 
 def _represent(
@@ -37,16 +45,7 @@ def _represent(
     def step(batch: Batch) -> Mapping[str, Tensor]:
         return descend(F.cross_entropy(adapter.logits(adapter.features(x[batch.rows])), labels[batch.rows]))
 
-    weights = adapter.trainable
-    curves = train(
-        context,
-        step,
-        weights=weights,
-        optimizers=_sgd(weights, settings),
-        size=len(x),
-        settings=settings,
-        seed=seed,
-    )
+    curves = _by_sgd(context, step, adapter.trainable, len(x), settings, seed)
     return {**curves, **adapter.tensors}
 
 
@@ -73,15 +72,7 @@ def _rebalance(
         rows = by_class.balanced(batch)
         return descend(F.cross_entropy(adapter.logits(adapter.features(x[rows]), classifier()), labels[rows]))
 
-    result = train(
-        context,
-        step,
-        weights=weights,
-        optimizers=_sgd(weights, settings),
-        size=len(x),
-        settings=settings,
-        seed=seed,
-    )
+    result = _by_sgd(context, step, weights, len(x), settings, seed)
     return {name: tensor for name, tensor in result.items() if name != learn} | {"classifier": classifier()}
 
 

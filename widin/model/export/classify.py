@@ -89,7 +89,7 @@ def pixels_of(picture: Image.Image, steps: Mapping[str, Any]) -> NDArray[np.floa
     picture = picture.resize((width, height), Image.Resampling[steps["resample"]])
     side = steps["crop"]
     left, top = (
-        round((one - side) / 2) if steps["round_crop"] else (one - side) // 2 for one in picture.size
+        round((edge - side) / 2) if steps["round_crop"] else (edge - side) // 2 for edge in picture.size
     )
     values = np.asarray(picture.crop((left, top, left + side, top + side)), dtype=np.float32) / 255
     return np.asarray((values - steps["mean"]) / steps["std"], dtype=np.float32).transpose(2, 0, 1)

@@ -20,15 +20,15 @@ def trial_pictures() -> list[Image.Image]:
     random = np.random.default_rng(0)
     blocks = (random.integers(0, 256, (height // 8, width // 8, 3), np.uint8) for width, height in _SIZES)
     return [
-        Image.fromarray(one).resize(size, Image.Resampling.NEAREST)
-        for one, size in zip(blocks, _SIZES, strict=True)
+        Image.fromarray(block).resize(size, Image.Resampling.NEAREST)
+        for block, size in zip(blocks, _SIZES, strict=True)
     ]
 
 
 def steps_of(encoder: ImageEncoder) -> dict[str, Any]:
     """Each library states its steps in its own way, so the usual ones are tried until the pixels agree."""
     black, white = (
-        encoder.preprocess(Image.new("RGB", (64, 64), one))[:, 0, 0].double() for one in ("black", "white")
+        encoder.preprocess(Image.new("RGB", (64, 64), fill))[:, 0, 0].double() for fill in ("black", "white")
     )
     std, side = 1 / (white - black), encoder.input_size
     shared = {"max_aspect": MAX_ASPECT, "crop": side, "mean": (-black * std).tolist(), "std": std.tolist()}
