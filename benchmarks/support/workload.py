@@ -31,7 +31,10 @@ IDLE_SPACE = {"tip_adapter.alpha": [0.1, 10], "tip_adapter.beta": [0.1, 10]}
 
 
 def random_workload(folder: Path, train_images: int, text: dict[str, int]) -> dict[str, Any]:
-    """The `data` and `encoders` of a spec. The image tower is tiny: its embeddings are stored beforehand."""
+    """The `data` and `encoders` of a spec. The image tower is tiny: its embeddings are stored beforehand.
+
+    Under `precision: auto`, a sweep on a processor with bf16 would embed them again, and a baseline would not.
+    """
     random = np.random.default_rng(0)
     for split, count in (("train", train_images), ("val", 100), ("test", 10)):
         for number in range(count):
@@ -40,7 +43,7 @@ def random_workload(folder: Path, train_images: int, text: dict[str, int]) -> di
             Image.fromarray(random.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(path)
     return {
         "data": {"root": str(folder / "images")},
-        "encoders": {"image": random_clip(folder / "clip", text)},
+        "encoders": {"image": random_clip(folder / "clip", text), "precision": "fp32"},
     }
 
 

@@ -116,7 +116,7 @@ class Writer:
         # Versions are left out: a trial that is mirrored keeps those that it ran under.
         digest = digest_of(trial.model_dump(mode="json"), content.status, content.tags[PARENT], won)[:16]
         run = self._runs.get(str(trial.number))
-        if run and run.tags.get(MIRRORED) == digest:
+        if run and (run.tags.get(MIRRORED), run.status) == (digest, content.status):
             return
         # A run's own start time cannot change, so it stays that of the first attempt.
         content.tags[ATTEMPT] = str(content.started)
@@ -128,6 +128,10 @@ class Writer:
         note = run.tags.get(DESCRIPTION) if run and REASON not in run.tags | content.tags else None
         if note not in (None, self._parent.links):
             content.tags[DESCRIPTION] = str(note)  # It may be someone's own.
+        if run is None and content.ended is not None:
+            content.tags[MIRRORED] = (
+                digest  # It saves a request. The status is written last, and vouches too.
+            )
         self._fill(run or self._create(str(trial.number), content), content, digest)
 
     def write_progress(self, sweep: SweepRecord, trials: Mapping[int, TrialRecord]) -> None:
@@ -221,7 +225,8 @@ class Writer:
             self._client.set_terminated(run.id, content.status, content.ended)
         elif run.status != content.status:
             self._client.update_run(run.id, content.status)
-        self._set_tag(run, MIRRORED, digest)
+        if MIRRORED not in tags:
+            self._set_tag(run, MIRRORED, digest)
         run.status = content.status
         run.params |= params
         run.tags |= tags
