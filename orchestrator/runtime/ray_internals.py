@@ -6,6 +6,7 @@ tests/orchestrator/runtime/test_ray_internals.py says which of them a new Ray ha
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 from ray._common.utils import get_system_memory
@@ -127,7 +128,18 @@ def _confined_agent(raylet_argument: str) -> str:
 
 @contextmanager
 def adjusted_tune() -> Iterator[None]:
-    with _any_death_handled(), _plain_actors(), _idle_actors_kept():
+    with _any_death_handled(), _plain_actors(), _idle_actors_kept(), _trainable_remembered():
+        yield
+
+
+@contextmanager
+def _trainable_remembered() -> Iterator[None]:
+    """For each trial, Tune would ask the head for the same function three times."""
+    from ray.tune.experiment import trial
+
+    with ExitStack() as remembered:
+        for name in ("get_trainable_cls", "validate_trainable"):
+            remembered.enter_context(attribute(trial, name, cache(getattr(trial, name))))
         yield
 
 

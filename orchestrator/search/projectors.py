@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Params
@@ -30,6 +31,7 @@ class Projectors:
         self._by_values: dict[frozenset[tuple[str, Scalar]], _Projector] = {}
         self._of_trial: dict[int, _Projector] = {}
         self._training: dict[int, _Projector] = {}
+        self._costly_keys: dict[frozenset[tuple[str, Scalar]], list[str]] = {}
 
     def note(self, record: TrialRecord) -> None:
         if record.number not in self._of_trial:
@@ -90,9 +92,22 @@ class Projectors:
         return self._by_values.setdefault(frozenset(values.items()), _Projector(values, space.size(values)))
 
     def _costly_part(self, params: Params) -> Params:
-        try:
-            steps = Ensemble(self._spec.ensemble.with_values(params), Task()).steps
-        except ValueError:
-            return {}
-        keys = {key for step in steps if step.stage.costly for key in ("candidate", *step.depends_on)}
-        return {key: value for key, value in params.items() if is_within(key, keys)}
+        """Building a graph costs as much as a proposal, and no value inside a continuous range changes its shape."""
+
+        def is_inside(key: str, value: Any) -> bool:
+            dimension = self._spec.space.dimensions[key]
+            return (
+                dimension.values is None
+                and dimension.holds(value)
+                and value not in (0, *dimension.samples[:2])
+            )
+
+        shape = frozenset((key, None if is_inside(key, value) else value) for key, value in params.items())
+        if shape not in self._costly_keys:
+            try:
+                steps = Ensemble(self._spec.ensemble.with_values(params), Task()).steps
+            except ValueError:
+                return {}
+            keys = {key for step in steps if step.stage.costly for key in ("candidate", *step.depends_on)}
+            self._costly_keys[shape] = [key for key in params if is_within(key, keys)]
+        return {key: params[key] for key in self._costly_keys[shape]}

@@ -63,12 +63,10 @@ class Sampler:
         projectors = self._projectors
         if not projectors.training or not samples_some_key(self._spec):
             return False
-        if self._shared_projector(pace, {}):
-            return False
-        if left - pace.further_heads * projectors.training_to_share < 1 - 1e-9:
-            return True
+        are_kept_for_heads = left - pace.further_heads * projectors.training_to_share < 1 - 1e-9
         blind = self._history.results < RANDOM_TRIALS <= projectors.training
-        return (projectors.started if blind else projectors.training) >= pace.wave
+        is_full = (projectors.started if blind else projectors.training) >= pace.wave
+        return (are_kept_for_heads or is_full) and not self._shared_projector(pace, {})
 
     def propose(self, number: int, pace: Pace) -> Params | None:
         """A point that no trial has had, or None where there is none left."""

@@ -191,3 +191,20 @@ def test_tune_ends_idle_actors_unless_adjusted():
         assert list(cache.flush_cached_objects()) == []
         assert cache.pop_cached_object("k") == "a"
         assert list(cache.flush_cached_objects(force_all=True)) == ["b", "c"]
+
+
+def test_tune_looks_its_function_up_for_each_trial_and_we_once_a_search(monkeypatch):
+    from ray.tune.experiment import trial
+
+    asked = []
+    monkeypatch.setattr(trial, "get_trainable_cls", asked.append)
+
+    def ask_twice():
+        for _ in range(2):
+            trial.Trial.get_trainable_cls(SimpleNamespace(stub=False, trainable_name="work"))
+        return len(asked)
+
+    assert ask_twice() == 2
+    for total in (3, 4):
+        with ray_internals.adjusted_tune():
+            assert ask_twice() == total
