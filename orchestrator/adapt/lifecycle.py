@@ -13,11 +13,10 @@ from orchestrator.adapt.request import Request
 from orchestrator.adapt.verdict import verdict
 from orchestrator.console.display import Display
 from orchestrator.report.verdicts import read_predictions, read_results
-from orchestrator.storage.models import loaded, store_parts
+from orchestrator.storage.models import loaded, storing
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.results import Results, saved_answers
-from orchestrator.storage.scratch import scratch_folder
 from orchestrator.tracking.mirror import mirror_adaptation, notice_of
 from widin.adaptation import pool as pools
 from widin.adaptation.adapting import Adapted, adapt, check_adaptable, temperature_of
@@ -146,13 +145,10 @@ def _save(adapted: Adapted, opened: Opened, labelled: list[str], folder: Place, 
     if labelled:
         seen = marks_of(labelled) if seen is None else torch.cat([seen, marks_of(labelled)])
     earlier = parts_listed((folder / DESCRIPTION).read()) if (folder / DESCRIPTION).exists() else set()
-    with scratch_folder() as scratch:
-        draft = scratch / "model"
+    with storing(folder, folder, storage) as draft:
         saved = save(
             adapted.model, original.classes, draft, about, original.pixel_range, adapted.calibration, seen
         )
-        store_parts(draft, saved.files, folder, storage)
-        (folder / DESCRIPTION).write((draft / DESCRIPTION).read_bytes())
     for part in folder.children():
         if part.name in earlier - {*saved.parts.values()}:
             part.remove()

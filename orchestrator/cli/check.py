@@ -55,14 +55,8 @@ def _counted(plan: "Plan", sweep: SweepFolder) -> list["Work"]:
     own = sweep.record()
     records = [own] if own else [other.record() for other in SweepFolder.all_in(sweep.storage)]
     latest = max(filter(None, records), key=lambda record: record.started, default=None)
-    return planned_work(
-        plan,
-        replace(
-            plan.task, precision=(latest and latest.precision) or "fp32", int8=latest.int8 if latest else ()
-        ),
-        sweep,
-        None,
-    )
+    task = replace(plan.task, precision=latest.precision or "fp32", int8=latest.int8) if latest else plan.task
+    return planned_work(plan, task, sweep, None)
 
 
 def _estimated(

@@ -87,15 +87,10 @@ def _steps(sweep: SweepFolder, results: Results) -> list[tuple[str, str]]:
 
 
 def _python(sweep: SweepFolder) -> str:
+    path = json.dumps(_as_typed(sweep / "model" if sweep.place.local else sweep.place), ensure_ascii=False)
     if sweep.place.local:
-        return f'import widin\nwidin.load({_quoted(sweep.place / "model")}).predict(["photo.jpg"])'
-    return (
-        f'import orchestrator\norchestrator.open_sweep({_quoted(sweep.place)}).model().predict(["photo.jpg"])'
-    )
-
-
-def _quoted(place: Place) -> str:
-    return json.dumps(_as_typed(place), ensure_ascii=False)
+        return f'import widin\nwidin.load({path}).predict(["photo.jpg"])'
+    return f'import orchestrator\norchestrator.open_sweep({path}).model().predict(["photo.jpg"])'
 
 
 def _as_typed(place: Place) -> str:

@@ -75,16 +75,15 @@ def comparison_tables(results: Results) -> list[Table]:
         for title, cells in row.details.items():
             for name, spread in cells.items():
                 details.setdefault(title, {}).setdefault(name, {})[key] = spread
+    # A published figure that we have no column for is still shown.
+    shown = {name for column in main for name in column.published_as}.union(*details.values())
+    if others := [name for row in results.published.values() for name in row if name not in shown]:
+        details["Other published figures"] = {name: {} for name in others}
     tables = [_table(results, f"{titled(results.measure)} (%) by method and domain", main, is_main=True)]
     for title, columns in details.items():
         tables.append(
             _table(results, title, [_Column(name, ours, (name,)) for name, ours in columns.items()])
         )
-    shown = {name for column in main for name in column.published_as}.union(*details.values())
-    # A published figure that we have no column for is still shown.
-    others = dict.fromkeys(name for row in results.published.values() for name in row if name not in shown)
-    if others:
-        tables.append(_table(results, "Other published figures", [_Column(n, {}, (n,)) for n in others]))
     if results.leaderboard:
         tables.append(_leaderboard(results))
     return [*tables, _budget(results.budget)] if results.budget else tables

@@ -1,7 +1,8 @@
 """Saved models in a storage, on a disk or in a bucket. It needs no Ray."""
 
+import json
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from glob import escape
 from pathlib import Path
@@ -49,8 +50,14 @@ def copy_model(model: Place, destination: Place) -> None:
     (destination / DESCRIPTION).write(description)
 
 
-def store_parts(saved: Path, digests: Mapping[str, str], model: Place, storage: Place) -> None:
-    """Puts a saved model's files beside those of its predecessor. What another sweep has is shared with it."""
+@contextmanager
+def storing(model: Place, described_in: Place, storage: Place) -> Iterator[Path]:
+    """Gives a folder to save a model in. Its files then go beside their predecessors, and its description last.
+
+    They are named by their contents, so only the description needs a draft. What another sweep has is shared.
+    """
+    from orchestrator.storage.scratch import scratch_folder  # Windows can load a model, and lacks this.
+    from widin.model.description import DESCRIPTION
 
     def store(name: str) -> None:
         for twin in storage.local.glob(f"sweeps/*/model*/{escape(name)}") if storage.local else ():
@@ -59,4 +66,8 @@ def store_parts(saved: Path, digests: Mapping[str, str], model: Place, storage: 
                     return (model / name).share(twin)
         return (model / name).share(saved / name)
 
-    in_parallel(store, digests)
+    with scratch_folder() as scratch:
+        yield (saved := scratch / "model")
+        digests = json.loads(description := (saved / DESCRIPTION).read_bytes())["files"]
+        in_parallel(store, digests)
+        (described_in / DESCRIPTION).write(description)

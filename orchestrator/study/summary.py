@@ -83,12 +83,9 @@ def _gathered(by_fold: Mapping[str, Sequence[str]]) -> list[str]:
 
 def _splits_moved(folds: Sequence[Fold], sweeps: Mapping[str, SweepFolder]) -> bool:
     """Official splits stay as they are, whatever the seed."""
-    records = [
-        (fold.domain, record)
-        for fold in folds
-        if fold.name in sweeps and (record := sweeps[fold.name].record())
-    ]
-    return len({(domain, *record.data.values()) for domain, record in records}) > len(dict(records))
+    records = ((fold.domain, sweeps[fold.name].record()) for fold in folds if fold.name in sweeps)
+    splits = {(domain, *record.data.values()) for domain, record in records if record}
+    return len(splits) > len({domain for domain, *_ in splits})
 
 
 def _warnings(results: Results) -> list[str]:

@@ -22,10 +22,9 @@ from orchestrator.spec.document import spec_yaml
 from orchestrator.spec.schema import Origin, Spec
 from orchestrator.spec.warnings import data_warnings
 from orchestrator.storage.activity import Board
-from orchestrator.storage.models import store_parts
+from orchestrator.storage.models import storing
 from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.storage.results import BEST, FINAL_MODEL, Results
-from orchestrator.storage.scratch import scratch_folder
 from orchestrator.sweep.draft import Draft
 from orchestrator.sweep.origin import origin_of
 from widin.core.pictures import Chained, Pictures
@@ -73,18 +72,29 @@ def conclude(
     (draft / "best.yaml").write(_best_yaml(session.plan.spec, rows[BEST].changes, results, origin))
     results.saved_model.precision = [member.tower.precision for member in winner.model.members]
     about = _about(winner.ensemble.settings, results)
-    scored = about | {"saved_model": results.saved_model.model_dump()}
     peeked = [index.select(target, "test") for target in index.targets if results.selection == "oracle"]
-    seen = Chained([index.of_sources("train", "val"), *peeked])
+
+    def store(
+        name: str, model: Model, trust: Calibration | Presence | None, seen: Pictures, **more: Any
+    ) -> None:
+        marks, pixel_range = marks_of(Chained([seen, *peeked]).digests), session.plan.spec.data.pixel_range
+        with storing(draft.place / name, draft / name, draft.storage) as folder:
+            save(model, index.classes, folder, about | more, pixel_range, trust, marks)
+
     model = off_main_thread(lambda: winner.ensemble.with_vectors(session.pipeline()))
-    _save_model(session, model, calibration, scored, seen, draft, "model")
+    store(
+        "model",
+        model,
+        calibration,
+        index.of_sources("train", "val"),
+        saved_model=results.saved_model.model_dump(),
+    )
     if final:
         everything = index.of_sources("train", "val", "test")
         results.final_model_images = len(everything)
         # It has no images left to be calibrated on, and a tower that was fine-tuned again has other class means.
         borrowed = calibration if _towers(final) == _towers(winner.model) else None
-        seen = Chained([everything, *peeked])
-        _save_model(session, final, borrowed, about | {"scored": False}, seen, draft, FINAL_MODEL)
+        store(FINAL_MODEL, final, borrowed, everything, scored=False)
     results.write(draft / "results.json")
     return draft
 
@@ -124,21 +134,3 @@ def _about(recipe: Recipe, results: Results) -> dict[str, Any]:
         {"members": members} if len(members) > 1 else {}
     )
     return about | results.model_dump(include={"name", "selection", "source"})
-
-
-def _save_model(
-    session: Session,
-    model: Model,
-    calibration: Calibration | Presence | None,
-    about: dict[str, Any],
-    seen: Pictures,
-    draft: Draft,
-    name: str,
-) -> None:
-    """Only the description is drafted. The other files are named by their contents, and go straight to their place."""
-    classes, pixel_range = session.plan.index.classes, session.plan.spec.data.pixel_range
-    with scratch_folder() as scratch:
-        saved = scratch / name
-        description = save(model, classes, saved, about, pixel_range, calibration, marks_of(seen.digests))
-        store_parts(saved, description.files, draft.place / name, draft.storage)
-        (draft / name / DESCRIPTION).write((saved / DESCRIPTION).read_bytes())
