@@ -87,10 +87,8 @@ class ParquetRows(Rows):
                     yield pa.ipc.open_stream(streams).read_all()
 
         # A column of empty lists has no type of its own.
-        schema, draft = (
-            pa.unify_schemas([*{batch.schema for batch in batches()}]),
-            partial.with_suffix(".parquet"),
-        )
+        schema = pa.unify_schemas([*{batch.schema for batch in batches()}])
+        draft = partial.with_suffix(".parquet")
         with draft.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
             for batch in batches():
                 writer.write_table(batch.cast(schema))

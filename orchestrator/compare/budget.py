@@ -44,10 +44,8 @@ class Limits:
 
     def of_model(self, winner: Winner) -> tuple[Speed, list[str]]:
         """With its encoders' names."""
-        ensemble, runner = (
-            Ensemble(winner.settings(self.session.plan.spec), self.session.task),
-            self.session.pipeline(),
-        )
+        ensemble = Ensemble(winner.settings(self.session.plan.spec), self.session.task)
+        runner = self.session.pipeline()
         model, members = off_main_thread(lambda: (ensemble.fit(runner), ensemble.by_member(runner)))
         labs = [ensemble.labs[first] for first, *_ in members]
         speed, towers = self.of_towers(labs)

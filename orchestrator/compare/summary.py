@@ -227,10 +227,8 @@ class Summary:
         if name in self._spec.compare.rows:
             return name
         first = row.repeats[0]
-        settings, heads = (
-            first.ensemble.settings,
-            sum(not part.is_blended_in for part in first.ensemble.components),
-        )
+        settings = first.ensemble.settings
+        heads = sum(not part.is_blended_in for part in first.ensemble.components)
         method = method_of(settings)
         label = (settings.align.mode != "none" and method.aligned_label) or method.label
         if heads > 1:

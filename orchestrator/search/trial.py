@@ -76,11 +76,9 @@ class TrialKit:
             if self.eval_sets:
                 found = self.selection.judge(pipeline, fit, self.task, self.eval_sets)
                 handicap = 0 if record.params in self.starts else self.selection.noise(found.objective)
-                record.objective, record.loss, record.metrics = (
-                    found.objective - handicap,
-                    found.loss,
-                    found.metrics,
-                )
+                record.objective = found.objective - handicap
+                record.loss = found.loss
+                record.metrics = found.metrics
             else:
                 fit(self.task)
             record.curves, record.stages = pipeline.curves(), list(pipeline.used)

@@ -105,10 +105,8 @@ class _TrueFp32:
             if not self._inside:
                 # torch has two sets of switches, and refuses to read the older one where they disagree.
                 (_, convolutions), _, (matmul, products) = self._before
-                torch.backends.cudnn.allow_tf32, matmul.allow_tf32 = (
-                    convolutions == "tf32",
-                    products == "tf32",
-                )
+                torch.backends.cudnn.allow_tf32 = convolutions == "tf32"
+                matmul.allow_tf32 = products == "tf32"
                 for part, precision in self._before:
                     part.fp32_precision = precision
 

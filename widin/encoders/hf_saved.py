@@ -146,10 +146,8 @@ class _Dinov2(_Saved):
 
     def forward(self, pixels: Tensor) -> Tensor:
         start = self.model.embeddings
-        patches, positions = (
-            start.patch_embeddings.projection(pixels).flatten(2).mT,
-            start.position_embeddings,
-        )
+        patches = start.patch_embeddings.projection(pixels).flatten(2).mT
+        positions = start.position_embeddings
         tokens = torch.cat([start.cls_token.expand(pixels.shape[0], -1, -1), patches], 1)
         tokens = tokens + torch.cat([positions[:, :1], self._fitted(positions[:, 1:])], 1)
         for block in self.model.encoder.layer:

@@ -73,11 +73,9 @@ def multi_label_card(
     if count < len(images):
         probabilities, truth = probabilities[~is_seen], truth[~is_seen]
     said, precisions = probabilities >= PRESENT, average_precisions(probabilities, truth)
-    hits, claimed, there = (
-        (100 * (said & truth).sum(0)).tolist(),
-        said.sum(0).tolist(),
-        truth.sum(0).tolist(),
-    )
+    hits = (100 * (said & truth).sum(0)).tolist()
+    claimed = said.sum(0).tolist()
+    there = truth.sum(0).tolist()
     return MultiLabelCard(
         images=len(truth),
         mean_average_precision=precisions.nanmean().item(),

@@ -27,11 +27,9 @@ def _recall(context: Context, head: Head, embeddings: Tensors, labels: Tensor) -
     knows them, so each class's usual logit is taken off first.
     """
     rows = slice(0, len(labels), 1 + len(labels) // MOST_ROWS)
-    head, labels, x = (
-        head.to(context.device),
-        labels[rows],
-        embeddings["x"][rows] * embeddings["length"][rows],
-    )
+    head = head.to(context.device)
+    labels = labels[rows]
+    x = embeddings["x"][rows] * embeddings["length"][rows]
     logits = torch.cat([head(part.to(context.device)).cpu() for part in x.split(ROWS_AT_ONCE)])
     images = torch.bincount(labels)
     usual = (1 / images[labels]) @ logits / images.count_nonzero()

@@ -58,11 +58,9 @@ def _contrast(
     labels, adapter = labels.to(context.device), Adapter.new(x, classes, seed)
     targets = spread_targets(classes, x.shape[1], settings.temperature, seed, context.device)
     # It is saved with the weights, so that a checkpoint goes on exactly.
-    centres, assigned, steps = (
-        torch.zeros_like(targets),
-        labels.new_zeros(classes),
-        torch.zeros((), dtype=torch.long),
-    )
+    centres = torch.zeros_like(targets)
+    assigned = labels.new_zeros(classes)
+    steps = torch.zeros((), dtype=torch.long)
     offsets = torch.arange(settings.positives, device=context.device)
 
     def step(batch: Batch) -> Mapping[str, Tensor]:

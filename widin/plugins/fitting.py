@@ -75,10 +75,8 @@ def _fit(
         return tensor.to(context.device, copy=True)
 
     texts = None if anchors is None else own(anchors)
-    data, method = (
-        TrainingData(own(features["x"]), own(labels), own(domains), classes, texts, seed),
-        plugin.value(),
-    )
+    data = TrainingData(own(features["x"]), own(labels), own(domains), classes, texts, seed)
+    method = plugin.value()
     with plugin.blamed():
         layers = fitted_layers(method, data, settings)
     output = {"kinds": torch.tensor([KINDS.index(layer.kind) for layer in layers])}

@@ -174,10 +174,8 @@ def on_columns(
         names = [name for name in table.others if name not in labelling.get(table, [])]
         counted = {row: label_of[path] for row, path in table.images() if path in label_of} if names else {}
         cells = {name: [table.columns[name][row] for row in counted] for name in names}
-        unused, labels = (
-            cells | dict.fromkeys(table.unread),
-            [] if config.multi_label else [*counted.values()],
-        )
+        unused = cells | dict.fromkeys(table.unread)
+        labels = [] if config.multi_label else [*counted.values()]
         notes += on_unused_columns(table.shown, unused, roles, labels, classes, config) + _on_subjects(table)
     return list(dict.fromkeys(notes))
 
