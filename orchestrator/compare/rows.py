@@ -51,7 +51,7 @@ def train_rows(session: Session, winner: Winner, trials: Sequence[TrialRecord]) 
         if name not in plan.spec.compare.rows and _inherited(session, name, other)
     }
     tests = {domain: EvalSet.of(images) for domain, images in plan.index.test_sets().items()}
-    seeds, task = plan.spec.compare.seeds, session.final_task
+    seeds, task = plan.spec.compare.seeds, plan.final_task(session.task)
 
     def repeat(name: str, ensemble: Ensemble) -> Repeat:
         pipeline = session.pipeline(callers=seeds * (1 + len(footings)), row=name)

@@ -264,7 +264,7 @@ class Summary:
             tables["Accuracy (%) by the class's training images"] = metrics.by_class_frequency(
                 torch.cat([correct[domain] for domain in sources]),
                 torch.cat([self._labels[domain] for domain in sources]),
-                torch.tensor(self._session.final_task.train.labels),
+                torch.tensor(repeat.ensemble.task.train.labels),
                 len(index.classes),
             )
         if grouped := {domain: images.groups for domain, images in self._tests.items() if images.groups}:

@@ -60,10 +60,6 @@ class Session:
         self._pipelines.append(pipeline)
         return pipeline
 
-    @property
-    def final_task(self) -> Task:
-        return self.plan.final_task(self.task)
-
     def take_on(self, plan: Plan) -> None:
         """In place of its own, on the same hardware."""
         self.task = replace(

@@ -34,7 +34,7 @@ class Ledger:
         self._sampler = Sampler(spec, self.records.values(), start)
         unfinished = {number for number, record in self.records.items() if not record.finished}
         self._waiting = deque(sorted(unfinished | (set(range(trials)) - set(self.records))))
-        self._failures = self._running = 0
+        self._failures = self.running = 0
         self._deaths: Counter[int] = Counter()
         self._restarts: deque[int] = deque()
         self.fault: str | None = None
@@ -50,12 +50,8 @@ class Ledger:
         if self.fault or (self._failures >= FAILURES_TO_GIVE_UP and not self._any_succeeded()):
             return 0
         if time.time() > self._deadline:
-            return int(bool(self._waiting) and not self._running and not self._any_succeeded())
+            return int(bool(self._waiting) and not self.running and not self._any_succeeded())
         return len(self._waiting)
-
-    @property
-    def running(self) -> int:
-        return self._running
 
     def begin(self) -> TrialRecord | None:
         """None where no trial is left, or where the next had better wait for a running one."""
@@ -63,9 +59,9 @@ class Ledger:
             return self.records[self._restarts.popleft()]
         if not self.waiting or self.crowded:
             return None
-        pace = Pace.of(self._spec, self._trials, max(self.slots, self._running + 1))
+        pace = Pace.of(self._spec, self._trials, max(self.slots, self.running + 1))
         is_new = self._waiting[0] not in self.records
-        if is_new and self._running and self._sampler.awaits_results(pace, len(self._waiting)):
+        if is_new and self.running and self._sampler.awaits_results(pace, len(self._waiting)):
             return None
         number = self._waiting.popleft()
         params = self._sampler.propose(number, pace) if is_new else self.records[number].params
@@ -73,7 +69,7 @@ class Ledger:
             self._waiting.clear()
             self.exhausted = True
             return None
-        self._running += 1
+        self.running += 1
         return self._record(TrialRecord(number=number, params=params, started=time.time()))
 
     def prunes(self, record: TrialRecord) -> bool:
@@ -82,13 +78,13 @@ class Ledger:
         return self._sampler.should_prune(record)
 
     def end(self, record: TrialRecord) -> None:
-        self._running -= 1
+        self.running -= 1
         self._failures += record.state == "failed"
         self._record(record.model_copy(update={"ended": time.time()}))
 
     def starved(self, number: int) -> None:
         """The trial ran out of memory on a GPU that it shared. It is the next to begin."""
-        self._running -= 1
+        self.running -= 1
         self._waiting.appendleft(number)
         self.crowded = True
 

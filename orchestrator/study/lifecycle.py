@@ -22,7 +22,7 @@ from orchestrator.study.inputs import Inputs, inputs_of
 from orchestrator.study.summary import Outcome, summarise
 from orchestrator.sweep.identity import AnotherSweep, new_record
 from orchestrator.sweep.request import Request
-from orchestrator.tracking.mirror import mirror_study
+from orchestrator.tracking.mirror import BEHIND, mirror_study
 from widin.core.errors import InputError
 from widin.data import domains_of
 
@@ -56,9 +56,7 @@ def conduct(request: Request) -> StudyFolder:
         write_study_report(StudyFolder(draft))
         switch(study.place, draft, "results.json", outdated=())
         if behind := mirror_study(study, request.storage, request.tracking_uri):
-            display.warn(
-                f"MLflow is behind: {behind} The next start, or `widin-orch ui`, brings it up to date."
-            )
+            display.warn(BEHIND.format(behind))
     return study
 
 

@@ -35,7 +35,7 @@ from orchestrator.sweep.origin import origin_warnings
 from orchestrator.sweep.outputs import conclude
 from orchestrator.sweep.scope import Scope
 from orchestrator.sweep.time_limit import omissions, schedule
-from orchestrator.tracking.mirror import Mirror
+from orchestrator.tracking.mirror import BEHIND, Mirror
 from orchestrator.tracking.process import mirror_for
 from widin.core.errors import InputError
 
@@ -187,9 +187,7 @@ def _tracked(
             MIRROR_SECONDS_WHEN_STOPPED if stopped else MIRROR_SECONDS, waits_for_uploads=not stopped
         )
         if behind and not stopped:
-            display.warn(
-                f"MLflow is behind: {behind} The next start, or `widin-orch ui`, brings it up to date."
-            )
+            display.warn(BEHIND.format(behind))
 
 
 def _search(

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 OFF = "none"
 """The tracking URI that mirrors nothing."""
+BEHIND = "MLflow is behind: {} The next start, or `widin-orch ui`, brings it up to date."
 _LONGEST_PAUSE = 10.0
 _TRIES_AT_CLOSE = 3
 _LIVE_SECONDS = 5

@@ -81,8 +81,6 @@ def _without_assistant(app: "ASGIApp") -> "ASGIApp":
 
 
 def _listen(port: int) -> socket.socket:
-    if not 0 <= port <= 65535:
-        raise InputError(f"There is no port {port}. Give --port a number up to 65535.")
     try:
         return socket.create_server((_HOST, port))
     except OSError as error:

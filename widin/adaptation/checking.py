@@ -10,8 +10,7 @@ from torch.nn import functional as F
 
 from widin.adaptation.correction import Correction
 from widin.adaptation.pool import UNLABELLED, Pool
-from widin.core.intervals import accuracy_interval
-from widin.evaluation.scorecard import Accuracy
+from widin.evaluation.scorecard import Accuracy, accuracy_of
 
 FOLDS, FOLDS_OF_MANY, MANY = 10, 4, 3000
 BY_CHANCE = 0.15
@@ -52,8 +51,8 @@ def check(held_out: Tensor, original: Tensor, labels: Tensor, fair: Tensor) -> C
     return Check(
         gained=int((now & ~before).sum()),
         lost=int((before & ~now).sum()),
-        adapted=_accuracy(now[counted]),
-        original=_accuracy(before[counted]),
+        adapted=accuracy_of(now[counted]) if counted.any() else None,
+        original=accuracy_of(before[counted]) if counted.any() else None,
     )
 
 
@@ -63,10 +62,3 @@ def temperature_for(held_out: Tensor, labels: Tensor) -> float:
     logits, truth = held_out[known], labels[known]
     losses = torch.stack([F.cross_entropy(logits / step.exp(), truth, reduction="sum") for step in steps])
     return steps[(losses + steps.square()).argmin()].exp().item()
-
-
-def _accuracy(right: Tensor) -> Accuracy | None:
-    if not len(right):
-        return None
-    accuracy = 100 * right.double().mean().item()
-    return Accuracy(images=len(right), accuracy=accuracy, interval=accuracy_interval(accuracy, len(right)))

@@ -7,6 +7,7 @@ from statistics import fmean
 import pandas as pd
 import torch
 from pydantic import BaseModel
+from torch import Tensor
 
 from widin.core.errors import InputError
 from widin.core.intervals import accuracy_interval, images_worth
@@ -89,7 +90,7 @@ def scorecard(
     only_seen = is_seen.equals(is_known)
     rows = every[is_known if only_seen else is_known & ~is_seen]
     rows_of = dict(iter(rows.groupby("truth")))
-    classes = {name: _accuracy(rows_of[name]) for name in classifier.classes if name in rows_of}
+    classes = {name: accuracy_of(rows_of[name]["right"]) for name in classifier.classes if name in rows_of}
     balanced = fmean(part.accuracy for part in classes.values())
     wrong = rows[~rows["right"]].nlargest(WORST_MISTAKES, "score")
     compared: Against | None = None
@@ -104,7 +105,7 @@ def scorecard(
                 f"The comparison leaves out {lacking:,} images of classes that the other model lacks."
             )
     return Scorecard(
-        **_accuracy(rows).model_dump(),
+        **accuracy_of(rows["right"]).model_dump(),
         balanced_accuracy=balanced,
         balanced_interval=accuracy_interval(
             balanced, images_worth([part.images for part in classes.values()])
@@ -114,7 +115,7 @@ def scorecard(
         ),
         sure=_sure(rows),
         sure_accuracy=100 * rows["right"][rows["sure"]].mean() if _sure(rows) else None,
-        domains={domain: _accuracy(part) for domain, part in rows.groupby("domain")},
+        domains={domain: accuracy_of(part["right"]) for domain, part in rows.groupby("domain")},
         classes=classes,
         confusion={name: _predicted(rows_of[name]) for name in classes},
         mistakes=[
@@ -125,7 +126,7 @@ def scorecard(
             name: Unknown(images=len(part), predicted=_predicted(part), sure=_sure(part))
             for name, part in every[~is_known].groupby("truth")
         },
-        seen=_accuracy(every[is_seen]) if is_seen.any() else None,
+        seen=accuracy_of(every[is_seen]["right"]) if is_seen.any() else None,
         only_seen=only_seen,
         against=compared,
         notes=[
@@ -172,9 +173,9 @@ def _answers(classifier: Classifier, index: Index, progress: Callable[[int, int]
     )
 
 
-def _accuracy(rows: pd.DataFrame) -> Accuracy:
-    accuracy = 100 * rows["right"].mean()
-    return Accuracy(images=len(rows), accuracy=accuracy, interval=accuracy_interval(accuracy, len(rows)))
+def accuracy_of(right: pd.Series | Tensor) -> Accuracy:
+    accuracy = 100 * (int(right.sum()) / len(right))
+    return Accuracy(images=len(right), accuracy=accuracy, interval=accuracy_interval(accuracy, len(right)))
 
 
 def _predicted(rows: pd.DataFrame) -> dict[str, int]:
