@@ -46,6 +46,8 @@ class Work:
     """Where the jobs are shards of one pass over them."""
     began: float = field(default_factory=time.monotonic)
     mentioned: float = field(default_factory=time.monotonic)
+    first_seen: tuple[float, float] = (0, 0)
+    """The seconds and the fraction at its first progress. Until then it may have waited for a free worker."""
 
     @property
     def seconds(self) -> float:
@@ -53,10 +55,18 @@ class Work:
 
     @property
     def detail(self) -> str:
+        since, first = self.first_seen
+        if self.fraction == first or self.seconds == since:
+            return f"{self.fraction:.0%}" if self.fraction else ""
+        pace = (self.fraction - first) / (self.seconds - since)
+        speed = f"{pace * self.images:,.1f} images/s, " * bool(self.images)
+        return f"{self.fraction:.0%}, {speed}{duration((1 - self.fraction) / pace)} left"
+
+    def reach(self, fraction: float) -> None:
+        """It never falls, though a job goes uncounted between its last post and its output."""
         if not self.fraction:
-            return ""
-        speed = f"{self.fraction * self.images / self.seconds:,.1f} images/s, " * bool(self.images)
-        return f"{self.fraction:.0%}, {speed}{duration(self.seconds * (1 / self.fraction - 1))} left"
+            self.first_seen = self.seconds, fraction
+        self.fraction = max(self.fraction, fraction)
 
     def poll(self, running: Mapping[str, Activity]) -> None:
         for job in [job for job in self.pending if job.id not in running][:JOBS_POLLED]:
@@ -64,7 +74,7 @@ class Work:
                 self.pending.remove(job)
         partly = sum(_fraction(running[job.id]) for job in self.pending if job.id in running)
         if self.jobs:
-            self.fraction = (self.jobs - len(self.pending) + partly) / self.jobs
+            self.reach((self.jobs - len(self.pending) + partly) / self.jobs)
 
 
 def _fraction(activity: Activity) -> float:
@@ -133,7 +143,7 @@ class Display:
         work = Work(label, major=False)
 
         def advance(done: int, total: int) -> None:
-            work.fraction = done / total if total else 0
+            work.reach(done / total if total else 0)
 
         with self._shown(work):
             yield advance
