@@ -101,7 +101,8 @@ class _Races:
         """Seconds for each stage's whole default schedule, validation included. On a GPU, that is CUB's."""
         seconds, held_out = {}, ({"x": self._x[:MOST_IMAGES]}, self._labels[:MOST_IMAGES])
         epochs = ProjectorSettings().epochs_for(len(self._x))  # The graph would count them for its few files.
-        for name, changes in ("word", {"projector.epochs": epochs}), ("head", {"widin.residual": "image"}):
+        stages: dict[str, Any] = {"word": {"projector.epochs": epochs}, "head": {"widin.residual": "image"}}
+        for name, changes in stages.items():
             (stage, inputs), began = self._on_embeddings(name, changes), time.perf_counter()
             MemoryRunner(Context(self._device)).run(stage, **inputs | {VALIDATION: held_out})
             seconds[f"trial_{name}_seconds"] = time.perf_counter() - began

@@ -36,7 +36,7 @@ def replayed(step: TrainStep, parameters: Sequence[Tensor]) -> TrainStep:
 @cache
 def _recording_stream(device: torch.device) -> torch.cuda.Stream:
     """The default stream cannot be recorded, and each new one keeps a workspace of cuBLAS's for good."""
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    return torch.cuda.Stream(device)
 
 
 def _warming_up(step: TrainStep, batch: Batch) -> Mapping[str, Tensor]:
