@@ -4,7 +4,7 @@ Sweeps are kept in ./runs, so a second call only reads them.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -15,7 +15,7 @@ import orchestrator
 import widin
 from benchmarks.support import adapting, short_script
 from benchmarks.support.samples import DATA, RUNS, SHIFTS
-from benchmarks.support.shift_sets import SIZES, ShiftSet
+from benchmarks.support.shift_sets import DRAWS, ShiftSet
 from orchestrator.spec.plan import make_plan
 from orchestrator.spec.reading import read_spec
 from orchestrator.stages.pipeline import InProcess, Pipeline
@@ -30,20 +30,21 @@ from widin.methods.ensemble import Ensemble
 from widin.model.scores import percent
 from widin.model.towers import embed
 
-PARTS = (*SIZES, "adapt", "adapt-many", "pacs", "cub50")
+PARTS = (*DRAWS, "adapt", "adapt-many", "pacs", "cub50")
 PACS_CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
 STRANGERS = 80
+Rows = dict[str, float]
 
 
 def run(only: Sequence[str] = PARTS) -> dict[str, Any]:
     if unknown := sorted(set(only) - set(PARTS)):
         raise InputError(f"There is no part '{unknown[0]}'. {suggest(unknown[0], PARTS)}")
-    figures: dict[str, Any] = {size: _at_size(size) for size in SIZES if size in only}
+    figures: dict[str, Any] = {size: _over_draws(size, _beside_the_script) for size in DRAWS if size in only}
     ratios = [found["mean"]["auto"] / found["mean"]["script"] for found in figures.values()]
     if "adapt" in only:
-        figures["adapt"] = _adapt()
+        figures["adapt"] = _over_draws("small", adapting.adapt_rows)
     if "adapt-many" in only:
-        figures["adapt-many"] = adapting.many_images(_swept("plant_leaves", "small")[0])
+        figures["adapt-many"] = adapting.many_images(_swept(ShiftSet("plant_leaves", "small")))
     if "pacs" in only:
         figures["pacs"] = _pacs()
     if "cub50" in only:
@@ -53,24 +54,29 @@ def run(only: Sequence[str] = PARTS) -> dict[str, Any]:
     return {"ratio": min(ratios, default=None), **figures}
 
 
-def _at_size(size: str) -> dict[str, dict[str, float]]:
-    each = {}
-    for name in SHIFTS:
-        images, settings, results = _swept(name, size)
-        each[name] = _rows(results) | {"script": _script(images.sweep.name, settings)}
-    return each | {"mean": {key: fmean(rows[key] for rows in each.values()) for key in each[name]}}
+def _over_draws(size: str, rows_of: Callable[[ShiftSet], Rows]) -> dict[str, Any]:
+    """Each set's mean over the draws, the mean of those, and every draw's own figures."""
+    draws = [
+        {name: rows_of(_swept(ShiftSet(name, size, draw))) for name in SHIFTS} for draw in range(DRAWS[size])
+    ]
+    each = {name: _mean([draw[name] for draw in draws]) for name in SHIFTS}
+    return each | {"mean": _mean([*each.values()]), "draws": draws}
 
 
-def _swept(name: str, size: str) -> tuple[ShiftSet, list[str], Results]:
-    (images := ShiftSet(name, size)).link()
-    settings = [f"data.root={images.folder / 'data'}", "data.source=source"]
-    return images, settings, _sweep(images.sweep.name, settings)
+def _mean(tables: Sequence[Rows]) -> Rows:
+    """Of the tables that have the figure."""
+    keys = dict.fromkeys(key for rows in tables for key in rows)
+    return {key: fmean(rows[key] for rows in tables if key in rows) for key in keys}
 
 
-def _adapt() -> dict[str, dict[str, Any]]:
-    each = {name: adapting.adapt_rows(_swept(name, "small")[0]) for name in SHIFTS}
-    columns = {key: [rows[key] for rows in each.values()] for key in each[next(iter(SHIFTS))]}
-    return each | {"mean": {key: fmean(values) for key, values in columns.items() if None not in values}}
+def _swept(images: ShiftSet) -> ShiftSet:
+    images.link()
+    _sweep(images.title, images.settings)
+    return images
+
+
+def _beside_the_script(images: ShiftSet) -> Rows:
+    return _rows(_sweep(images.title, images.settings)) | {"script": _script(images.title, images.settings)}
 
 
 def _pacs() -> dict[str, Any]:
@@ -95,7 +101,7 @@ def _sweep(name: str, settings: Sequence[str]) -> Results:
     return results
 
 
-def _rows(results: Results) -> dict[str, float]:
+def _rows(results: Results) -> Rows:
     """Accuracy on the targets, or else on the source. A baseline has the better of its two encoders' results."""
     figures: dict[str, float] = {}
     for name, row in results.methods.items():

@@ -11,11 +11,11 @@ candidates:
   siglip2: {image: "hf:google/siglip2-base-patch16-224"}
 encoders: {precision: fast}
 
-# Each encoder gets these heads. They fail on different data.
-method: ridge
+# Each encoder gets these heads. Camera views help on some shifts and harm on others, so only the first has them.
+method: lda
 members:
   - {weight: 1}
-  - {weight: 1, changes: {method: lda, restyle.train_views: 0}}
+  - {weight: 1, changes: {restyle.train_views: 0}}
   - {weight: 0.25, changes: {method: widin, restyle.train_views: 0}}
 restyle: {train_views: 2, train_families: [camera]}
 blend: {zero_shot: 0.67, check_names: true}
@@ -26,11 +26,10 @@ widin: {residual: image}
 head: {steps: 300, lr: 1e-3, hidden: 128}
 
 search:
-  trials: 8
+  trials: 6
   select: cross_val
   balance: true
   space:
-    ridge.penalty: {loguniform: [0.03, 3]}
     lda.shrinkage: {uniform: [0.1, 0.9]}
 
 compare:

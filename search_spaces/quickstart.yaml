@@ -13,5 +13,3 @@ align: {workers: 2}
 prompts:
   sets:
     digit: ["the digit {class}"]
-
-search: {trials: 6}

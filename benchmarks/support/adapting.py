@@ -25,7 +25,6 @@ from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from orchestrator.storage.scratch import scratch_folder
 from widin.adaptation.adapting import temperature_of
-from widin.adaptation.drift import distances_of
 from widin.adaptation.pool import Pool
 from widin.adaptation.sure import scores_of
 from widin.model.layers import unit
@@ -36,7 +35,7 @@ THIRDS, WANTED, ASKED_FOR_A_CUT = 3, 90, 60
 MANY = 100_000
 
 
-def adapt_rows(images: ShiftSet) -> dict[str, Any]:
+def adapt_rows(images: ShiftSet) -> dict[str, float]:
     """Accuracies, but for the thirds, which are points over the sweep's model on the classes that are present."""
     sweep, pool = orchestrator.open_sweep(images.sweep), images.folder / "pool"
     test = _TestHalf(images)
@@ -65,12 +64,11 @@ def adapt_rows(images: ShiftSet) -> dict[str, Any]:
         rows["two labels a class"] = percent(right(second))
         third = adapted("labelled", labels=_filled_in(second), accuracy=WANTED)
         correct, sure = test.answers(third["model"])
-        has_cut = third["sure"]["min_score"] is not None and bool(sure.any())
+        if third["sure"]["min_score"] is not None and sure.any():
+            rows |= {"sure": percent(sure), "right when sure": percent(correct[sure])}
         return rows | {
             f"{ASKED_FOR_A_CUT} labels": percent(correct),
             "its own estimate": third["check"]["adapted"]["accuracy"],
-            "sure": percent(sure) if has_cut else None,
-            "right when sure": percent(correct[sure]) if has_cut else None,
         }
 
 
@@ -129,7 +127,7 @@ class _TestHalf:
         assert opened.calibration
         pool = Pool.of(opened.model, temperature_of(opened), self.embedded)
         sure = opened.calibration.fitted.passed(
-            scores_of(pool.logits), distances_of(pool, opened.calibration)
+            scores_of(pool.logits), opened.calibration.distances_of_many(pool.embeddings)
         )
         return pool.logits.argmax(1) == self.labels, sure
 

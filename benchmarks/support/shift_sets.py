@@ -8,22 +8,32 @@ from benchmarks.support.samples import RUNS, SHIFTS
 
 SMALL = {"plant_leaves": (20, 42), "blood_cells": (24, 60), "fruit": (10, 16)}
 """At most this many images a class, of the source and of the whole target."""
-SIZES = ("small", "whole")
+DRAWS = {"small": 3, "whole": 1}
+"""At each size. One draw of the small size has so few test images that it is mostly noise."""
 
 
 @dataclass(frozen=True)
 class ShiftSet:
     name: str
     size: str
+    draw: int = 0
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}-{self.size}-{self.draw}"
 
     @property
     def sweep(self) -> Path:
-        return RUNS / "sweeps" / f"{self.name}-{self.size}"
+        return RUNS / "sweeps" / self.title
 
     @property
     def folder(self) -> Path:
         """It holds `data/source`, `data/test` and `pool`, each a folder of classes."""
-        return (RUNS / "shifts" / f"{self.name}-{self.size}").absolute()
+        return (RUNS / "shifts" / self.title).absolute()
+
+    @property
+    def settings(self) -> list[str]:
+        return [f"data.root={self.folder / 'data'}", "data.source=source"]
 
     def link(self) -> None:
         root, source = SHIFTS[self.name]
@@ -37,10 +47,9 @@ class ShiftSet:
         for part, (domain, chosen) in parts.items():
             for label in domain.iterdir():
                 (folder := self.folder / part / label.name).mkdir(parents=True, exist_ok=True)
-                for file in sorted(label.iterdir(), key=_shuffled)[chosen]:
+                for file in sorted(label.iterdir(), key=self._shuffled)[chosen]:
                     if not (folder / file.name).exists():
                         (folder / file.name).symlink_to(file)
 
-
-def _shuffled(file: Path) -> str:
-    return hashlib.sha256(file.name.encode()).hexdigest()
+    def _shuffled(self, file: Path) -> str:
+        return hashlib.sha256(f"{self.draw or ''}{file.name}".encode()).hexdigest()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from widin.adaptation.checking import Check, check, held_out_logits, temperature_for
 from widin.adaptation.correction import Correction, fit_correction
-from widin.adaptation.drift import Drift, distances_of, drift_of
+from widin.adaptation.drift import Drift, drift_of
 from widin.adaptation.pool import NO_CLASS, UNLABELLED, Pool
 from widin.adaptation.sure import Sure, find_cut, scores_of
 from widin.core.devices import pick_device
@@ -98,7 +98,9 @@ def adapt(
             known = rows & (labels != NO_CLASS)
             classes = torch.where(labels >= 0, labels, logits.argmax(1))[known]
             calibration = _at_home(pool.take(known), classes, temperature_of(opened), sure.min_score)
-            passed = calibration.fitted.passed(scores_of(logits), distances_of(pool, calibration))
+            passed = calibration.fitted.passed(
+                scores_of(logits), calibration.distances_of_many(pool.embeddings)
+            )
             sure.passing = 100 * passed.double().mean().item()
     findings = Findings(
         images=len(pool),

@@ -26,7 +26,8 @@ def choose(pool: Pool, logits: Tensor, seen: Tensor, count: int) -> tuple[list[i
     doubt = torch.special.entr((SPREAD * logits / logits.std(1).mean().clamp(min=1e-9)).softmax(1)).sum(1)
     clusters = KMeans(count - by_chance, n_init=3 if count <= 100 else 1, max_iter=30, random_state=0)
     with warnings.catch_warnings(action="ignore"):  # Images that embed alike leave clusters empty.
-        clusters.fit(features.numpy(), sample_weight=doubt.numpy() + 1e-4)
+        # Softened scores leave some doubt everywhere. Squared, it draws the centres away from the easy images.
+        clusters.fit(features.numpy(), sample_weight=doubt.square().numpy() + 1e-4)
     nearest: list[int] = []
     for distances in torch.cdist(torch.from_numpy(clusters.cluster_centers_), features):
         distances[nearest] = math.inf

@@ -76,14 +76,16 @@ def fit_correction(pool: Pool, labels: Tensor, training: Tensor, same_shares: bo
         pool, labels = pool.take(labels != NO_CLASS), labels[labels != NO_CLASS]
     if len(pool) < 2 or not (spread := pool.logits.std(1).mean().item()) > 0:
         return Correction.none(pool)
-    keep, features, labelled = SPREAD / spread, pool.features(), labels >= 0
-    logits = keep * (pool.logits - pool.logits.mean(1, keepdim=True))
+    features, labelled = pool.features(), labels >= 0
     truth = F.one_hot(labels[labelled], pool.classes).float()
     counts, unit = truth.sum(0), SPREAD * math.sqrt(pool.classes)
 
     # Labels show which classes are there. As they do, they take the place of what was assumed.
     seen = (counts > 0).float().mean().item()
     assumed = same_shares * (1 - seen)
+    # With known shares no class can swallow another, so the model need not hold self-training back as much.
+    keep = (1 - assumed / 2) * SPREAD / spread
+    logits = keep * (pool.logits - pool.logits.mean(1, keepdim=True))
     bounds = bounds_for(logits, max(seen**2, same_shares), assumed)
     offsets = offsets_for(logits, training, bounds)
 

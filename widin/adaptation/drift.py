@@ -7,7 +7,6 @@ from torch import Tensor
 from widin.adaptation.pool import Pool
 from widin.adaptation.shares import offsets_for
 from widin.model.calibration import Calibration
-from widin.model.scoring import ROWS_AT_ONCE
 
 SWALLOWS_FROM = 1.5
 """A class is named when it is predicted this many times as often as it was trained on, beyond chance."""
@@ -45,11 +44,6 @@ class Drift(BaseModel):
     """None for a model without calibration."""
 
 
-def distances_of(pool: Pool, calibration: Calibration) -> Tensor:
-    chunks = zip(*(x.split(ROWS_AT_ONCE) for x in pool.embeddings), strict=True)
-    return torch.cat([*map(calibration.distances, chunks)])
-
-
 def drift_of(
     pool: Pool, adapted: Tensor, classes: list[str], training: Tensor, calibration: Calibration | None
 ) -> Drift:
@@ -58,7 +52,7 @@ def drift_of(
     before, after = (answers.bincount(minlength=len(classes)) / len(pool) for answers in (original, adapted))
     distance = None
     if calibration:
-        distances = distances_of(pool, calibration)
+        distances = calibration.distances_of_many(pool.embeddings)
         unfamiliar = (distances > calibration.fitted.max_distance).double().mean()
         distance = Distance(median=distances.median().item(), unfamiliar=100 * unfamiliar.item())
     percentages = (100 * torch.stack([training, before, after], 1).double()).tolist()

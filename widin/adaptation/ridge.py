@@ -3,16 +3,14 @@
 import torch
 from torch import Tensor
 
+from widin.training.closed_form import solve
+
 
 class Ridge:
     def __init__(self, features: Tensor, penalties: Tensor) -> None:
         """`features` is [N, D]. A row counts in inverse proportion to its penalty, which is [N]."""
-        self._features, (rows, width) = features, features.shape
-        if rows <= width:
-            self._solver: Tensor = torch.linalg.solve(features @ features.T + penalties.diag(), features).T
-        else:
-            weighted = features.T / penalties
-            self._solver = torch.linalg.inv(weighted @ features + torch.eye(width)) @ weighted
+        self._features, weighted = features, features / penalties[:, None]
+        self._solver = solve(features / penalties[:, None].sqrt(), 1, weighted.T)
         self._leverage = torch.einsum("nd,dn->n", features, self._solver)[:, None]
 
     def weights(self, targets: Tensor) -> Tensor:

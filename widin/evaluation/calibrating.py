@@ -14,7 +14,7 @@ from widin.fitting.lab import Lab
 from widin.model.calibrating import KNOWN_CLASSES, confidence_of
 from widin.model.calibration import Calibration, Presence
 from widin.model.scores import Scores, percent
-from widin.model.scoring import ROWS_AT_ONCE, EvalSet, Model, embedded, score
+from widin.model.scoring import EvalSet, Model, embedded, score
 from widin.recipe.sections import RestyleSettings
 from widin.restyle import Restyled
 
@@ -84,8 +84,8 @@ def reliability(
     for at, (name, eval_set) in enumerate(sets.items()):
         confidence = confidence_of(scores[at], calibration.fitted.temperature)
         correct = scores[at].correct(eval_set.truth)
-        chunks = zip(*(member[at]["x"].split(ROWS_AT_ONCE) for member in whole), strict=True)
-        sure = calibration.fitted.passed(confidence, torch.cat([*map(calibration.distances, chunks)]))
+        distances = calibration.distances_of_many([member[at]["x"] for member in whole])
+        sure = calibration.fitted.passed(confidence, distances)
         found[name] = Reliability(
             calibration_error(confidence, correct),
             percent(sure),

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from widin.core.stage import Tensors
 
+ROWS_AT_ONCE = 4096
+
 
 class Cuts(BaseModel):
     """An answer is sure when it passes both."""
@@ -48,3 +50,8 @@ class Calibration:
             usual = self.tensors[f"{at}/usual"]
             each.append((usual[0] - (x @ self.tensors[f"{at}/means"].T).amax(1)) / usual[1])
         return torch.stack(each).mean(0)
+
+    def distances_of_many(self, embeddings: Sequence[Tensor]) -> Tensor:
+        """As `distances`, with no [N, C] matrix."""
+        chunks = zip(*(x.split(ROWS_AT_ONCE) for x in embeddings), strict=True)
+        return torch.cat([*map(self.distances, chunks)])

@@ -46,12 +46,17 @@ class ProbeSettings(Settings):
     """Of L-BFGS, at most."""
 
 
-class RidgeSettings(Settings):
+class SolvedSettings(Settings):
+    ignore_mean: Annotated[bool, AddedLater(False)] = True
+    """Gives no weight to how like the source's mean embedding an image is. Every image of a new domain is less so."""
+
+
+class RidgeSettings(SolvedSettings):
     penalty: PositiveFloat = 0.3
     """Times the weights' squared length, it is added to the squared errors' sum."""
 
 
-class LdaSettings(Settings):
+class LdaSettings(SolvedSettings):
     shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.5
     """How far the covariance moves towards a multiple of the identity."""
 

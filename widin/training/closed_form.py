@@ -28,12 +28,16 @@ def solve(rows: Tensor, penalty: float, right: Tensor) -> Tensor:
 
 
 class _Centred:
-    def __init__(self, x: Tensor, labels: Tensor, classes: int) -> None:
+    def __init__(self, x: Tensor, labels: Tensor, classes: int, ignore_mean: bool) -> None:
         self.sizes = torch.bincount(labels, minlength=classes)
         self.per_class = len(x) / int(self.sizes.count_nonzero())
         self.row_weights = (self.per_class / self.sizes[labels])[:, None]
         self.centre = (self.row_weights * x).mean(0)
         self.x = unit(x - self.centre)
+        if ignore_mean:
+            # The source barely varies this way, so it would get large weights, and a new domain moves far along it.
+            direction = unit(self.centre)
+            self.x.addr_(self.x @ direction, direction, alpha=-1)
         self.means = x.new_zeros(classes, x.shape[1]).index_add(0, labels, self.x)
         self.means /= self.sizes.clamp(min=1)[:, None]
 
@@ -44,14 +48,28 @@ class _Centred:
         return {"centre": self.centre, "weight": (scale * weight.T).contiguous(), "bias": scale * bias}
 
 
-def _ridge(context: Context, embeddings: Tensors, labels: Tensor, classes: int, penalty: float) -> Tensors:
-    data = _Centred(embeddings["x"], labels, classes)
+def _ridge(
+    context: Context,
+    embeddings: Tensors,
+    labels: Tensor,
+    classes: int,
+    penalty: float,
+    ignore_mean: bool = False,
+) -> Tensors:
+    data = _Centred(embeddings["x"], labels, classes, ignore_mean)
     weight = solve(data.row_weights.sqrt() * data.x, penalty, data.per_class * data.means.T)
     return data.classifier(weight)
 
 
-def _lda(context: Context, embeddings: Tensors, labels: Tensor, classes: int, shrinkage: float) -> Tensors:
-    data = _Centred(embeddings["x"], labels, classes)
+def _lda(
+    context: Context,
+    embeddings: Tensors,
+    labels: Tensor,
+    classes: int,
+    shrinkage: float,
+    ignore_mean: bool = False,
+) -> Tensors:
+    data = _Centred(embeddings["x"], labels, classes, ignore_mean)
     within = (data.x - data.means[labels]) / len(labels) ** 0.5
     # With one image a class nothing varies, and the nearest mean wins.
     variance = max(within.square().sum().item(), 1e-6) / within.shape[1]

@@ -68,7 +68,7 @@ def test_naming_an_encoder_means_that_encoder_alone_in_any_order(workshop, name,
         spec = auto(*order, name=name)
         assert (towers(spec), spec.candidates) == (filled(expected), {})
         assert {"candidate", "widin.residual"}.isdisjoint(spec.search.space)
-        assert spec.search.space.keys() & {"restyle.train_views", "ridge.penalty"}
+        assert spec.search.space.keys() & {"restyle.train_views", "lda.shrinkage"}
 
 
 @pytest.mark.parametrize("own", [None, "clip", "vit"])

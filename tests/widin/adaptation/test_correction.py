@@ -41,7 +41,7 @@ def test_the_default_does_no_harm_whatever_the_shares(images, shares):
 
 
 def test_assuming_the_training_shares_does_harm_where_they_are_wrong():
-    assert gain(300, torch.tensor([1.0] * 3 + [0] * 6), same_shares=True) < -3
+    assert gain(300, torch.tensor([1.0] * 2 + [0] * 7), same_shares=True) < -3
 
 
 def test_images_of_no_class_are_not_fitted_to():

@@ -62,3 +62,21 @@ def test_one_image_a_class_is_enough_and_a_class_without_any_never_wins(stage, s
     _, logits = fitted(stage, clusters(labels, 16), labels, 4, **setting)
     assert logits.argmax(1).tolist() == [0, 1, 3]
     assert (logits[:, 2] <= logits.min(1) + 1e-3 * abs(logits.min())).all()
+
+
+@each_stage
+@each_shape
+def test_moving_away_from_the_sources_mean_favours_no_class(stage, setting, width):
+    labels = torch.arange(60) % 3
+    x = clusters(labels, width)
+
+    def favour(**more):
+        found = MemoryRunner(Context(torch.device("cpu"))).run(
+            stage, embeddings={"x": x}, labels=labels, classes=3, **setting, **more
+        )
+        return (found["weight"] @ unit(x.mean(0))).abs().max()
+
+    assert favour(ignore_mean=True) < favour() / 100
+    assert (
+        fitted(stage, x, labels, 3, **setting, ignore_mean=True)[1].argmax(1) == labels.numpy()
+    ).mean() > 0.8
