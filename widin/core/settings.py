@@ -21,9 +21,7 @@ UNHASHED = frozenset({"workers", "micro_batch"})
 class Settings(BaseModel):
     """Immutable, and unforgiving of unknown keys."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, validate_default=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
 
     @field_validator("*", mode="before")
     @classmethod

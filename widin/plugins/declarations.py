@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import ConfigDict
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -13,9 +12,6 @@ from widin.core import settings
 
 class Settings(settings.Settings):
     """The base of a method's settings. Each field needs a default."""
-
-    # Docstrings are read from the file, which a worker may not have.
-    model_config = ConfigDict(use_attribute_docstrings=False)
 
 
 @dataclass(frozen=True)
