@@ -161,6 +161,13 @@ def test_a_large_search_is_mirrored_live_by_another_process(storage, client):
     assert not process.is_running()
 
 
+def test_the_other_process_uploads_a_finished_sweeps_files(storage, client):
+    with mirror_for(MANY_TRIALS, finished_sweep(storage), storage, default_uri(storage)) as mirror:
+        mirror.start()
+        assert mirror.close(300, waits_for_uploads=True) is None
+    assert "results.json" in [file.path for file in client.list_artifacts(runs_of(client)[0].info.run_id)]
+
+
 def test_the_death_of_the_mirrors_process_is_reported_and_stops_nothing(storage):
     with mirror_for(MANY_TRIALS, start_sweep(storage), storage, default_uri(storage)) as mirror:
         mirror_processes()[0].kill()
