@@ -104,7 +104,8 @@ class _Races:
         stages: dict[str, Any] = {"word": {"projector.epochs": epochs}, "head": {"widin.residual": "image"}}
         for name, changes in stages.items():
             (stage, inputs), began = self._on_embeddings(name, changes), time.perf_counter()
-            MemoryRunner(Context(self._device)).run(stage, **inputs | {VALIDATION: held_out})
+            inputs[VALIDATION] = held_out
+            MemoryRunner(Context(self._device)).run(stage, **inputs)
             seconds[f"trial_{name}_seconds"] = time.perf_counter() - began
         return seconds
 

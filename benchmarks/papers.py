@@ -64,7 +64,7 @@ def _experiments() -> Iterator[tuple[str, Experiment]]:
     ):
         yield name.partition("_")[0], Experiment(f"widin_{name}", ONE_SEED)
     for name, (root, source) in {"pacs": (DATA / "pacs", "photo"), **SHIFTS}.items():
-        changes = {"data": {"root": root, "source": source}, "encoders.image": B32, "compare.seeds": 1}
+        changes = {"data": {"root": root, "source": source}, "encoders.image": B32}
         yield name, Experiment("widin_table1_cub", changes, [("lads", "linear_probe")])
     tail = {"data": {"layout": "cub", "root": CUB50, "long_tail": 25}, "encoders.image": B32}
     yield "long-tail", Experiment("shared/long_tail", tail | {"compare.baselines": LONG_TAIL_PEERS})
