@@ -85,7 +85,7 @@ def sweep(tmp_path_factory):
             run_shared_stages(session)
             run_search(session, ledger)
             assert [(one.state, one.error) for one in home.trials()] == [("complete", None)] * plan.trials
-            conclude(session, home, home.trials(), spec_warnings(plan)).publish()
+            conclude(session, home, home.trials(), spec_warnings(plan), []).publish()
             return home
 
         yield run
