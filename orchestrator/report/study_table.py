@@ -29,7 +29,7 @@ _COLUMNS = {
 
 def study_table(results: StudyResults) -> Table:
     failed, methods = {fold.domain for fold in results.failed}, list(results.methods.values())
-    cells = [[*map(row.domains.get, results.domains), row.on("target")] for row in methods]
+    cells = [*map(results.cells_of, methods)]
     rows = [
         [
             row_label(row),

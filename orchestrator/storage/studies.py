@@ -10,7 +10,7 @@ from orchestrator.errors import StorageError
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import Stored
 from orchestrator.storage.replacing import complete_switch
-from orchestrator.storage.results import MethodResult
+from orchestrator.storage.results import MethodResult, Spread
 from widin.core.errors import InputError
 
 Protocol = Literal["leave-one-out", "each-source"]
@@ -51,6 +51,10 @@ class StudyResults(Stored):
     @property
     def failed(self) -> list[FoldResult]:
         return [fold for fold in self.folds if fold.state == "failed"]
+
+    def cells_of(self, row: MethodResult) -> list[Spread | None]:
+        """Its figure on each domain, and then their mean."""
+        return [*map(row.domains.get, self.domains), row.on("target")]
 
 
 @dataclass(frozen=True)

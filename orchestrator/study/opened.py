@@ -33,9 +33,7 @@ class Study:
         import pandas as pd
 
         results = self._stored.results()
-        cells = (
-            [*map(row.domains.get, results.domains), row.on("target")] for row in results.methods.values()
-        )
+        cells = map(results.cells_of, results.methods.values())
         rows = [[cell and cell.mean for cell in own] for own in cells]
         return pd.DataFrame(rows, list(results.methods), [*results.domains, "average"], dtype=float)
 
