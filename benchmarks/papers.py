@@ -22,6 +22,8 @@ CUB50 = DATA / "cub50/CUB_200_2011"
 B32, L14 = "open_clip:ViT-B-32/openai", "open_clip:ViT-L-14/openai"
 BIRDS: dict[str, Any] = {"data.root": CUB50, "encoders.image": B32}
 ONE_SEED = BIRDS | {"compare.seeds": 1}
+# The specs compute in fp32, in which the longer experiments would take a day on a small CPU.
+QUICK_WORDS, QUICK_IMAGES = {"projector.precision": "bf16"}, {"encoders.precision": "fast"}
 LONG_TAIL_PEERS = [
     "cosine_probe",
     "zero_shot",
@@ -45,7 +47,7 @@ class Experiment:
 
 def run(only: Sequence[str] = ()) -> dict[str, Any]:
     with connected("local", RUNS / "ray.log"):
-        return {name: _measured(name, one) for name, one in _experiments() if name in only or not only}
+        return {name: _measured(name, tried) for name, tried in _experiments() if name in only or not only}
 
 
 def _experiments() -> Iterator[tuple[str, Experiment]]:
@@ -54,22 +56,18 @@ def _experiments() -> Iterator[tuple[str, Experiment]]:
         data = {"root": _few_shots(shots), "images": CUB50}
         changes = {"data": data, "encoders.image": B32, "refit": False, "compare.baselines": ["linear_probe"]}
         yield f"{shots}-shots", Experiment("widin_table1_cub", changes)
-    for name in (
-        "table3_cub",
-        "table5_alignment",
-        "table6_cub",
-        "table13_schedules",
-        "residual",
-        "table4_prompts",
-    ):
+    for name in ("table3_cub", "table6_cub", "residual"):
         yield name.partition("_")[0], Experiment(f"widin_{name}", ONE_SEED)
+    for name in ("table4_prompts", "table5_alignment", "table13_schedules"):
+        yield name.partition("_")[0], Experiment(f"widin_{name}", ONE_SEED | QUICK_WORDS)
     for name, (root, source) in {"pacs": (DATA / "pacs", "photo"), **SHIFTS}.items():
-        changes = {"data": {"root": root, "source": source}, "encoders.image": B32}
+        changes = {"data": {"root": root, "source": source}, "encoders.image": B32, "compare.seeds": 1}
         yield name, Experiment("widin_table1_cub", changes, [("lads", "linear_probe")])
-    tail = {"data": {"layout": "cub", "root": CUB50, "long_tail": 25}, "encoders.image": B32}
-    yield "long-tail", Experiment("shared/long_tail", tail | {"compare.baselines": LONG_TAIL_PEERS})
+    tail = {"data": {"layout": "cub", "root": CUB50, "long_tail": 25}, "compare.baselines": LONG_TAIL_PEERS}
+    yield "long-tail", Experiment("shared/long_tail", tail | {"encoders.image": B32, "compare.seeds": 1})
     yield from _cropping()
-    yield "table1-l14", Experiment("widin_table1_cub", ONE_SEED | {"encoders.image": L14})
+    large = ONE_SEED | QUICK_WORDS | QUICK_IMAGES | {"encoders.image": L14}
+    yield "table1-l14", Experiment("widin_table1_cub", large)
 
 
 def _cropping() -> Iterator[tuple[str, Experiment]]:
@@ -77,11 +75,12 @@ def _cropping() -> Iterator[tuple[str, Experiment]]:
     data = {
         "data.dataset": "cub",
         "data.targets": [],
-        "data.further_classes": [one.split()[1] for one in lines],
+        "data.further_classes": [line.split()[1] for line in lines],
     }
     pairs = [(row, "whole image") for row in ("guided", "guided, random crops", "random crops")]
-    yield "crops-small", Experiment("shared/gc_variants", BIRDS | data | {"data.max_object_size": 0.2}, pairs)
-    yield "crops", Experiment("shared/gc_variants", BIRDS | data, pairs)
+    birds = BIRDS | data | QUICK_IMAGES
+    yield "crops-small", Experiment("shared/gc_variants", birds | {"data.max_object_size": 0.2}, pairs)
+    yield "crops", Experiment("shared/gc_variants", birds, pairs)
     calip = {"method": "calip", "cropping": {}, "compare.baselines": ["zero_shot"]}
     yield "calip", Experiment("shared/gc", BIRDS | data | calip)
 
