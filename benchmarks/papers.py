@@ -56,9 +56,9 @@ def _experiments() -> Iterator[tuple[str, Experiment]]:
         data = {"root": _few_shots(shots), "images": CUB50}
         changes = {"data": data, "encoders.image": B32, "refit": False, "compare.baselines": ["linear_probe"]}
         yield f"{shots}-shots", Experiment("widin_table1_cub", changes)
-    for name in ("table3_cub", "table6_cub", "residual"):
+    for name in ("table3_cub", "table6_cub", "table13_schedules", "residual"):
         yield name.partition("_")[0], Experiment(f"widin_{name}", ONE_SEED)
-    for name in ("table4_prompts", "table5_alignment", "table13_schedules"):
+    for name in ("table4_prompts", "table5_alignment"):
         yield name.partition("_")[0], Experiment(f"widin_{name}", ONE_SEED | QUICK_WORDS)
     for name, (root, source) in {"pacs": (DATA / "pacs", "photo"), **SHIFTS}.items():
         changes = {"data": {"root": root, "source": source}, "encoders.image": B32, "compare.seeds": 1}

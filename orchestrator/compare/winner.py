@@ -108,7 +108,9 @@ def _mixed(session: Session, singles: Sequence[Winner]) -> Winner:
         return session.judge(Winner(mix(weights)).settings(spec), runner)
 
     if plan.selection.folds:
-        weights = moved_on_evidence(prior, judged, most, judge, plan.selection)
+        # Views do not count: they flatter a tower that was trained to ignore those very changes.
+        alone = [found.earned for found in judged]
+        weights = moved_on_evidence(prior, alone, most, lambda weights: judge(weights).earned)
         order.sort(key=lambda at: -weights[at])
     else:
         weights = weigh(

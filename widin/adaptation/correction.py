@@ -19,9 +19,9 @@ from widin.model.scoring import Member, Model
 SPREAD = 3.0
 """The model's logits are brought to this standard deviation, so that the rest holds for any temperature."""
 ROUNDS = 8
-PENALTY, PENALTY_FROM = 0.0015, 100
+PENALTY, PENALTY_FROM = 0.001, 100
 """Of self-training's ridge, for each image, with no fewer than PENALTY_FROM counted."""
-SELF_WEIGHT, IMAGES_A_CLASS = 0.5, 2
+SELF_WEIGHT, IMAGES_A_CLASS = 1.5, 8
 """Of self-training beside the model. It has half of that with so many images."""
 LABEL_WEIGHT = 0.6
 """What one label a class adds to that weight. It grows as the root of their number."""
@@ -31,6 +31,8 @@ MEND, MEND_PENALTY = 0.5, 0.3
 """The step and the penalty of the regression on the labelled images' errors."""
 COMMONNESS = 0.7
 """How much a class gains from being common in the pool."""
+EVENNESS = 0.75
+"""The power of a class's size by which its pull is divided. Ridge regression favours large classes."""
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,10 @@ def fit_correction(pool: Pool, labels: Tensor, training: Tensor, same_shares: bo
     logits = logits + features @ mended
 
     # Each image is told its class by the others alone, so that no mistake can confirm itself.
+    # Each tower tells it apart, since one joint fit could find every mistake in whichever tower made it.
     importance = 1 + labelled * LABELS_SHARE * len(pool) / max(1, len(truth))
-    ridge = Ridge(features, PENALTY * max(len(pool), PENALTY_FROM) / importance)
+    penalties = PENALTY * max(len(pool), PENALTY_FROM) / importance / len(pool.embeddings)
+    ridges = [Ridge(part, penalties) for part in features.split(pool.widths, 1)]
     evidence = len(pool) / (len(pool) + IMAGES_A_CLASS * pool.classes)
     gain = unit * (SELF_WEIGHT * evidence + LABEL_WEIGHT * math.sqrt(len(truth) / pool.classes))
     by_labels = ((counts + 1) / (len(truth) * training + 1)).log()
@@ -106,13 +110,12 @@ def fit_correction(pool: Pool, labels: Tensor, training: Tensor, same_shares: bo
         prior = by_labels + (1 - assumed) * COMMONNESS * gain * (shares - training)
         beliefs = (logits + told + offsets + prior).softmax(1).index_put((labelled,), truth)
         shares = beliefs.mean(0)
-        # Ridge regression favours large classes, which would then swallow the small ones.
         sizes = (shares * len(pool) + 1) / (len(pool) / pool.classes + 1)
-        targets = gain * (beliefs - shares) / sizes.sqrt()
-        told = ridge.left_out(targets)
+        targets = gain * (beliefs - shares) / sizes**EVENNESS / len(ridges)
+        told = torch.stack([ridge.left_out(targets) for ridge in ridges]).sum(0)
     offsets = offsets_for(logits + told, training, bounds, offsets, steps=5) + prior
 
-    weights, bias = pool.on_embeddings(mended + ridge.weights(targets))
+    weights, bias = pool.on_embeddings(mended + torch.cat([ridge.weights(targets) for ridge in ridges]))
     return Correction(keep, weights, bias + offsets).times(
         _as_confident(logits + told + offsets, pool.logits)
     )

@@ -41,6 +41,10 @@ class Pool:
     def classes(self) -> int:
         return self.logits.shape[1]
 
+    @property
+    def widths(self) -> list[int]:
+        return [x.shape[1] for x in self.embeddings]
+
     def take(self, rows: Tensor | slice) -> Self:
         return type(self)([x[rows] for x in self.embeddings], self.logits[rows])
 
@@ -56,7 +60,7 @@ class Pool:
 
     def on_embeddings(self, weights: Tensor) -> tuple[list[Tensor], Tensor]:
         """A linear function of `features`, as each member's weights and a bias."""
-        parts = weights.split([x.shape[1] for x in self.embeddings])
+        parts = weights.split(self.widths)
         scaled = [part / scale for part, (_, scale) in zip(parts, self._standards, strict=True)]
         biases = [-centre @ part for part, (centre, _) in zip(scaled, self._standards, strict=True)]
         return scaled, torch.stack(biases).sum(0)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 LIFT = 0.7
 """How much of the way up to the median class's mean logit a class may be lifted, when nothing is assumed."""
-SLACK, ASSUMED_SLACK = 0.15, 2.0
+SLACK, ASSUMED_SLACK = 0.15, 0.6
 """How much further any class may move, in standard deviations of the logits."""
 IMAGES_A_CLASS = 3
 """With so many, the pool's own shares count half."""

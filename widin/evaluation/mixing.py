@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from widin.core.graph import Computation
 from widin.core.stage import Context, Runner, Stage, Tensors
-from widin.evaluation.selection import VAL, Selection, Validation
+from widin.evaluation.selection import Selection
 from widin.evaluation.steadiness import agreement
 from widin.fitting.blending import spread_of
 from widin.fitting.lab import Lab
@@ -26,30 +26,34 @@ MOST_DOUBLINGS = 4
 
 
 def moved_on_evidence(
-    prior: Sequence[float],
-    alone: Sequence[Validation],
-    most: int,
-    judge: Callable[[list[float]], Validation],
-    selection: Selection,
+    prior: Sequence[float], alone: Sequence[Tensor], most: int, judge: Callable[[list[float]], Tensor]
 ) -> list[float]:
-    """The prior weights, with the best member's doubled for as long as the mix loses to it by more than noise.
+    """The prior weights, with the best member's doubled as seldom as leaves the mix within noise of the best one.
 
-    A gain on the source is no reason to move, since the member that is best there can be far the worst elsewhere.
-    Views do not count: they flatter a tower that was trained to ignore those very changes.
+    `alone` and `judge` give what each held-out image adds to the accuracy, so that two are compared image by image.
+    A small gain on the source is no reason to move: the member that is best there can be far the worst elsewhere.
     """
-    measure = f"{VAL}/{'class_accuracy' if selection.rule.balanced else 'accuracy'}"
-    best = max(range(len(alone)), key=lambda at: alone[at].metrics[measure])
-    enough = alone[best].metrics[measure] - selection.noise(alone[best].metrics[measure])
-    for doublings in range(MOST_DOUBLINGS + 1):
-        raised = [weight * 2 ** (doublings * (at == best)) for at, weight in enumerate(prior)]
+    best = max(range(len(alone)), key=lambda at: alone[at].sum().item())
+
+    def doubled(times: int) -> list[float]:
+        raised = [weight * 2 ** (times * (at == best)) for at, weight in enumerate(prior)]
         kept = sorted(range(len(raised)), key=raised.__getitem__, reverse=True)[:most]
-        weights = [
+        return [
             round(weight / sum(raised[at] for at in kept), 3) * (at in kept)
             for at, weight in enumerate(raised)
         ]
-        if judge(weights).metrics[measure] >= enough:
-            break
-    return weights
+
+    mixes = [doubled(times) for times in range(MOST_DOUBLINGS + 1)]
+    earned = [*map(judge, mixes)]
+    top = max([*earned, alone[best]], key=lambda found: found.sum().item())
+    close = (mix for mix, found in zip(mixes, earned, strict=True) if not _clearly_better(top, found))
+    return next(close, mixes[-1])
+
+
+def _clearly_better(first: Tensor, second: Tensor) -> bool:
+    """By more than two standard errors of the difference, as in McNemar's test."""
+    gains = first - second
+    return bool(gains.sum() > 2 * gains.norm() + 1e-6)
 
 
 def weigh(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -43,6 +43,8 @@ class Validation:
     loss: float
     """It breaks ties."""
     metrics: dict[str, float]
+    earned: torch.Tensor = field(default_factory=torch.Tensor, compare=False)
+    """[N] under cross-validation, what each plain image adds to the accuracy."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,13 @@ class Selection:
             name: self.kind.evaluate(scores, truth, self.rule.balanced)
             for name, scores in zip(names, looks, strict=True)
         }
-        return Validation(self.objective(found), fmean(look.loss for look in found.values()), _metrics(found))
+        worth = 1 / truth.bincount()[truth] if self.rule.balanced else torch.ones(len(truth))
+        return Validation(
+            self.objective(found),
+            fmean(look.loss for look in found.values()),
+            _metrics(found),
+            earned=looks[0].correct(truth) * worth / worth.sum(),
+        )
 
     def objective(self, evaluations: Mapping[str, Evaluation]) -> float:
         if self.rule.by_loss:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -82,3 +83,14 @@ def test_ridge_leaves_each_row_out_as_a_new_fit_would(width):
     penalties = 0.5 + torch.rand(12, generator=random)
     refitted = features[0] @ Ridge(features[1:], penalties[1:]).weights(targets[1:])
     assert torch.allclose(Ridge(features, penalties).left_out(targets)[0], refitted, atol=1e-3)
+
+
+def test_a_tower_that_is_there_twice_changes_nothing():
+    domain = Shifted()
+    pool, truth = domain.draw(60)
+    labels = torch.where(torch.arange(60) < 10, truth, unlabelled(pool))
+    once, twice = (
+        fit_correction(seen, labels, domain.shares, False).logits(seen)
+        for seen in (pool, replace(pool, embeddings=2 * pool.embeddings))
+    )
+    assert torch.allclose(once, twice, atol=1e-2)

@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pyarrow as pa
 import pytest
+import torch
 
 from widin.evaluation import folds as folds_module
 from widin.evaluation.folds import folds_of
 from widin.evaluation.mixing import moved_on_evidence
-from widin.evaluation.selection import Selection, Validation
+from widin.evaluation.selection import Selection
 from widin.fitting.lab import training_views
 from widin.methods.ensemble import Ensemble
 from widin.recipe.rules import RULES
@@ -86,18 +87,27 @@ def test_a_model_that_learns_by_heart_gains_nothing(workshop):
     assert objectives[0] < 60 < 90 < objectives[1]
 
 
+def right_on(images):
+    return (torch.arange(100) < images) / 100
+
+
 @pytest.mark.parametrize(
     ("mixed", "most", "expected"),
-    [(85, 2, [0.2, 0.8]), (60, 2, [0.5, 0.5]), (85, 1, [0, 1]), (60, 1, [1, 0])],
+    [(86, 2, [0.2, 0.8]), (85, 2, [0.5, 0.5]), (86, 1, [0, 1]), (60, 1, [1, 0])],
 )
-def test_weights_move_only_while_the_mix_loses_to_a_member_by_more_than_noise(
-    selection, mixed, most, expected
-):
-    def scoring(accuracy):
-        return Validation(0, 0, {"val/accuracy": accuracy})
-
+def test_weights_move_only_while_the_mix_loses_by_more_than_noise(mixed, most, expected):
     def judge(weights):
-        return scoring(90 if weights[0] >= 0.5 else mixed)
+        return right_on(90 if weights[0] >= 0.5 else mixed)
 
-    assert 5 < selection.noise(90) < 30
-    assert moved_on_evidence([0.25, 1], [scoring(90), scoring(50)], most, judge, selection) == expected
+    assert moved_on_evidence([0.25, 1], [right_on(90), right_on(50)], most, judge) == expected
+
+
+def test_weights_move_to_the_nearest_mix_that_is_about_as_good_as_the_best_mix():
+    by_share = {0.2: 80, 0.333: 88, 0.5: 90, 0.667: 85, 0.8: 82}
+    alone = [right_on(80), right_on(70)]
+    assert moved_on_evidence([0.25, 1], alone, 2, lambda mix: right_on(by_share[mix[0]])) == [0.333, 0.667]
+
+
+def test_a_lead_counts_for_less_where_two_mixes_miss_different_images():
+    alone = [right_on(90), right_on(50)]
+    assert moved_on_evidence([0.25, 1], alone, 2, lambda mix: right_on(85).flip(0)) == [0.2, 0.8]
