@@ -18,7 +18,13 @@ from widin.model.layers import Layer
 from widin.recipe.methods import WidinSettings
 from widin.recipe.prompts import slot
 from widin.recipe.training import HeadLoss, WordLoss
-from widin.training.disentangling import DISENTANGLE, Part, classifier_layer, disentangler_layer
+from widin.training.disentangling import (
+    DISENTANGLE,
+    Part,
+    classifier_layer,
+    disentangler_layer,
+    with_mean_length,
+)
 from widin.training.projector import WORD
 
 RUNG_FACTOR = 3
@@ -95,7 +101,11 @@ def _modules(words: Step | None, lab: Lab, settings: WidinSettings) -> Node[Tens
         settings=lab.recipe.head,
         loss=lab.recipe.loss.part(HeadLoss),
     )
-    return later(lambda earlier, output: {**(earlier or {}), **output}, words, trained)
+    both: Node[Tensors] = later(lambda earlier, output: {**(earlier or {}), **output}, words, trained)
+    # Where the classifier learns from F_D(x) too, its loss sets that length.
+    if lab.recipe.loss.feature_kind == "mse" or coupled:
+        return both
+    return later(with_mean_length, both, lab.features, lab.labels, shared["anchors"], lab.recipe.head.scale)
 
 
 def _wording(lab: Lab, words: Step) -> tuple[Node[Layer], Node[Layer]]:

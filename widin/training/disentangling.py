@@ -104,6 +104,22 @@ def disentangler_layer(trained: Tensors) -> Layer:
     return Layer("residual", tensors)
 
 
+@torch.no_grad()
+def with_mean_length(
+    trained: Tensors, features: Tensors, labels: Tensor, anchors: Tensor, scale: float
+) -> Tensors:
+    """The direction loss leaves the length of F_D(x) to chance. This makes it the targets', on average."""
+    rows = slice(None, None, math.ceil(len(labels) / SAMPLE))
+    x = features["x"][rows]
+    targets = scale * (anchors[:, labels[rows]] - trained.get("worded", features["x"][None])[:, rows])
+    predicted = disentangler_layer(trained)(x) - x
+    factor = targets.norm(dim=-1).mean() / predicted.norm(dim=-1).mean().clamp(min=1e-12)
+    return {
+        **trained,
+        **{name: factor * trained[name] for name in ("disentangler/weight", "disentangler/bias")},
+    }
+
+
 def classifier_layer(trained: Tensors, settings: HeadSettings) -> Layer:
     return Layer("cosine", under("classifier", trained), {"temperature": settings.temperature})
 

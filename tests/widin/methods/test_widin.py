@@ -45,6 +45,17 @@ def test_each_ablation_gives_a_result_of_its_own(workshop):
     assert alike == []
 
 
+def test_the_direction_loss_ends_at_the_targets_mean_length(workshop):
+    changes = {"loss.feature_kind": "direction", "widin.residual": "image", "head.scale": 2.0}
+    _, inputs = workshop.recorded(changes).last("head")
+    x, recipe = inputs["features"]["x"], workshop.recipe(changes)
+    invariant = Ensemble(recipe, workshop.task(recipe)).representations(workshop.stored)["invariant"]
+    targets = 2 * (inputs["anchors"][0, inputs["labels"]] - x)
+    assert (invariant(x) - x).norm(dim=1).mean().item() == pytest.approx(
+        targets.norm(dim=1).mean().item(), rel=1e-3
+    )
+
+
 def test_scores_come_from_the_disentangler_and_never_from_x_e(workshop):
     stage, inputs = workshop.recorded().last("head")
     trained, model, eval_set = workshop.stored.run(stage, **inputs), workshop.fit(), workshop.eval_set
