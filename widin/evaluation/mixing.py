@@ -23,6 +23,10 @@ LEAST_RETURN = 0.25
 MOST_ROWS = 512
 """Of each set."""
 MOST_DOUBLINGS = 4
+SATURATED = 0.97
+"""A mix that gets this much of the source right stands. The few errors left say nothing of another domain."""
+BEYOND_NOISE = 1.645
+"""In standard errors: a one-sided test at 5%."""
 
 
 def moved_on_evidence(
@@ -44,16 +48,15 @@ def moved_on_evidence(
         ]
 
     mixes = [doubled(times) for times in range(MOST_DOUBLINGS + 1)]
-    earned = [*map(judge, mixes)]
+    earned = [judge(mixes[0])]
+    if earned[0].sum() < SATURATED:
+        earned += map(judge, mixes[1:])
     top = max([*earned, alone[best]], key=lambda found: found.sum().item())
-    close = (mix for mix, found in zip(mixes, earned, strict=True) if not _clearly_better(top, found))
-    return next(close, mixes[-1])
-
-
-def _clearly_better(first: Tensor, second: Tensor) -> bool:
-    """By more than two standard errors of the difference, as in McNemar's test."""
-    gains = first - second
-    return bool(gains.sum() > 2 * gains.norm() + 1e-6)
+    for mix, found in zip(mixes, earned, strict=False):
+        gains = top - found  # McNemar's test
+        if found.sum() >= SATURATED or gains.sum() <= BEYOND_NOISE * gains.norm():
+            return mix
+    return mixes[-1]
 
 
 def weigh(

@@ -93,7 +93,7 @@ def right_on(images):
 
 @pytest.mark.parametrize(
     ("mixed", "most", "expected"),
-    [(86, 2, [0.2, 0.8]), (85, 2, [0.5, 0.5]), (86, 1, [0, 1]), (60, 1, [1, 0])],
+    [(88, 2, [0.2, 0.8]), (87, 2, [0.5, 0.5]), (88, 1, [0, 1]), (60, 1, [1, 0])],
 )
 def test_weights_move_only_while_the_mix_loses_by_more_than_noise(mixed, most, expected):
     def judge(weights):
@@ -111,3 +111,12 @@ def test_weights_move_to_the_nearest_mix_that_is_about_as_good_as_the_best_mix()
 def test_a_lead_counts_for_less_where_two_mixes_miss_different_images():
     alone = [right_on(90), right_on(50)]
     assert moved_on_evidence([0.25, 1], alone, 2, lambda mix: right_on(85).flip(0)) == [0.2, 0.8]
+
+
+def test_a_mix_that_saturates_the_source_stands():
+    def first(images):
+        return (torch.arange(1000) < images) / 1000
+
+    alone = [first(1000), first(500)]
+    assert moved_on_evidence([0.25, 1], alone, 2, lambda mix: first(975)) == [0.2, 0.8]
+    assert moved_on_evidence([0.25, 1], alone, 2, lambda mix: first(965)) == [0.8, 0.2]
