@@ -53,10 +53,16 @@ def moved_on_evidence(
         earned += map(judge, mixes[1:])
     top = max([*earned, alone[best]], key=lambda found: found.sum().item())
     for mix, found in zip(mixes, earned, strict=False):
-        gains = top - found  # McNemar's test
-        if found.sum() >= SATURATED or gains.sum() <= BEYOND_NOISE * gains.norm():
+        if found.sum() >= SATURATED or not _clearly_better(top, found):
             return mix
     return mixes[-1]
+
+
+def _clearly_better(first: Tensor, second: Tensor) -> bool:
+    """McNemar's test. It takes one image off the lead, or it would trust a handful of them too much."""
+    gains = first - second
+    one_image = gains.abs().sum() / gains.count_nonzero().clamp(min=1)
+    return bool(gains.sum() - one_image > BEYOND_NOISE * gains.norm())
 
 
 def weigh(

@@ -93,7 +93,7 @@ def right_on(images):
 
 @pytest.mark.parametrize(
     ("mixed", "most", "expected"),
-    [(88, 2, [0.2, 0.8]), (87, 2, [0.5, 0.5]), (88, 1, [0, 1]), (60, 1, [1, 0])],
+    [(86, 2, [0.2, 0.8]), (85, 2, [0.5, 0.5]), (86, 1, [0, 1]), (60, 1, [1, 0])],
 )
 def test_weights_move_only_while_the_mix_loses_by_more_than_noise(mixed, most, expected):
     def judge(weights):
