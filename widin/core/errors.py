@@ -20,8 +20,9 @@ class Diverged(ArithmeticError):
 def suggest(given: object, known: Iterable[str]) -> str:
     """A sentence that offers the likely fix for a name that is not among `known`."""
     names = list(known)
-    if close := get_close_matches(str(given).lower(), names, n=1):
-        return f"Did you mean '{close[0]}'?"
+    spelled = {name.lower(): name for name in names}
+    if close := get_close_matches(str(given).lower(), spelled, n=1):
+        return f"Did you mean '{spelled[close[0]]}'?"
     shown = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
     return f"Choose from: {shown}." if names else "There is none to choose from."
 

@@ -114,11 +114,7 @@ def _built_in(name: str) -> _Model:
     architecture, _, tag = name.partition("/")
     settings = open_clip.get_model_config(architecture)
     if settings is None:
-        known = {known.lower(): known for known in open_clip.list_models()}
-        hint = suggest(architecture, known)
-        hint = next(
-            (hint.replace(f"'{low}'", f"'{known[low]}'") for low in known if f"'{low}'" in hint), hint
-        )
+        hint = suggest(architecture, open_clip.list_models())
         raise InputError(f"open_clip has no architecture '{architecture}', as in ViT-L-14/openai. {hint}")
     card = open_clip.get_pretrained_cfg(architecture, tag) if tag else {}
     if tag and not card:

@@ -140,6 +140,7 @@ def test_resolving_imports_no_model_library(zoo):
         ("timm:resnet18x", "Did you mean 'resnet18'"),
         ("timm:resnet18.a1_in1kk", "Did you mean 'resnet18.a1_in1k'"),
         ("open_clip:vit-l-14/openai", "Did you mean 'ViT-L-14'"),
+        ("open_clip:zzzz/openai", "Choose from: .*EVA02-B-16"),
         ("open_clip:ViT-L-14/opnai", "Did you mean 'openai'"),
         ("open_clip:ViT-L-14", "would be random.*openai"),
     ],
