@@ -20,7 +20,7 @@ from widin.core.devices import true_fp32
 from widin.core.errors import InputError, at_key
 from widin.core.pictures import Pictures
 from widin.cropping import geometry
-from widin.encoders.files import TOKENIZER_FILES, VOCABULARIES, find
+from widin.encoders.files import TOKENIZER_FILES, VOCABULARIES
 from widin.encoders.hf_model import load_pretrained, model_folder, reading
 from widin.encoders.hf_names import DETECTOR_TYPES, PROCESSOR_FILES, config_of
 from widin.encoders.prefetch import in_batches, prefetched, upload
@@ -52,7 +52,7 @@ def resolve_detector(name: str) -> DetectorRef:
             raise InputError(f"{name} is a '{kind}' model, not OWL-ViT or OWLv2. Try {_EXAMPLE}.")
         files = [home]
         for part, (patterns, needed) in _PARTS.items():
-            files.append(find(home.location, patterns, needs=[needed], revision=home.revision))
+            files.append(home.beside(patterns, needs=[needed]))
             if not files[-1].names:
                 raise home.incomplete(
                     f"{name} has no {part}. Save the model and its processor in one folder."
@@ -124,14 +124,9 @@ class _Detector:
                 "Shorter class names or a shorter cropping.query may give better boxes.",
                 *(len(long), len(queries), long[0], room),
             )
-        owners, pieces = zip(
-            *(
-                (c, ids[at : at + room])
-                for c, ids in enumerate(tokens)
-                for at in range(0, len(ids) or 1, room)
-            ),
-            strict=True,
-        )
+        starts = [(owner, at) for owner, ids in enumerate(tokens) for at in range(0, len(ids) or 1, room)]
+        owners = torch.tensor([owner for owner, _ in starts])
+        pieces = [tokens[owner][at : at + room] for owner, at in starts]
         # The tower is causal and pools at the end token, so the padding after it needs no mask.
         begin, end = self.tokenizer.bos_token_id, self.tokenizer.eos_token_id
         padded = pad_sequence([torch.tensor([begin, *piece, end]) for piece in pieces], batch_first=True)
@@ -140,7 +135,7 @@ class _Detector:
             [read(ids.to(self.device)).pooler_output.cpu() for ids in padded.split(_TEXT_BATCH)]
         )
         weighted = normalize(features) * torch.tensor([[len(piece) or 1] for piece in pieces])
-        sums = torch.zeros(len(queries), features.shape[1]).index_add(0, torch.tensor(owners), weighted)
+        sums = torch.zeros(len(queries), features.shape[1]).index_add(0, owners, weighted)
         return normalize(sums).to(self.device)
 
     def preprocess(self, image: Image) -> Tensor:

@@ -1,4 +1,4 @@
-"""The table of encoder families, and the entry points that look a name up in it."""
+"""The tables of encoder families, and the entry points that look a name up in them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,11 +23,15 @@ class Family:
     load_image: Callable[[EncoderRef], ImageEncoder]
     rebuild_image: Callable[[dict[str, Any], Path, bool], ImageEncoder]
     """A saved tower without its weights, from its architecture, its folder and whether its code may run."""
-    resolve_text: Callable[[str, EncodersConfig], EncoderRef] | None = None
-    load_text: Callable[[EncoderRef, torch.device], TextTower] | None = None
-    load_classifier: Callable[[EncoderRef], tuple[Tensor, Tensor] | None] | None = None
-    load_tokenizer: Callable[[EncoderRef], Tokenize] | None = None
+    load_classifier: Callable[[EncoderRef], tuple[Tensor, Tensor] | None] = lambda ref: None
     has_patches: Callable[[EncoderRef], bool] = lambda ref: False
+
+
+@dataclass(frozen=True)
+class TextFamily:
+    resolve: Callable[[str, EncodersConfig], EncoderRef]
+    load: Callable[[EncoderRef, torch.device], TextTower]
+    load_tokenizer: Callable[[EncoderRef], Tokenize]
 
 
 FAMILIES = {
@@ -35,26 +39,26 @@ FAMILIES = {
         hf_names.resolve_image,
         hf_image.load,
         hf_image.rebuild,
-        hf_names.resolve_text,
-        hf_text.load,
         hf_image.load_classifier,
-        hf_text.load_tokenizer,
         hf_image.has_patches,
     ),
     "open_clip": Family(
         open_clip_names.resolve_image,
         open_clip_towers.load_image,
         lambda architecture, *_: open_clip_towers.OpenClipImageEncoder(architecture),
-        open_clip_names.resolve_text,
-        open_clip_towers.load_text,
-        load_tokenizer=open_clip_towers.load_tokenizer,
         has_patches=open_clip_towers.has_patches,
     ),
     "timm": Family(
         timm_image.resolve,
         timm_image.load,
         lambda architecture, *_: timm_image.TimmImageEncoder(architecture),
-        load_classifier=timm_image.load_classifier,
+        timm_image.load_classifier,
+    ),
+}
+TEXT_FAMILIES = {
+    "hf": TextFamily(hf_names.resolve_text, hf_text.load, hf_text.load_tokenizer),
+    "open_clip": TextFamily(
+        open_clip_names.resolve_text, open_clip_towers.load_text, open_clip_towers.load_tokenizer
     ),
 }
 
@@ -65,18 +69,18 @@ def resolve(config: EncodersConfig) -> Towers:
         raise InputError("An untrained tower takes no image_weights: remove one.", "encoders.pretrained")
     with at_key("encoders.image"):
         family, model = _split(config.image)
-        image = family.resolve_image(model, config)
+        image = FAMILIES[family].resolve_image(model, config)
     own_text = image.has_text and config.text in (None, config.image)
     text_name = config.image if own_text else config.text
     if text_name is None:
         return Towers(image, None, joint=False)
     with at_key("encoders.text" if config.text else "encoders.image"):
         family, model = _split(text_name)
-        if family.resolve_text is None:
+        if family not in TEXT_FAMILIES:
             raise InputError(f"{text_name} has no text tower. Try hf:sentence-transformers/all-MiniLM-L6-v2.")
         # A checkpoint of a joint model holds both of its towers, and no other model's.
         text_config = config if own_text else config.model_copy(update={"image_weights": None})
-        text = family.resolve_text(model, text_config)
+        text = TEXT_FAMILIES[family].resolve(model, text_config)
     return Towers(image, text, joint=own_text and config.pretrained)
 
 
@@ -94,9 +98,8 @@ def has_patches(ref: EncoderRef) -> bool:
 
 def load_classifier(ref: EncoderRef) -> tuple[Tensor, Tensor]:
     """A supervised checkpoint's own last layer over the tower's output: weight [C, D] and bias [C]."""
-    load = FAMILIES[ref.family].load_classifier
     with at_key("encoders.image"), seeded_weights():
-        if load is None or (layer := load(ref)) is None:
+        if (layer := FAMILIES[ref.family].load_classifier(ref)) is None:
             raise InputError(
                 f"{ref.name} has no trained linear classifier. "
                 "Use a supervised checkpoint such as timm:resnet50.a1_in1k."
@@ -107,10 +110,8 @@ def load_classifier(ref: EncoderRef) -> tuple[Tensor, Tensor]:
 
 def load_tokenizer(ref: EncoderRef) -> Tokenize:
     """The ids that the text tower would read, without loading its weights."""
-    load = FAMILIES[ref.family].load_tokenizer
-    assert load is not None
     with at_key("encoders.text"):
-        return load(ref)
+        return TEXT_FAMILIES[ref.family].load_tokenizer(ref)
 
 
 def load_text(ref: EncoderRef, device: torch.device | str = "cpu") -> TextEncoder:
@@ -120,20 +121,14 @@ def load_text(ref: EncoderRef, device: torch.device | str = "cpu") -> TextEncode
 
 @lru_cache(maxsize=2)
 def _load_text(ref: EncoderRef, device: torch.device) -> TextEncoder:
-    load = FAMILIES[ref.family].load_text
-    assert load is not None
     # The first caller's modes must not leak into a tower that later callers differentiate through.
-    with (
-        at_key("encoders.text"),
-        seeded_weights(),
-        torch.inference_mode(False),
-        torch.no_grad(),
-    ):
+    with at_key("encoders.text"), seeded_weights(), torch.inference_mode(False), torch.no_grad():
         ref.verify()
-        return TextEncoder(load(ref, device), stock=ref.architecture["wording"] == "stock")
+        tower = TEXT_FAMILIES[ref.family].load(ref, device)
+        return TextEncoder(tower, stock=ref.architecture["wording"] == "stock")
 
 
-def _split(name: str) -> tuple[Family, str]:
+def _split(name: str) -> tuple[str, str]:
     family, colon, model = name.partition(":")
     if not colon:
         raise InputError(f"'{name}' names no family. Write hf:{name}, timm:{name} or open_clip:{name}.")
@@ -141,4 +136,4 @@ def _split(name: str) -> tuple[Family, str]:
         raise InputError(f"Unknown encoder family '{family}'. {suggest(family, FAMILIES)}")
     if not model.strip():
         raise InputError(f"'{name}' names no model. An example is hf:facebook/dinov2-small.")
-    return FAMILIES[family], model.strip()
+    return family, model.strip()

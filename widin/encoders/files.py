@@ -60,6 +60,10 @@ class Files:
     def json(self, name: str) -> Any:
         return _read_json(self.folder() / name)
 
+    def beside(self, patterns: Sequence[str], needs: Sequence[Sequence[str]] = ()) -> "Files":
+        """As `find`, in the same folder or at the same commit."""
+        return find(self.location, patterns, needs, self.revision)
+
     def digest(self) -> str:
         folder = self.folder()
         return digest_of(sorted(_content_digest(folder / name) for name in self.names))
@@ -83,18 +87,17 @@ class Files:
 
 
 def find(
-    location: str,
-    patterns: Sequence[str],
-    *,
-    needs: Sequence[Sequence[str]] = (),
-    revision: str | None = None,
+    location: str, patterns: Sequence[str], needs: Sequence[Sequence[str]] = (), revision: str | None = None
 ) -> Files:
-    """The files that match `patterns`. The hub is asked only if the cache lacks one of each of `needs`."""
+    """The files that match `patterns`.
+
+    The hub is asked only if the cache lacks one of each of `needs`, which by default is one of `patterns`.
+    """
     folder = Path(os.path.expanduser(location))
     if folder.is_dir():
         location, revision = str(folder.resolve()), None
     elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", location) and not folder.exists():
-        folder = _snapshot(location, revision, patterns, needs)
+        folder = _snapshot(location, revision, patterns, needs or [patterns])
         revision = folder.name
     else:
         raise InputError(f"'{location}' is neither a model's folder nor a hub id like facebook/dinov2-small.")
@@ -105,11 +108,9 @@ def find(
 def find_weights(home: Files, safe: Sequence[str], pickled: Sequence[str], allow_pickle: bool) -> Files:
     """The weights beside `home`: safetensors if there are any, and else a pickle if the user allows it."""
     for patterns in (safe, pickled) if allow_pickle else (safe,):
-        weights = find(home.location, patterns, needs=[patterns], revision=home.revision)
+        weights = home.beside(patterns)
         if shards := _shards(weights):
-            weights = find(
-                home.location, patterns, needs=[[shard] for shard in shards], revision=home.revision
-            )
+            weights = home.beside(patterns, needs=[[shard] for shard in shards])
         if absent := [shard for shard in shards if shard not in weights.names]:
             raise home.incomplete(f"{home.location} lacks {', '.join(absent[:5])}, which its index lists.")
         if weights.names:

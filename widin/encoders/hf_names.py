@@ -10,7 +10,8 @@ from widin.recipe.encoders import EncodersConfig
 JOINT_TYPES = ("clip", "siglip")
 DETECTOR_TYPES = ("owlvit", "owlv2")
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
-_SENTENCE_FILES = ("modules.json", "1_Pooling/config.json")
+_MODULES, _POOLING = "modules.json", "1_Pooling/config.json"
+_USUAL_MODULES = {"Transformer", "Pooling", "Normalize"}
 _SAFE = ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors")
 _PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin")
 
@@ -30,7 +31,7 @@ def resolve_image(location: str, config: EncodersConfig) -> EncoderRef:
         )
     if "text_config" in model and kind not in JOINT_TYPES:
         raise InputError(f"The image tower of a '{kind}' model is not supported. Use CLIP or SigLIP.")
-    processor = find(home.location, PROCESSOR_FILES, needs=[PROCESSOR_FILES], revision=home.revision)
+    processor = home.beside(PROCESSOR_FILES)
     if not processor.names:
         raise home.incomplete(
             f"{location} has no preprocessor_config.json. Save its image processor beside it."
@@ -66,7 +67,7 @@ def resolve_text(location: str, config: EncodersConfig) -> EncoderRef:
     else:
         _require_bert_like(location, model)
         pooling = config.text_pooling or _trained_pooling(home, model)
-    tokenizer = find(home.location, TOKENIZER_FILES, needs=[VOCABULARIES], revision=home.revision)
+    tokenizer = home.beside(TOKENIZER_FILES, needs=[VOCABULARIES])
     if not set(tokenizer.names) - {"tokenizer_config.json", "special_tokens_map.json"}:
         raise home.incomplete(f"{location} has no tokenizer files. Save its tokenizer beside it.")
     return EncoderRef.of(
@@ -118,8 +119,8 @@ def _require_bert_like(location: str, model: dict[str, Any]) -> None:
 
 def _trained_pooling(home: Files, model: dict[str, Any]) -> str:
     # A cache that transformers filled lacks these files even where the model has them, so ask the hub.
-    files = find(home.location, _SENTENCE_FILES, needs=[["1_Pooling/config.json"]], revision=home.revision)
-    if "1_Pooling/config.json" not in files.names:
+    files = home.beside([_MODULES, _POOLING], needs=[[_POOLING]])
+    if _POOLING not in files.names:
         # sentence-transformers saves a bare transformer, so one with a head is none of theirs.
         has_head = any(not name.endswith("Model") for name in model.get("architectures") or ())
         if has_head or home.is_fully_listed():
@@ -128,15 +129,11 @@ def _trained_pooling(home: Files, model: dict[str, Any]) -> str:
             f"The cache does not say how {home.location} pools its tokens, and the hub cannot be reached. "
             "Try again online, or set encoders.text_pooling to mean or cls, as its model card says."
         )
-    settings = files.json("1_Pooling/config.json")
+    settings = files.json(_POOLING)
     modes = [key.split("_", 2)[2] for key, on in settings.items() if key.startswith("pooling_mode_") and on]
     mode = str(settings.get("pooling_mode") or "+".join(modes))
-    modules = files.json("modules.json") if "modules.json" in files.names else []
-    layers = {module["type"].rpartition(".")[2] for module in modules} - {
-        "Transformer",
-        "Pooling",
-        "Normalize",
-    }
+    modules = files.json(_MODULES) if _MODULES in files.names else []
+    layers = {module["type"].rpartition(".")[2] for module in modules} - _USUAL_MODULES
     pooling = {"cls": "cls", "cls_token": "cls", "mean": "mean", "mean_tokens": "mean"}.get(mode)
     if pooling is None or layers:
         raise InputError(

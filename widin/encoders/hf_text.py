@@ -18,7 +18,10 @@ def load(ref: EncoderRef, device: torch.device) -> TextTower:
     tokenizer, tokenize = _tokenizer(ref)
     if ref.architecture["pooling"]:
         return _bert_tower(model.to(device), tokenizer, tokenize, ref.architecture["pooling"])
-    return _contrastive_tower(model, device, tokenize, tokenizer.pad_token_id)
+    text = model.text_model.to(device)
+    if model.config.model_type == "siglip":
+        return _siglip_tower(text, tokenize, tokenizer.pad_token_id)
+    return _clip_tower(text, model.text_projection.to(device), tokenize, tokenizer.pad_token_id)
 
 
 def load_tokenizer(ref: EncoderRef) -> Tokenize:
@@ -40,27 +43,42 @@ def _tokenizer(ref: EncoderRef) -> tuple[Any, Tokenize]:
     return tokenizer, tokenize
 
 
-def _contrastive_tower(model: Any, device: torch.device, tokenize: Tokenize, pad_id: int) -> TextTower:
-    """SigLIP reads its padding, pools at the last position and has its projection inside. The others are CLIPs."""
-    text, is_siglip = model.text_model.to(device), model.config.model_type == "siglip"
-    inner, outer = (
-        (text.head, nn.Identity()) if is_siglip else (nn.Identity(), model.text_projection.to(device))
-    )
+def _clip_tower(text: Any, projection: nn.Linear, tokenize: Tokenize, pad_id: int) -> TextTower:
+    """CLIP's or OWL-ViT's: causal, and pooled at the end token."""
     # Early CLIP configs give the wrong end token, 2; transformers then pools at the highest id.
     end_id = getattr(text, "eos_token_id", 2)
     return TextTower(
         tokenize=tokenize,
         embedding=text.embeddings.token_embedding,
-        forward=lambda ids, _: outer(text(input_ids=ids).pooler_output),
+        forward=lambda ids, _: projection(text(input_ids=ids).pooler_output),
         max_length=text.config.max_position_embeddings,
         pad_id=pad_id,
-        padding="read" if is_siglip else "ignored",
+        padding="ignored",
         stack=Stack(
             layers=[_clip_layer(layer, text.config) for layer in text.encoder.layers],
-            causal=not is_siglip,
+            causal=True,
             enter=lambda tokens, positions: tokens + text.embeddings.position_embedding(positions),
-            pool_at=lambda ids: len(ids) - 1 if is_siglip else ids.index(max(ids) if end_id == 2 else end_id),
-            finish=lambda pooled: outer(inner(text.final_layer_norm(pooled))),
+            pool_at=lambda ids: ids.index(max(ids) if end_id == 2 else end_id),
+            finish=lambda pooled: projection(text.final_layer_norm(pooled)),
+        ),
+    )
+
+
+def _siglip_tower(text: Any, tokenize: Tokenize, pad_id: int) -> TextTower:
+    """It reads its padding, pools at the last position and has its projection inside."""
+    return TextTower(
+        tokenize=tokenize,
+        embedding=text.embeddings.token_embedding,
+        forward=lambda ids, _: text(input_ids=ids).pooler_output,
+        max_length=text.config.max_position_embeddings,
+        pad_id=pad_id,
+        padding="read",
+        stack=Stack(
+            layers=[_clip_layer(layer, text.config) for layer in text.encoder.layers],
+            causal=False,
+            enter=lambda tokens, positions: tokens + text.embeddings.position_embedding(positions),
+            pool_at=lambda ids: len(ids) - 1,
+            finish=lambda pooled: text.head(text.final_layer_norm(pooled)),
         ),
     )
 

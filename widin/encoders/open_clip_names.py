@@ -1,7 +1,6 @@
 """`open_clip:` names to pinned files: ARCHITECTURE/TAG, a folder, or hf-hub:ID."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -93,10 +92,8 @@ def resolve_text(name: str, config: EncodersConfig) -> EncoderRef:
 
 
 def _describe(name: str) -> _Model:
-    if find_spec("open_clip") is None:
-        raise InputError("open_clip is not installed. Run: pip install open_clip_torch")
     if name.startswith(("hf-hub:", "/")) or Path(name).is_dir():
-        home = find(name.removeprefix("hf-hub:"), [_CONFIG], needs=[[_CONFIG]])
+        home = find(name.removeprefix("hf-hub:"), [_CONFIG])
         described = home.json(_CONFIG) if home.names else {}
         if "model_cfg" not in described:
             raise home.incomplete(f"{home.location} has no {_CONFIG} with a model_cfg.")

@@ -154,7 +154,7 @@ def _describe(name: str, own_weights: bool) -> tuple[Files | None, dict[str, Any
                 "encoders.image_weights, or set encoders.pretrained: false."
             )
         location = card.hf_hub_id
-    home = find(location, ["config.json"], needs=[["config.json"]])
+    home = find(location, ["config.json"])
     model = home.json("config.json") if home.names else {}
     if "architecture" not in model or "pretrained_cfg" not in model:
         raise home.incomplete(
