@@ -55,7 +55,7 @@ def read_labels(
     places: dict[str, str] = {}
     unknown: dict[str, str] = {}
     elsewhere: list[str] = []
-    for table, columns in (pair for file in files for pair in _tables_in(file, images, config)):
+    for table, columns in (pair for file in files for pair in _tables_in(file, images, config).items()):
         cells, picked = labels_of(table, columns, spellings), table.column_called(PICKED)
         if unused := [
             name for name in table.columns if name not in (table.path_column, *columns, picked, GUESS)
@@ -90,7 +90,7 @@ def read_labels(
     return found
 
 
-def _tables_in(file: Path, images: NewImages, config: DataConfig) -> list[tuple[Matched, list[str]]]:
+def _tables_in(file: Path, images: NewImages, config: DataConfig) -> dict[Matched, list[str]]:
     """Each with the columns of its labels. A workbook may hold several."""
     if not file.is_file():
         raise InputError(

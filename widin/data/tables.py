@@ -39,14 +39,17 @@ def read_text(path: Path, key: str) -> str:
 
 
 def read_json(path: Path, key: str) -> Any:
-    text = read_text(path, key)
+    return parse_json(read_text(path, key), str(as_given(path)), key)
+
+
+def parse_json(text: str, place: str, key: str) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=each_key_once)
+        return json.loads(text, object_pairs_hook=_each_key_once)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{as_given(path)} is not valid JSON: {error}.", key=key) from None
+        raise InputError(f"{place} is not valid JSON: {error}.", key=key) from None
 
 
-def each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """`json` would keep the last value of a key, and drop the others."""
     found = dict(pairs)
     if len(found) < len(pairs) and (twice := [name for name, value in pairs if found[name] != value]):

@@ -29,14 +29,14 @@ def tables_outrank(found: Survey, by_folders: Listing, doubtful: bool, config: D
         return bool(found.tables and config.columns.label)
     folder_of = {entry.path: entry.label for entry in by_folders.entries}
     labelling = found.labelling()
-    pairs = Counter(pair for table, columns in labelling for pair in _pairs(table, columns, folder_of))
+    pairs = Counter(pair for table in labelling for pair in _pairs(table, labelling[table], folder_of))
     classes = set(map(class_key, set(folder_of.values())))
     if 2 * sum(count for (_, label), count in pairs.items() if class_key(label) in classes) > pairs.total():
         return False  # the table has the folders' own classes, though perhaps not for every image
     if doubtful or any(_names_subjects(table, folder_of) for table in found.tables):
         return bool(labelling) or any(table.possible_labels for table in found.tables)
     says_so = any(
-        table.named_label or _LABEL_FILE_WORDS & set(words_of(table.file.stem)) for table, _ in labelling
+        table.named_label or _LABEL_FILE_WORDS & set(words_of(table.file.stem)) for table in labelling
     )
     return says_so and 2 * pairs.total() > len(folder_of) and not _are_renamed(pairs)
 
@@ -110,8 +110,7 @@ def _take_details(listing: Listing, tables: list[Matched], config: DataConfig) -
         listing, [None if drops_splits else by_name.get(entry.path, entry.split) for entry in listing.entries]
     )
     add_details(listing, tables, config)
-    labelling = {table: table.named_label or table.guessed_label for table in tables}
-    listing.notes += on_columns(listing, tables, labelling, config)
+    listing.notes += on_columns(listing, tables, {table: table.likely_label for table in tables}, config)
     if any(table.domain_column for table in tables):
         listing.domain_advice = f"If the column is no domain, use {set_option('data.columns.domain', False)}."
     if not splitting or config.ignore == "all":
@@ -125,10 +124,8 @@ def _take_details(listing: Listing, tables: list[Matched], config: DataConfig) -
     listed = {path for table in tables for path in table.paths}
     given = {(entry.domain, entry.split) for entry in listing.entries if entry.path in listed}
     whole = {domain for domain, split in given if split == "train" and (domain, "test") in given}
-    if (
-        left := {entry.path for entry in listing.entries if entry.domain in whole and not entry.split}
-        - listed
-    ):
+    unsplit = {entry.path for entry in listing.entries if entry.domain in whole and not entry.split}
+    if left := unsplit - listed:
         listing.entries[:] = [entry for entry in listing.entries if entry.path not in left]
         listing.notes.append(
             f"Images in none of the splits were left out: {len(left)} ({some(sorted(left), 3)})."
@@ -147,7 +144,7 @@ def _compared(table: Matched, folder_of: dict[str, str], listing: Listing, confi
         if table.file.suffix.lower() in LIST_SUFFIXES
         else f" To read it instead, use {table.label_options()}."
     )
-    if not (columns := table.named_label or table.guessed_label):
+    if not (columns := table.likely_label):
         return f"also names the images.{instead}"
     pairs = Counter(_pairs(table, columns, folder_of))
     usual = _usual_labels(pairs)

@@ -1,9 +1,8 @@
 """Which columns of a table hold the label, the split, the domain and the group."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 from widin.core.errors import InputError, suggest
 from widin.data.advice import set_option
@@ -62,13 +61,6 @@ class Matched(Table):
     paths: list[str]
     """The image of each of `rows`, from the images' root. It may be missing."""
 
-    @classmethod
-    def of(
-        cls, table: Table, given: Columns, path_column: str, rows: Sequence[int], paths: list[str]
-    ) -> Self:
-        own = {field.name: getattr(table, field.name) for field in fields(Table)}
-        return cls(**own, given=given, path_column=path_column, rows=rows, paths=paths)
-
     def images(self) -> Iterator[tuple[int, str]]:
         """(row, path)."""
         return zip(self.rows, self.paths, strict=True)
@@ -112,6 +104,10 @@ class Matched(Table):
             return left
         return [name for name in self._in_words(left) if name in self.possible_labels]
 
+    @property
+    def likely_label(self) -> list[str]:
+        return self.named_label or self.guessed_label
+
     @cached_property
     def possible_labels(self) -> list[str]:
         """The columns whose values repeat as classes do, the likeliest first."""
@@ -133,7 +129,7 @@ class Matched(Table):
 
     def label_options(self) -> str:
         """Each way to read the table, as an option for the command line."""
-        names = self.named_label or self.guessed_label
+        names = self.likely_label
         choices: Sequence[str | list[str]] = self.possible_labels[:3] or ["COLUMN"]
         if names:
             choices = [names if len(names) > 1 else names[0]]

@@ -50,7 +50,7 @@ def imply_domains(listing: Listing, found: Survey, config: DataConfig) -> None:
     }
     if config.first_source is None:
         root = found.images.root
-        homes = {table.file.parent for table, _ in found.labelling()}
+        homes = {table.file.parent for table in found.labelling()}
         names = {part for home in homes if home.is_relative_to(root) for part in home.relative_to(root).parts}
         if len(homes) > 1 and len(others := sorted(names - splits_among(names).keys())) > 1:
             listing.notes.append(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from widin.core.errors import InputError
 from widin.data.archives import as_given
 from widin.data.listing import SPLIT_NAMES
-from widin.data.tables import each_key_once, read_json, read_lines
+from widin.data.tables import parse_json, read_json, read_lines
 
 _COLUMN_WISE = {"path", "file", "filename", "file_name", "image", "id"}
 _CLASS_LISTS = ("classes", "class_names", "classnames", "label_names", "names", "id2label", "categories")
@@ -76,13 +76,9 @@ def cell_of(value: Any) -> str:
 
 
 def _lines(file: Path, key: str) -> Iterator[tuple[int, Any]]:
+    shown = as_given(file)
     for number, line in read_lines(file, key):
-        try:
-            yield number, json.loads(line, object_pairs_hook=each_key_once)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{as_given(file)}, line {number} is not valid JSON: {error}.", key=key
-            ) from None
+        yield number, parse_json(line, f"{shown}, line {number}", key)
 
 
 def _as_record(item: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import posixpath
 import re
 from array import array
 from collections.abc import Sequence
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 
@@ -54,6 +55,10 @@ class Matcher:
         start = self._start_of(column)
         return self._by_search(column) if start is None else self._as_they_stand(column, start)
 
+    def _matched(self, column: str, rows: Sequence[int], paths: list[str]) -> Matched:
+        table = {field.name: getattr(self.table, field.name) for field in fields(Table)}
+        return Matched(**table, given=self.config.columns, path_column=column, rows=rows, paths=paths)
+
     def _candidates(self) -> list[str]:
         table, given = self.table, self.config.columns.path
         if given is None:
@@ -93,7 +98,7 @@ class Matcher:
                 paths.append(self.images.relative(cell))
             else:
                 paths.append(self._find(self.finder, column, row))
-        return Matched.of(self.table, self.config.columns, column, rows, paths)
+        return self._matched(column, rows, paths)
 
     def _rows(self, column: str) -> Sequence[int]:
         cells = enumerate(self.table.columns[column])
@@ -146,13 +151,12 @@ class Matcher:
                     "them is not here. Keep the folders that tell them apart, or remove a row.",
                     key="data.images",
                 )
-        return Matched.of(self.table, self.config.columns, column, rows, paths)
+        return self._matched(column, rows, paths)
 
     def _narrowed(self, column: str) -> Finder:
         """Ids often start again in each split's folder. A table is then about its own split, or about training."""
-        if any(set(map(str.lower, self._sample(name))) & SPLIT_NAMES.keys() for name in self._split_like()):
-            return self.finder
-        if self.config.columns.split or any("/" in portable(cell) for cell in self._sample(column)):
+        has_splits = self.config.columns.split or any(map(self._holds_splits, self.table.columns))
+        if has_splits or any("/" in portable(cell) for cell in self._sample(column)):
             return self.finder
         named = self.table.split
         part = self.images.finder(self.folder, named or "train")
@@ -162,9 +166,9 @@ class Matcher:
         in_part = sum(map(part.knows, known))
         return part if (2 * in_part > len(known) if named else in_part == len(known)) else self.finder
 
-    def _split_like(self) -> list[str]:
-        columns = self.table.columns.items()
-        return [name for name, cells in columns if all(cell.lower() in SPLIT_NAMES for cell in cells if cell)]
+    def _holds_splits(self, name: str) -> bool:
+        cells = filter(None, self.table.columns[name])
+        return bool(self._sample(name)) and all(cell.lower() in SPLIT_NAMES for cell in cells)
 
     def _find(self, finder: Finder, column: str, row: int) -> str:
         cell = self.table.columns[column][row]
@@ -194,13 +198,7 @@ class Matcher:
             most = 2 * sum(len(folders[cell]) for cell in named) > len(self.finder.paths)
             if is_subject and most and 2 * len(set(cells)) > len(cells):
                 pairs = [(row, path) for row, cell in enumerate(cells) for path in folders.get(cell, ())]
-                return Matched.of(
-                    self.table,
-                    self.config.columns,
-                    name,
-                    [row for row, _ in pairs],
-                    [path for _, path in pairs],
-                )
+                return self._matched(name, [row for row, _ in pairs], [path for _, path in pairs])
         first = self.table.columns[names[0]][0] if names else ""
         raise NoMatchError(
             f"{self.table.described()} names few or none of the images under {as_given(self.images.root)}: "

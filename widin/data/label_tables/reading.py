@@ -27,23 +27,23 @@ def listing_from(found: Survey, config: DataConfig) -> Listing:
     labelling = found.labelling()
     if not labelling:
         raise _no_label_column(found)
-    suffixes = {table.file.suffix for table, _ in labelling}
+    suffixes = {table.file.suffix for table in labelling}
     siblings = [fault for file, fault in found.damaged().items() if file.suffix in suffixes]
     if siblings and not _all_named(found):
         raise siblings[0]  # or a split would be lost to one bad line
     listing = Listing(found.images.root, [])
     listing.entries += _labelled(found, config, listing.notes).values()
     if not listing.entries:
-        raise InputError(f"No row of {labelling[0][0].described()} has a label.", key=KEY)
+        raise InputError(f"No row of {next(iter(labelling)).described()} has a label.", key=KEY)
     used = found.for_details(config)
     add_details(listing, used, config)
-    listing.notes += on_columns(listing, used, dict(labelling), config)
+    listing.notes += on_columns(listing, used, labelling, config)
     giving = (
         table
         for table in used
         if table.group_column or table.domain_column or table.split_column or table.split
     )
-    serving = {*dict(labelling), *giving}
+    serving = {*labelling, *giving}
     unused = [table for table in (*found.tables, *found.lists) if table not in serving]
     for table in unused if config.ignore != "all" else ():
         if tells(table.title, LABEL_WORDS) and len(table.columns) > 1:
@@ -100,7 +100,7 @@ def _labelled(found: Survey, config: DataConfig, notes: list[str]) -> dict[str, 
     entries: dict[str, Entry] = {}
     several: dict[str, None] = {}
     unlabelled = repeats = 0
-    for table, columns in found.labelling():
+    for table, columns in found.labelling().items():
         labels, seen = labels_of(table, columns, literal, config.multi_label), set()
         if config.multi_label and separator_of(set(table.columns[columns[0]])) == ",":
             notes.append(
@@ -143,7 +143,7 @@ def _several_labels(found: Survey, paths: list[str], literal: set[str]) -> Input
     shown = set(paths[:_ROWS_SHOWN])
     rows: dict[str, list[str]] = defaultdict(list)
     matches: dict[str, dict[Path, Matched]] = defaultdict(dict)
-    for table, columns in found.labelling():
+    for table, columns in found.labelling().items():
         labels = labels_of(table, columns, literal)
         for row, path in table.images():
             if path in shown and labels[row]:

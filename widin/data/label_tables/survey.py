@@ -41,12 +41,12 @@ class Survey:
         """The tables and lists that may give splits, domains and groups."""
         if config.ignore != "all":
             return [*self.tables, *self.lists]
-        labelling = dict(self.labelling())
+        labelling = self.labelling()
         return [table for table in self.tables if table in labelling or table.group_column]
 
-    def labelling(self) -> list[tuple[Matched, list[str]]]:
+    def labelling(self) -> dict[Matched, list[str]]:
         """The tables that give labels, each with its label's columns."""
-        if named := [(table, table.named_label) for table in self.tables if table.named_label]:
+        if named := {table: table.named_label for table in self.tables if table.named_label}:
             return named
         # Beside a train.csv with `id,site,grade`, the `site` of a test.csv with `id,site` is no label.
         open_questions = {frozenset(table.columns) for table in self.tables if not table.guessed_label}
@@ -56,8 +56,7 @@ class Survey:
             if table.guessed_label and not any(table.columns.keys() < more for more in open_questions)
         }
         # A small split cannot show that its values repeat, so tables of one shape share a guess.
-        shaped = ((table, guesses.get(tuple(table.columns))) for table in self.tables)
-        return [(table, guess) for table, guess in shaped if guess]
+        return {table: guess for table in self.tables if (guess := guesses.get(tuple(table.columns)))}
 
     def damaged(self) -> dict[Path, InputError]:
         """The faults of tables that may well be about these images."""
@@ -73,14 +72,13 @@ class Survey:
             for file, fault in self.damaged().items():
                 if tells(file.stem, TELLING_WORDS):
                     raise refusal(str(fault), file.name, config)
-            labelling = dict(self.labelling())
+            labelling = self.labelling()
             for table in (table for table in (*self.tables, *self.lists) if table not in labelling):
                 if tells(table.title, COUNTING_WORDS) and not table.split:
                     fact = f"{table.shown} names images, and may say which count. Remove those that do not."
                     raise refusal(fact, table.sheet or table.file.name, config)
             for file in (*self.others, *self.faults):
-                is_table = file.name.lower().endswith((*TABLE_SUFFIXES, *LIST_SUFFIXES))
-                if is_table and _is_telling(file) and tells(file.stem, ("split", "splits")):
+                if is_table_or_list(file) and _is_telling(file) and tells(file.stem, ("split", "splits")):
                     fact = f"{as_given(file)} is named for splits, and names none of the images in a way that is read."
                     raise refusal(f"{fact} Give them as a table, or set data.layout.", file.name, config)
                 if file.suffix.lower() in _UNREAD_SUFFIXES and _is_telling(file):
@@ -133,7 +131,7 @@ def _add_tables(found: Survey, file: Path, config: DataConfig, asked: bool) -> N
 
 
 def _worth_opening(files: Sequence[Path], config: DataConfig) -> list[Path]:
-    files = [file for file in files if file.name.lower().endswith((*TABLE_SUFFIXES, *LIST_SUFFIXES))]
+    files = [file for file in files if is_table_or_list(file)]
     crowds = Counter((file.parent, file.suffix) for file in files)
     return [
         file
@@ -146,6 +144,10 @@ def _worth_opening(files: Sequence[Path], config: DataConfig) -> list[Path]:
         and not (file.suffix.lower() in (".json", ".txt") and _describes_one_image(file))
         and not (file.suffix.lower() == ".parquet" and holds_images(file))
     ]
+
+
+def is_table_or_list(file: Path) -> bool:
+    return file.name.lower().endswith((*TABLE_SUFFIXES, *LIST_SUFFIXES))
 
 
 def _is_telling(file: Path) -> bool:

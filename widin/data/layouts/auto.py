@@ -75,7 +75,7 @@ def _class_folders(root: Path, paths: list[str], config: DataConfig) -> Listing:
 def _beside(found: Survey, config: DataConfig, words: Sequence[str] = ()) -> Survey:
     """Adds the tables one folder up, as for `set/images` and `set/labels.csv`, if they name most images.
 
-    With `words`, only those that have table in their names are tried.
+    With `words`, only those that have one of them in their names are tried.
     """
     root, paths = as_given(found.images.root), set(found.images.paths)
     near = (path for path in root.parent.glob("*") if not is_clutter(path.name))
@@ -125,16 +125,15 @@ def _from_tables(found: Survey, config: DataConfig) -> Listing:
     imply_splits(listing, found.for_details(config), config)
     imply_domains(listing, found, config)
     labelling = found.labelling()
-    (first, columns), files = labelling[0], (table.shown for table, _ in labelling)
+    first, columns = next(iter(labelling.items()))
+    files = some((table.shown for table in labelling), 3)
     origin = f"the column '{columns[0]}'" if len(columns) == 1 else "the one-hot columns"
-    listing.notes.insert(
-        0, f"Labels come from {origin} of {some(files, 3)}, and images from '{first.path_column}'."
-    )
-    sides = (table for table in found.for_details(config) if table not in dict(labelling))
+    listing.notes.insert(0, f"Labels come from {origin} of {files}, and images from '{first.path_column}'.")
+    sides = (table for table in found.for_details(config) if table not in labelling)
     if splitting := [table.shown for table in sides if table.split_column or table.split]:
         listing.notes += [] if config.columns.split is False else [f"Splits come from {some(splitting, 3)}."]
     if found.images.were_listed:
-        named = {path for table, _ in labelling for path in table.paths}
+        named = {path for table in labelling for path in table.paths}
         if left := [path for path in found.images.paths if path not in named]:
             listing.notes.append(
                 f"Images without a row in the table were left out: {len(left)} ({some(left, 3)})."

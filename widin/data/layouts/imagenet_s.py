@@ -22,15 +22,13 @@ def read(config: DataConfig) -> Listing:
     tested = _images(root / "validation")
     listing = Listing(root, [])
     mask_ids = _mask_ids(root, {wnid for wnid, _ in tested})
-    parts = [("validation", "test", tested)]
+    for wnid, path in tested:
+        mask = f"validation-segmentation/{path.rpartition('.')[0]}.png", mask_ids[wnid]
+        listing.entries.append(Entry(f"validation/{path}", domain, wnid, "test", mask=mask))
     train = next((name for name in ("train", "train-semi") if (root / name).is_dir()), None)
     if train and not config.evaluation_only:
-        parts.append((train, "train", _images(root / train)))
-    for folder, split, images in parts:
-        for wnid, path in images:
-            mask = f"{folder}-segmentation/{path.rpartition('.')[0]}.png"
-            found = (mask, mask_ids[wnid]) if split == "test" else None
-            listing.entries.append(Entry(f"{folder}/{path}", domain, wnid, split, mask=found))
+        for wnid, path in _images(root / train):
+            listing.entries.append(Entry(f"{train}/{path}", domain, wnid, "train"))
     return listing
 
 

@@ -8,7 +8,7 @@ from widin.data.config import DataConfig
 from widin.data.files import is_clutter
 from widin.data.label_tables.finder import Images
 from widin.data.label_tables.reading import listing_from
-from widin.data.label_tables.survey import LIST_SUFFIXES, TABLE_SUFFIXES, Survey, survey_tables
+from widin.data.label_tables.survey import Survey, is_table_or_list, survey_tables
 from widin.data.layouts.folders import contents_of
 from widin.data.listing import Listing
 from widin.data.names import some
@@ -47,19 +47,12 @@ def tables_at(location: Path, config: DataConfig) -> Survey:
 def _with_side_files(file: Path, images: Images, config: DataConfig) -> Survey:
     """The table, and the files beside it that are named for splits or exclusions and give no labels themselves."""
     found = survey_tables([file], images, config, asked=True)
-    near = (
-        path
-        for path in file.parent.iterdir()
-        if path.name.lower().endswith((*TABLE_SUFFIXES, *LIST_SUFFIXES))
-    )
-    telling = sorted(path for path in near if path != file and tells(path.stem, SPLIT_WORDS | COUNTING_WORDS))
-    if not telling or config.ignore == "all":
+    if config.ignore == "all":
         return found
-    beside = survey_tables([path for path in telling if not is_clutter(path.name)], images, config)
+    near = (path for path in file.parent.iterdir() if is_table_or_list(path) and not is_clutter(path.name))
+    telling = sorted(path for path in near if path != file and tells(path.stem, SPLIT_WORDS | COUNTING_WORDS))
+    beside = survey_tables(telling, images, config)
+    sides = [table for table in beside.tables if table.split_column or not table.named_label] + beside.lists
     own = {path for table in found.tables for path in table.paths}
-    sides = [
-        *(table for table in beside.tables if table.split_column or not table.named_label),
-        *beside.lists,
-    ]
     found.lists += (table for table in sides if 2 * len(own.intersection(table.paths)) > len(table.paths))
     return found
