@@ -45,8 +45,8 @@ def opening(sweep: SweepFolder, results: Results, predictions: pa.Table) -> Open
         model=model_sentence(results.members),
         quality=[*filter(None, quality)],
         warnings=warnings,
-        steps=[] if alarm else _steps(sweep, results),
-        python=None if alarm else _python(sweep),
+        steps=[] if alarm else _steps(sweep.place, results),
+        python=None if alarm else _python(sweep.place),
     )
 
 
@@ -78,17 +78,17 @@ def _sure(results: Results) -> str | None:
     )
 
 
-def _steps(sweep: SweepFolder, results: Results) -> list[tuple[str, str]]:
-    model, folder = (shlex.quote(_as_typed(place)) for place in (sweep.place / "model", sweep.place))
+def _steps(sweep: Place, results: Results) -> list[tuple[str, str]]:
+    model, folder = (shlex.quote(_as_typed(place)) for place in (sweep / "model", sweep))
     steps = [("Classify images", f"widin-orch predict {model} IMAGES")]
     if results.measure == "accuracy":
         steps.append(("Fit a new domain", f"widin-orch adapt {folder} IMAGES --output adapted"))
     return steps
 
 
-def _python(sweep: SweepFolder) -> str:
-    path = json.dumps(_as_typed(sweep / "model" if sweep.place.local else sweep.place), ensure_ascii=False)
-    if sweep.place.local:
+def _python(folder: Place) -> str:
+    path = json.dumps(_as_typed(folder / "model" if folder.local else folder), ensure_ascii=False)
+    if folder.local:
         return f'import widin\nwidin.load({path}).predict(["photo.jpg"])'
     return f'import orchestrator\norchestrator.open_sweep({path}).model().predict(["photo.jpg"])'
 

@@ -7,6 +7,7 @@ from orchestrator.report.page import write_report
 from orchestrator.report.verdicts import against_the_rest, read_predictions, read_results
 from orchestrator.storage.place import Place
 from orchestrator.storage.results import NOTHING_LEARNT, Trust
+from orchestrator.sweep.draft import Draft
 from tests.support.sweeps import finished_sweep, make_results
 
 
@@ -21,6 +22,12 @@ def test_it_says_how_good_the_model_is_and_what_to_type(tmp_path, monkeypatch):
     assert sure.startswith("It marks 0% of its answers")
     assert top.steps[0][1] == "widin-orch predict 'my runs/sweeps/pacs/model' IMAGES"
     assert 'widin.load("my runs/sweeps/pacs/model")' in top.python
+
+
+def test_a_drafted_report_names_the_model_where_it_will_lie(tmp_path):
+    sweep = finished_sweep(Place.parse(tmp_path))
+    drafted = opening(Draft.of(sweep), read_results(sweep), read_predictions(sweep))
+    assert f'widin.load("{sweep / "model"}")' in drafted.python
 
 
 @pytest.mark.parametrize(
