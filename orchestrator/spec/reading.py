@@ -17,6 +17,8 @@ from widin.recipe.encoders import EncodersConfig
 
 GivenSpec = str | os.PathLike[str] | Mapping[str, Any]
 """A file, the name of a bundled spec, or the keys themselves."""
+APPLY_WITHOUT_SEARCH = {"select", "balance"}
+"""The keys of `search` that hold for a single run too."""
 
 
 def read_spec(
@@ -34,7 +36,7 @@ def read_spec(
         settle(document.tree, document.candidates, document.named, partial(_has_text, document))
         spec = Spec.model_validate(document.tree, context=load_plugins(document))
         if not search:
-            own_values = spec.search.model_dump(include={"select", "balance"}, exclude_defaults=True)
+            own_values = spec.search.model_dump(include=APPLY_WITHOUT_SEARCH, exclude_defaults=True)
             spec = spec.rebuilt(document.tree | {"name": f"{spec.name}-run", "search": own_values})
     return spec, document
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from orchestrator.console.display import Display
 from orchestrator.errors import StorageError
 from orchestrator.spec.document import Document, as_yaml
-from orchestrator.spec.reading import GivenSpec, read_spec
+from orchestrator.spec.reading import APPLY_WITHOUT_SEARCH, GivenSpec, read_spec
 from orchestrator.spec.schema import Spec
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
@@ -139,5 +139,5 @@ def _search_keys(assignments: Sequence[str]) -> list[str]:
     return [
         "--trials" if key == "search.trials" else key
         for key in keys
-        if key.startswith("search.") and key != "search.select"
+        if key.startswith("search.") and key.removeprefix("search.") not in APPLY_WITHOUT_SEARCH
     ]

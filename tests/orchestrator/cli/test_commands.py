@@ -115,5 +115,6 @@ def test_a_wrong_argument_is_bad_input(tmp_path, monkeypatch, arguments, complai
 
 def test_run_says_that_it_ignores_search_options(tmp_path):
     options = ["--trials", "9", "--set", "search.prune=true", "--set", "search.select=oracle"]
+    options += ["--set", "search.balance=true"]
     result = CliRunner().invoke(cli, ["run", str(tmp_path / "absent.yaml"), *options])
     assert "`run` does not search, so it ignores search.prune, --trials." in result.stdout
