@@ -81,7 +81,7 @@ def _cost_of_a_trial(sweep: SweepFolder, database: Place) -> tuple[float, float,
     configure_mlflow()
     connect(default_uri(database))
     with (
-        mirror_for(EARLIER_TRIALS, sweep, database, default_uri(database)) as mirror,
+        mirror_for(EARLIER_TRIALS, sweep, default_uri(database)) as mirror,
         leased(sweep / "lease.json") as lease,
         recording(sweep, lease, mirror.trial_changed) as keep,
     ):

@@ -3,15 +3,13 @@
 import json
 import logging
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from orchestrator.errors import StorageError
 from orchestrator.storage.place import Place, in_parallel
-from orchestrator.storage.replacing import complete_switch
+from orchestrator.storage.replacing import complete_switch_if_writable
 from widin.core.errors import InputError
 
 Scalar = bool | int | float | str | None
@@ -33,19 +31,14 @@ class Stored(BaseModel):
         """None where the file is missing or damaged: the caller makes it again."""
         try:
             content = json.loads(place.read())
-            version = content["format"] + 0
+            if content["format"] <= cls.model_fields["format"].default:
+                return cls.model_validate(content)
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError):
             log.warning("%s is damaged", place)
             return None
-        if version > cls.model_fields["format"].default:
-            raise InputError(f"{place} has format {version}, which needs a newer widin-orch.")
-        try:
-            return cls.model_validate(content)
-        except ValidationError:
-            log.warning("%s is damaged", place)
-            return None
+        raise InputError(f"{place} has format {content['format']}, which needs a newer widin-orch.")
 
 
 class TrialRecord(Stored):
@@ -129,8 +122,7 @@ class SweepFolder:
         folder = cls(Place.parse(location))
         if folder.record() is None:
             raise InputError(f"{folder.place} holds no sweep. Give a folder like runs/sweeps/NAME.")
-        with suppress(StorageError):  # It may be read-only.
-            complete_switch(folder.place)
+        complete_switch_if_writable(folder.place)
         return folder
 
     @classmethod

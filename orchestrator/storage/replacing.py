@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 
+from orchestrator.errors import StorageError
 from orchestrator.storage.place import Place, in_parallel
 from widin.core.signals import uninterrupted
 
@@ -45,3 +46,9 @@ def complete_switch(folder: Place) -> None:
             in_parallel(lambda name: (folder / name).write((draft / name).read()), some)
         in_parallel(lambda name: (folder / name).remove(), plan["outdated"])
         (folder / DRAFTS / SWITCH).remove()
+
+
+def complete_switch_if_writable(folder: Place) -> None:
+    """For a reader, whose storage may be read-only."""
+    with suppress(StorageError):
+        complete_switch(folder)

@@ -1,15 +1,13 @@
 """What a study stores. Its folds are ordinary sweeps in the same storage."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from orchestrator.errors import StorageError
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import Stored
-from orchestrator.storage.replacing import complete_switch
+from orchestrator.storage.replacing import complete_switch_if_writable
 from orchestrator.storage.results import MethodResult, Spread
 from widin.core.errors import InputError
 
@@ -68,8 +66,7 @@ class StudyFolder:
         place = Place.parse(location)
         if not (place / "study.yaml").exists():
             return None
-        with suppress(StorageError):  # It may be read-only.
-            complete_switch(place)
+        complete_switch_if_writable(place)
         return cls(place)
 
     @classmethod
@@ -83,10 +80,14 @@ class StudyFolder:
         places = (storage / "studies").folders()
         return [cls(place) for place in places if StudyResults.read(place / "results.json")]
 
+    @property
+    def storage(self) -> Place:
+        return self.place.parent.parent
+
     def results(self) -> StudyResults:
         if results := StudyResults.read(self.place / "results.json"):
             return results
         raise InputError(
             f"{self.place} has no results yet. Run the study's command again to finish it. "
-            f"Its folds are in {self.place.parent.parent / 'sweeps'}."
+            f"Its folds are in {self.storage / 'sweeps'}."
         )

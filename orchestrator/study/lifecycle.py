@@ -55,7 +55,7 @@ def conduct(request: Request) -> StudyFolder:
         summarise(spec, folds, outcomes).write(draft / "results.json")
         write_study_report(StudyFolder(draft))
         switch(study.place, draft, "results.json", outdated=())
-        if behind := mirror_study(study, request.storage, request.tracking_uri):
+        if behind := mirror_study(study, request.tracking_uri):
             display.warn(BEHIND.format(behind))
     return study
 

@@ -49,7 +49,7 @@ class Study:
         results = self._stored.results()
         for fold in results.folds:
             if (fold.domain, fold.repeat) == (domain, repeat):
-                return Sweep(SweepFolder(self._stored.place.parent.parent / "sweeps" / fold.sweep))
+                return Sweep(SweepFolder(self._stored.storage / "sweeps" / fold.sweep))
         advice = (
             f"It has {results.repeats}." if domain in results.domains else suggest(domain, results.domains)
         )

@@ -54,7 +54,7 @@ def run_sweep(
         start = head_start(plan, sweep)
         for note in start.notes:
             display.say(f"Note: {note}")
-        mirror = tracking.enter_context(mirror_for(plan.trials, sweep, storage, tracking_uri))
+        mirror = tracking.enter_context(mirror_for(plan.trials, sweep, tracking_uri))
         with session_for(plan, storage, address, log_file(sweep.place), display, record) as session:
             require_a_tower_within_budget(session)
             # Only now, so that a request that the cluster refuses leaves a finished sweep as it was.

@@ -7,7 +7,7 @@ from mlflow.entities import Param, Run
 
 from orchestrator.report.formats import markdown_text
 from orchestrator.storage.place import Place
-from orchestrator.storage.records import SweepFolder, SweepRecord
+from orchestrator.storage.records import SweepRecord
 from orchestrator.tracking import artifacts
 from orchestrator.tracking.connection import display_uri
 from orchestrator.tracking.runs import (
@@ -54,8 +54,8 @@ def write_adaptation(
         client.set_tag(run.run_id, DESCRIPTION, card.description, synchronous=True)
         params = [Param(*item) for item in card.params.items()]
         client.log_batch(run.run_id, metrics=as_metrics(card.points), params=params, synchronous=True)
-        for name in ("report.html", artifacts.MODEL):
-            artifacts.upload(client, run.run_id, SweepFolder(output), name, card)
+        artifacts.upload(client, run.run_id, output / "report.html")
+        artifacts.log_model(client, run.run_id, output / artifacts.MODEL, card)
         status = "FINISHED"
     finally:
         client.set_terminated(run.run_id, status)

@@ -46,23 +46,24 @@ def stamps(folder: SweepFolder) -> dict[str, str]:
     return {name: digest_of(files, _PACKAGING)[:8] for name, files in found.items() if files}
 
 
-def upload(client: MlflowClient, run_id: str, folder: SweepFolder, name: str, card: ModelCard) -> None:
-    # The client's own calls remember where a run's files were, even after the storage has moved.
-    run = client.get_run(run_id)
-    store = get_artifact_repository(run.info.artifact_uri, client.tracking_uri)
-    if name == MODEL:
-        _log_model(client, run, store, folder / MODEL, card)
-        return
+def upload(client: MlflowClient, run_id: str, place: Place) -> None:
+    """A file, or the folder of tables."""
+    store, name = _store_of(client, client.get_run(run_id)), place.name
     with scratch_folder() as scratch, time_to_upload():
-        if name in _FILES:
-            (scratch / name).write_bytes((folder / name).read())
+        if name != TABLES:
+            (scratch / name).write_bytes(place.read())
             store.log_artifact(str(scratch / name))
             return
-        (folder / name).copy_to(Place(str(scratch / name)))
+        place.copy_to(Place(str(scratch / name)))
         store.log_artifacts(str(scratch / name), name)
         for file in store.list_artifacts(name):  # A sweep that finishes again may have fewer tables.
             if not (scratch / file.path).exists():
                 _remove(store, file.path)
+
+
+def _store_of(client: MlflowClient, run: Run) -> ArtifactRepository:
+    """The client's own calls remember where a run's files were, even after the storage has moved."""
+    return get_artifact_repository(run.info.artifact_uri, client.tracking_uri)
 
 
 def _remove(store: ArtifactRepository, name: str) -> None:
@@ -72,11 +73,10 @@ def _remove(store: ArtifactRepository, name: str) -> None:
         store.delete_artifacts(name)
 
 
-def _log_model(
-    client: MlflowClient, run: Run, own: ArtifactRepository, model: Place, card: ModelCard
-) -> None:
-    """As a logged model, which `runs:/ID/model` finds too. `own` holds the run's artifacts."""
-    experiment, run_id = run.info.experiment_id, run.info.run_id
+def log_model(client: MlflowClient, run_id: str, model: Place, card: ModelCard) -> None:
+    """As a logged model, which `runs:/ID/model` finds too."""
+    run = client.get_run(run_id)
+    experiment, own = run.info.experiment_id, _store_of(client, run)
     try:
         listed = client.search_logged_models([experiment], f"source_run_id = '{run_id}'")
     except RestException as error:

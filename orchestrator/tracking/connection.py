@@ -98,9 +98,15 @@ def connect(uri: str) -> "MlflowClient":
 
 
 def create_if_missing(uri: str) -> None:
-    database = _sqlite_file(uri)
-    if database and not database.exists():
-        _create_database(database)
+    """MLflow's migrations cannot go on after a kill, so only a finished database gets the name."""
+    if (database := _sqlite_file(uri)) is None or database.exists():
+        return
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with scratch_folder() as scratch, suppress(FileExistsError):
+        draft = scratch / "mlflow.db"
+        SqlAlchemyStore(_sqlite_uri(draft), (database.parent / "mlflow-artifacts").as_uri()).engine.dispose()
+        Place(str(database)).write(draft.read_bytes(), replace=False)
 
 
 def open_experiment(client: "MlflowClient", name: str, artifact_root: str | None) -> str:
@@ -112,16 +118,6 @@ def open_experiment(client: "MlflowClient", name: str, artifact_root: str | None
     if experiment.lifecycle_stage != "active":
         client.restore_experiment(experiment.experiment_id)
     return str(experiment.experiment_id)
-
-
-def _create_database(database: Path) -> None:
-    """MLflow's migrations cannot go on after a kill, so only a finished database gets the name."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    with scratch_folder() as scratch, suppress(FileExistsError):
-        draft = scratch / "mlflow.db"
-        SqlAlchemyStore(_sqlite_uri(draft), (database.parent / "mlflow-artifacts").as_uri()).engine.dispose()
-        Place(str(database)).write(draft.read_bytes(), replace=False)
 
 
 def follow_move(storage: Place, uri: str) -> None:

@@ -5,17 +5,16 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import StorageError, SweepFailed
+from orchestrator.errors import SweepFailed
 from orchestrator.storage.activity import Activity
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.lease import holder
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
-from orchestrator.storage.replacing import complete_switch
+from orchestrator.storage.replacing import complete_switch_if_writable
 from orchestrator.storage.studies import StudyFolder
 from orchestrator.tracking.connection import (
     artifact_root,
@@ -59,14 +58,13 @@ def notice_of(uri: str, storage: Place) -> str | None:
 class Mirror:
     """Store a record first, then tell the mirror. What it misses, it finds at the next start."""
 
-    def __init__(self, sweep: SweepFolder, storage: Place, uri: str) -> None:
-        self._reconciler = _Reconciler(sweep, storage, uri, on_trial=self._count_turn)
+    def __init__(self, sweep: SweepFolder, uri: str) -> None:
+        self._reconciler = _Reconciler(sweep, uri)
         self._uri = uri
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._closing = threading.Event()
         self._changed_trials: dict[int, TrialRecord] = {}
-        self._turns = 0
         self._sweep_changed = True
         self._activities: dict[tuple[str, int], Activity] = {}
         self._lines: Sequence[str] = ()
@@ -113,17 +111,15 @@ class Mirror:
         self._wake.set()
         left = timeout
         while left > 0 and self._thread.is_alive():
-            turns = self._turns
+            written = self._reconciler.trials_written
             self._thread.join(wait := min(left, 1))
             # An upload that is cut short begins anew, so on a slow line it would never end.
-            left -= 0 if waits_for_uploads and (uploading.is_set() or self._turns > turns) else wait
+            is_sending = uploading.is_set() or self._reconciler.trials_written > written
+            left -= 0 if waits_for_uploads and is_sending else wait
         if self._thread.is_alive():
             late = f"MLflow at {display_uri(self._uri)} did not catch up within {timeout:g} s."
             return self._problem or late
         return self._problem
-
-    def _count_turn(self) -> None:
-        self._turns += 1
 
     def _work(self) -> None:
         pause, tries_left = 0.5, _TRIES_AT_CLOSE
@@ -161,18 +157,10 @@ class Mirror:
 class _Reconciler:
     """Remembers the records, so that the cost of a change does not grow with the sweep."""
 
-    def __init__(
-        self,
-        folder: SweepFolder,
-        storage: Place,
-        uri: str,
-        *,
-        driven: bool = True,
-        on_trial: Callable[[], None] = lambda: None,
-    ) -> None:
-        """`driven` is whether a driver is running the sweep. `on_trial` is called after each trial."""
-        self._on_trial = on_trial
-        self._folder, self._storage, self._uri, self._driven = folder, storage, uri, driven
+    def __init__(self, folder: SweepFolder, uri: str, *, driven: bool = True) -> None:
+        """`driven` is whether a driver is running the sweep."""
+        self._folder, self._uri, self._driven = folder, uri, driven
+        self.trials_written = 0
         self._trials: dict[int, TrialRecord] = {}
         self._read_stored_trials = False
         self._in_step: tuple[Writer, SweepRecord] | None = None
@@ -201,7 +189,7 @@ class _Reconciler:
             writer.write_sweep(self._folder, sweep)
         for number in sorted(due):
             writer.write_trial(sweep, self._trials[number])
-            self._on_trial()
+            self.trials_written += 1
         writer.write_progress(sweep, self._trials)
         writer.write_live(*live)
         if sweep_changed:
@@ -223,8 +211,8 @@ class _Reconciler:
         if not self._read_stored_trials:
             self._trials = {trial.number: trial for trial in self._folder.trials()} | self._trials
             self._read_stored_trials = True
-        follow_move(self._storage, self._uri)
-        return Writer(connect(self._uri), sweep, artifact_root(self._storage, self._uri))
+        follow_move(self._folder.storage, self._uri)
+        return Writer(connect(self._uri), sweep, artifact_root(self._folder.storage, self._uri))
 
 
 def rebuild(storage: Place, uri: str) -> int:
@@ -233,24 +221,23 @@ def rebuild(storage: Place, uri: str) -> int:
     folders = [folder for folder in SweepFolder.all_in(storage) if folder.record()]
     for folder in folders:
         try:
-            _mirror_stored(folder, storage, uri)
+            _mirror_stored(folder, uri)
         except Exception as error:
             where = f"{folder.place} to MLflow at {display_uri(uri)}"
             raise SweepFailed(f"Cannot mirror {where}: {_cause(error, uri)}") from None
     for study in StudyFolder.finished_in(storage):
-        if problem := mirror_study(study, storage, uri):
+        if problem := mirror_study(study, uri):
             raise SweepFailed(f"Cannot mirror {study.place}: {problem}")
     return len(folders)
 
 
-def _mirror_stored(sweep: SweepFolder, storage: Place, uri: str) -> None:
+def _mirror_stored(sweep: SweepFolder, uri: str) -> None:
     driven = holder(sweep / "lease.json") is not None
-    with suppress(StorageError):  # It may be read-only.
-        complete_switch(sweep.place)
-    _Reconciler(sweep, storage, uri, driven=driven).reconcile({}, sweep_changed=True, afresh=True)
+    complete_switch_if_writable(sweep.place)
+    _Reconciler(sweep, uri, driven=driven).reconcile({}, sweep_changed=True, afresh=True)
 
 
-def mirror_study(study: StudyFolder, storage: Place, uri: str) -> str | None:
+def mirror_study(study: StudyFolder, uri: str) -> str | None:
     """None when MLflow has it, or else the reason why it has not."""
     if uri == OFF:
         return None
@@ -258,7 +245,7 @@ def mirror_study(study: StudyFolder, storage: Place, uri: str) -> str | None:
     from orchestrator.tracking.studies import write_study
 
     try:
-        write_study(connect(uri), study, artifact_root(storage, uri))
+        write_study(connect(uri), study, artifact_root(study.storage, uri))
     except Exception as error:
         return f"MLflow at {display_uri(uri)} is not up to date: {_cause(error, uri)}"
     return None
@@ -282,7 +269,7 @@ def mirror_adaptation(
         follow_move(sweep.storage, uri)
         client = connect(uri)
         if parent_run(client, record) is None:
-            _mirror_stored(sweep, sweep.storage, uri)
+            _mirror_stored(sweep, uri)
         parent = parent_run(client, record)
         assert parent is not None
         return write_adaptation(client, parent, output, summary, figures, settings), None

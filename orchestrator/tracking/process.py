@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from orchestrator.storage.activity import Activity
-from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder, TrialRecord
 from orchestrator.tracking.connection import configure_mlflow, create_if_missing
 from orchestrator.tracking.mirror import OFF, Mirror
@@ -22,10 +21,10 @@ MANY_TRIALS = 100
 
 
 @contextmanager
-def mirror_for(trials: int, sweep: SweepFolder, storage: Place, uri: str) -> Iterator[Mirror]:
+def mirror_for(trials: int, sweep: SweepFolder, uri: str) -> Iterator[Mirror]:
     """The process has its own session, so that it outlives a Ctrl-C and can record that. It ends with its input."""
     if trials < MANY_TRIALS or uri == OFF:
-        yield Mirror(sweep, storage, uri)
+        yield Mirror(sweep, uri)
         return
     process = subprocess.Popen(
         [sys.executable, "-P", "-W", "ignore", "-m", __name__],
@@ -34,7 +33,7 @@ def mirror_for(trials: int, sweep: SweepFolder, storage: Place, uri: str) -> Ite
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         start_new_session=True,
     )
-    mirror = _Remote(process, sweep, storage, uri)
+    mirror = _Remote(process, sweep, uri)
     try:
         yield mirror
     finally:
@@ -101,8 +100,8 @@ def _serve() -> None:
     replies, calls = os.dup(1), queue.SimpleQueue[Any]()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     threading.Thread(target=listen, daemon=True).start()
-    sweep, storage, uri = calls.get()
-    mirror = Mirror(sweep, storage, uri)
+    sweep, uri = calls.get()
+    mirror = Mirror(sweep, uri)
     configure_mlflow()
     with suppress(Exception):  # While Ray starts. The mirror would meet the same error, and report it.
         create_if_missing(uri)

@@ -5,10 +5,9 @@ from mlflow.entities import Param
 
 from orchestrator.report.formats import markdown_text, to_markdown
 from orchestrator.report.study_table import study_table
-from orchestrator.storage.place import Place
-from orchestrator.storage.scratch import scratch_folder
 from orchestrator.storage.studies import StudyFolder
-from orchestrator.tracking.connection import open_experiment, time_to_upload
+from orchestrator.tracking.artifacts import TABLES, upload
+from orchestrator.tracking.connection import open_experiment
 from orchestrator.tracking.runs import DESCRIPTION, LONGEST_VALUE, legal_key, method_points
 from orchestrator.tracking.writer import MIRRORED, as_metrics
 from widin.core.hashing import digest_of
@@ -30,11 +29,8 @@ def write_study(client: MlflowClient, study: StudyFolder, artifact_root: str | N
     metrics = as_metrics(method_points(results.methods, run.start_time))
     params = [Param("protocol", results.protocol), Param("repeats", str(results.repeats))]
     client.log_batch(run.run_id, metrics=metrics, params=params, synchronous=True)
-    with scratch_folder() as scratch, time_to_upload():
-        (study.place / "tables").copy_to(Place(str(scratch / "files/tables")))
-        for name in ("report.html", "results.json", "study.yaml"):
-            (scratch / "files" / name).write_bytes((study.place / name).read())
-        client.log_artifacts(run.run_id, str(scratch / "files"))
+    for name in ("report.html", "results.json", "study.yaml", TABLES):
+        upload(client, run.run_id, study.place / name)
     client.set_terminated(run.run_id, "FAILED" if results.failed else "FINISHED")
     for outdated in earlier:
         client.delete_run(outdated.info.run_id)

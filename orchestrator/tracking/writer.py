@@ -129,9 +129,8 @@ class Writer:
         if note not in (None, self._parent.links):
             content.tags[DESCRIPTION] = str(note)  # It may be someone's own.
         if run is None and content.ended is not None:
-            content.tags[MIRRORED] = (
-                digest  # It saves a request. The status is written last, and vouches too.
-            )
+            # It saves a request. The status is written last, and vouches too.
+            content.tags[MIRRORED] = digest
         self._fill(run or self._create(str(trial.number), content), content, digest)
 
     def write_progress(self, sweep: SweepRecord, trials: Mapping[int, TrialRecord]) -> None:
@@ -166,10 +165,14 @@ class Writer:
         if artifacts.MODEL in stamps:
             stamps[artifacts.MODEL] += digest_of(card.description, card.params)[:8]
         for name, stamp in stamps.items():
-            if sent.get(name) != stamp:
-                artifacts.upload(self._client, parent.id, folder, name, card)
-                sent[name] = stamp
-                self._set_tag(parent, MIRRORED_FILES, json.dumps(sent))
+            if sent.get(name) == stamp:
+                continue
+            if name == artifacts.MODEL:
+                artifacts.log_model(self._client, parent.id, folder / name, card)
+            else:
+                artifacts.upload(self._client, parent.id, folder / name)
+            sent[name] = stamp
+            self._set_tag(parent, MIRRORED_FILES, json.dumps(sent))
 
     @property
     def _parent(self) -> Parent:

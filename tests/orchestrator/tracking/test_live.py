@@ -38,7 +38,7 @@ def test_a_fine_tune_is_shown_everywhere_while_it_runs(storage, client, monkeypa
     ):
         monkeypatch.setattr(f"orchestrator.{name}", 0.05)
     sweep, log = start_sweep(storage, trials=[make_trial(0, "running")]), io.StringIO()
-    board, mirror = Board(sweep.place), Mirror(sweep, storage, default_uri(storage))
+    board, mirror = Board(sweep.place), Mirror(sweep, default_uri(storage))
     board.charge(Activity(stage="finetune", id="finetune-earlier", began=0, seconds=900, workers=2, gpus=1))
     first = Activity(stage="finetune", id="finetune-now", seed=1, workers=2, began=1, **owner)
 
@@ -73,7 +73,7 @@ def test_a_sweep_that_is_starting_says_so(storage):
 
 
 def test_a_trial_that_was_shown_live_is_still_compared_by_its_objective(storage, client):
-    mirror = Mirror(start_sweep(storage, trials=[make_trial(0, "running")]), storage, default_uri(storage))
+    mirror = Mirror(start_sweep(storage, trials=[make_trial(0, "running")]), default_uri(storage))
     mirror.stages_changed([Activity(stage="head", id="a", trial=0, began=1, curves={"loss": [(1, 2)]})], [])
     mirror.start()
     eventually(lambda: any("live/head/loss" in run.data.metrics for run in runs_of(client)[1].values()))

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 
 def started(sweep, storage):
-    mirror = Mirror(sweep, storage, default_uri(storage))
+    mirror = Mirror(sweep, default_uri(storage))
     mirror.start()
     return mirror
 
@@ -141,7 +141,7 @@ def mirror_processes():
 
 def test_a_large_search_is_mirrored_live_by_another_process(storage, client):
     sweep = start_sweep(storage)
-    with mirror_for(MANY_TRIALS, sweep, storage, default_uri(storage)) as mirror:
+    with mirror_for(MANY_TRIALS, sweep, default_uri(storage)) as mirror:
         mirror.start()
         mirror.trial_changed(make_trial(0, "running"))
         mirror.stages_changed([], ["Embedding"])
@@ -162,14 +162,14 @@ def test_a_large_search_is_mirrored_live_by_another_process(storage, client):
 
 
 def test_the_other_process_uploads_a_finished_sweeps_files(storage, client):
-    with mirror_for(MANY_TRIALS, finished_sweep(storage), storage, default_uri(storage)) as mirror:
+    with mirror_for(MANY_TRIALS, finished_sweep(storage), default_uri(storage)) as mirror:
         mirror.start()
         assert mirror.close(300, waits_for_uploads=True) is None
     assert "results.json" in [file.path for file in client.list_artifacts(runs_of(client)[0].info.run_id)]
 
 
 def test_the_death_of_the_mirrors_process_is_reported_and_stops_nothing(storage):
-    with mirror_for(MANY_TRIALS, start_sweep(storage), storage, default_uri(storage)) as mirror:
+    with mirror_for(MANY_TRIALS, start_sweep(storage), default_uri(storage)) as mirror:
         mirror_processes()[0].kill()
         mirror.start()
         mirror.trial_changed(make_trial(0))
@@ -179,13 +179,12 @@ def test_the_death_of_the_mirrors_process_is_reported_and_stops_nothing(storage)
 def test_the_mirrors_process_ends_with_a_killed_driver(storage):
     program = """
 import sys, time
-from orchestrator.storage.place import Place
 from orchestrator.tracking.process import mirror_for
-with mirror_for(1000, None, Place.parse(sys.argv[1]), sys.argv[2]):
+with mirror_for(1000, None, sys.argv[1]):
     print(flush=True)
     time.sleep(600)
 """
-    command = [sys.executable, "-c", program, str(storage.local), default_uri(storage)]
+    command = [sys.executable, "-c", program, default_uri(storage)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as driver:
         driver.stdout.readline()
         (process,) = mirror_processes()
@@ -280,7 +279,7 @@ def test_awkward_names_and_an_oracle(storage, client):
 def test_a_damaged_database_is_a_reason_and_no_error(storage):
     (storage / "broken.db").write("This is no database." * 100)
     uri = default_uri(storage).replace("mlflow.db", "broken.db")
-    mirror = Mirror(finished_sweep(storage), storage, uri)
+    mirror = Mirror(finished_sweep(storage), uri)
     mirror.start()
     mirror.trial_changed(make_trial(0))
     assert "not a database" in mirror.close(60)

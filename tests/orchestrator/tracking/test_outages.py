@@ -29,7 +29,7 @@ def storage(tmp_path):
 
 
 def started(sweep, storage, uri):
-    mirror = Mirror(sweep, storage, uri)
+    mirror = Mirror(sweep, uri)
     mirror.start()
     return mirror
 
@@ -64,13 +64,12 @@ HANG = """
 import os, sys
 os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"] = "9999"
 from orchestrator.storage.records import SweepFolder
-from orchestrator.storage.place import Place
 from orchestrator.tracking.mirror import Mirror
 from orchestrator.tracking.connection import configure_mlflow
 configure_mlflow()
 import orchestrator.tracking.writer
 sweep = SweepFolder.open(sys.argv[1])
-mirror = Mirror(sweep, Place.parse(sys.argv[1]), sys.argv[2])
+mirror = Mirror(sweep, sys.argv[2])
 mirror.start()
 mirror.trial_changed(sweep.trials()[0])
 print(mirror.close(2))
