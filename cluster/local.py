@@ -23,7 +23,7 @@ import psutil
 import ray
 from ray.cluster_utils import Cluster
 
-from orchestrator.runtime.embedded import kill_with_descendants, private_setting
+from orchestrator.runtime.embedded import kill, private_setting, with_descendants
 from orchestrator.runtime.overrides import environment
 from orchestrator.runtime.start import quiet_environment
 
@@ -72,7 +72,9 @@ class LocalCluster:
 
     def kill_node(self, node: str | None = None) -> None:
         """Without warning, as a power cut would. By default the newest node."""
-        kill_with_descendants(self._processes.pop(node or self.nodes[-1]))
+        processes = self._processes.pop(node or self.nodes[-1])
+        kill(with_descendants(processes))
+        psutil.wait_procs(processes, timeout=5)
 
     def stop(self) -> None:
         while self._processes:

@@ -62,11 +62,6 @@ class Capacity:
         return cls(nodes, tuple((Counter(limit) - Counter(nodes)).elements()))
 
     @property
-    def cpus(self) -> float:
-        """At full size."""
-        return sum(node.cpus for node in self.nodes + self.addable)
-
-    @property
     def gpus(self) -> float:
         """At full size."""
         return sum(node.gpus for node in self.nodes + self.addable)

@@ -69,6 +69,8 @@ class Dispatcher:
 
     def ask(self, feature: Callable[[torch.device], bool]) -> bool:
         """Asks a machine that will run the image tower."""
+        if not self.placement.uses_gpus and len(self.placement.capacity.nodes) == 1:
+            return feature(pick_device(accelerated=False))
         share = self.placement.share(self.placement.at_once(1, heavy=True), heavy=True)
         return bool(self._run([feature], share, "precision")[0])
 

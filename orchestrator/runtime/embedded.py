@@ -66,11 +66,6 @@ def private_setting() -> Iterator[Path]:
         ray_internals.reread_token()
 
 
-def kill_with_descendants(processes: list[psutil.Process]) -> None:
-    _kill(_with_descendants(processes))
-    psutil.wait_procs(processes, timeout=5)
-
-
 def usable_cpus() -> int:
     """Ray's own count knows a container's quota, but not the affinity that Slurm and taskset give."""
     quota = ray_internals.cpu_quota()
@@ -114,21 +109,21 @@ def _all_ended() -> Iterator[list[psutil.Process]]:
     try:
         yield processes
     finally:
-        family = _with_descendants(processes)  # Once the raylet is gone, its workers cannot be found.
+        family = with_descendants(processes)  # Once the raylet is gone, its workers cannot be found.
         try:
             ray.shutdown()
         finally:
-            _kill(family)
+            kill(family)
             psutil.wait_procs(processes, timeout=5)
 
 
-def _kill(processes: list[psutil.Process]) -> None:
+def kill(processes: list[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
 
 
-def _with_descendants(processes: list[psutil.Process]) -> list[psutil.Process]:
+def with_descendants(processes: list[psutil.Process]) -> list[psutil.Process]:
     family = list(processes)
     for process in processes:
         with suppress(psutil.NoSuchProcess):

@@ -48,11 +48,9 @@ class Needs:
         """Called in the driver."""
         import ray
 
-        index, task = plan.index, plan.task
-        parts = [task.train, *(index.select(domain, "test") for domain in index.domains)]
+        index, models = plan.index, plan.model_files
+        parts = [plan.task.train, *(index.select(domain, "test") for domain in index.domains)]
         images = [file for part in parts if len(part) for file in part.take([0, len(part) - 1]).files()]
-        refs = [ref for towers in task.towers.values() for ref in (towers.image, towers.text) if ref]
-        models = dict.fromkeys(files for ref in (*refs, *task.detectors.values()) for files in ref.files)
         local = [Path(files.location, name) for files in models if not files.revision for name in files.names]
         descriptions = {file for recipe in plan.recipes if (file := recipe.prompts.descriptions)}
         sweep = storage / "sweeps" / plan.spec.name
@@ -64,13 +62,10 @@ class Needs:
             ray.get_runtime_context().get_node_id(),
         )
 
-    def require(self, gpu: bool) -> None:
-        """Called in a worker, whose node may have joined after preflight. Raises UnfitNode."""
-        _require(self, gpu)
-
 
 @cache  # once a process, unless it raises
-def _require(needs: Needs, gpu: bool) -> None:
+def require_fit_node(needs: Needs, gpu: bool) -> None:
+    """Called in a worker, whose node may have joined after preflight. Raises UnfitNode."""
     import ray
 
     here = ray.get_runtime_context().get_node_id()

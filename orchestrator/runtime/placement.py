@@ -6,7 +6,7 @@ import torch
 
 from orchestrator.runtime.capacity import Capacity
 from orchestrator.runtime.gpus import gpu_device
-from orchestrator.runtime.needs import Needs
+from orchestrator.runtime.needs import Needs, require_fit_node
 from orchestrator.runtime.start import collect_garbage_rarely
 from orchestrator.spec.resources import ResourceSettings
 from widin.core.devices import pick_device
@@ -30,7 +30,7 @@ class Share:
         Raises UnfitNode where its node cannot do the work.
         """
         if self.needs:
-            self.needs.require(gpu=self.gpus > 0)
+            require_fit_node(self.needs, gpu=self.gpus > 0)
         torch.set_num_threads(self.cpus)
         collect_garbage_rarely()
         return gpu_device() if self.gpus else pick_device(accelerated=False)

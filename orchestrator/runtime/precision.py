@@ -1,24 +1,13 @@
-"""What `precision: auto` and `precision: fast` mean on a cluster."""
+"""Which towers `precision: fast` rounds to int8."""
 
 from collections.abc import Callable
 from functools import partial
 
-import torch
-
-from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.threads import off_main_thread
 from orchestrator.spec.plan import Plan
-from widin.core.devices import pick_device
 from widin.core.stage import Runner
 from widin.evaluation.rounding import ROUNDING, objection, sample_of
 from widin.model.towers import Tower
-
-
-def cluster_has(feature: Callable[[torch.device], bool], dispatcher: Dispatcher) -> bool:
-    placement = dispatcher.placement
-    if placement.uses_gpus or len(placement.capacity.nodes) > 1:
-        return dispatcher.ask(feature)
-    return feature(pick_device(accelerated=False))
 
 
 def fast_towers(plan: Plan) -> list[Tower]:

@@ -143,8 +143,7 @@ def _trainable_remembered() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _any_death_handled() -> Iterator[None]:
+def _any_death_handled() -> AbstractContextManager[None]:
     """When Ray's memory monitor kills an actor, Tune does not know the error, and ends the whole search."""
     from ray.air.execution._internal.actor_manager import RayActorManager  # Only a search imports Tune.
 
@@ -156,8 +155,7 @@ def _any_death_handled() -> Iterator[None]:
             manager, tracked_actor_task, exception if known else RayActorError(error_msg=reason(exception))
         )
 
-    with attribute(RayActorManager, "_actor_task_failed", as_death):
-        yield
+    return attribute(RayActorManager, "_actor_task_failed", as_death)
 
 
 @contextmanager

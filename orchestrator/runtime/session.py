@@ -14,7 +14,7 @@ from orchestrator.runtime.gpu_workers import GpuWorkers
 from orchestrator.runtime.needs import Needs
 from orchestrator.runtime.nodes import losses_told
 from orchestrator.runtime.placement import Placement
-from orchestrator.runtime.precision import cluster_has, fast_towers, fit_for_int8
+from orchestrator.runtime.precision import fast_towers, fit_for_int8
 from orchestrator.runtime.preflight import check_nodes
 from orchestrator.runtime.start import connected
 from orchestrator.spec.messages import located
@@ -110,9 +110,8 @@ def _may_need_train(plan: Plan) -> bool:
 def _gpus_a_tower(plan: Plan, placement: Placement) -> int:
     """Towers that can train side by side share the GPUs out, and then exchange no gradients."""
     search = plan.spec.search
-    steps = (step for ensemble in plan.searched for step in ensemble.steps)
-    searched = any(step.stage.heavy and step.stage.costly and plan.is_searched(step) for step in steps)
-    towers = math.ceil(plan.trials / search.heads_per_projector) if searched else 1
+    _, trains_a_tower = plan.needs_of_a_trial()
+    towers = math.ceil(plan.trials / search.heads_per_projector) if trains_a_tower else 1
     return placement.whole_gpus // min(towers, search.concurrency or towers)
 
 
@@ -136,13 +135,10 @@ def _with_precisions(session: Session, record: SweepRecord | None) -> Task:
     plan = session.plan
     if record and record.precision:
         return replace(plan.task, precision=record.precision, int8=record.int8)
-    rounds = (
-        fast_towers(plan)
-        and not session.placement.uses_gpus
-        and cluster_has(int8_is_fastest, session.dispatcher())
-    )
+    ask = session.dispatcher().ask
+    rounds = fast_towers(plan) and not session.placement.uses_gpus and ask(int8_is_fastest)
     return replace(
         plan.task,
-        precision="bf16" if cluster_has(native_bf16, session.dispatcher()) else "fp32",
+        precision="bf16" if ask(native_bf16) else "fp32",
         int8=fit_for_int8(plan, session.pipeline(), session.display.say) if rounds else (),
     )

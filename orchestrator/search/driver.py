@@ -12,7 +12,7 @@ from orchestrator.runtime.session import Session
 from orchestrator.runtime.threads import off_main_thread, side_by_side
 from orchestrator.search.ledger import Ledger
 from orchestrator.search.pace import too_few_trials
-from orchestrator.search.slots import needs_of_a_trial, trial_slots
+from orchestrator.search.slots import trial_slots
 from orchestrator.search.trial import TrialKit
 from orchestrator.spec.collapse import as_failures, nothing_learnt
 from widin.core.graph import Computation, Step
@@ -75,7 +75,7 @@ def run_search(session: Session, ledger: Ledger) -> None:
     from orchestrator.search.tuner import run_trials
 
     plan, placement = session.plan, session.placement
-    workers, heavy = needs_of_a_trial(plan)
+    workers, heavy = plan.needs_of_a_trial()
 
     def kit_for(place: Share | Dispatcher) -> TrialKit:
         return replace(TrialKit.of(plan, session.task, session.store, place), board=session.board)

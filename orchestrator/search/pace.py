@@ -36,16 +36,10 @@ class Pace:
 
 def most_projectors(spec: Spec, trials: int, slots: int, heads: float) -> int:
     """How many a search trains where none fails. `heads` is how many distinct trials can share one."""
-    if not samples_some_key(spec):
+    if not spec.search.samples_some_key:
         return trials
     sharing = min(heads, 1 + Pace.of(spec, trials, slots).further_heads)
     return min(trials, max(FIRST_PROJECTORS, math.ceil(trials / sharing)))
-
-
-def samples_some_key(spec: Spec) -> bool:
-    return spec.search.sampler != "grid" and not all(
-        dimension.grid for dimension in spec.space.dimensions.values()
-    )
 
 
 def too_few_trials(spec: Spec, trials: int, slots: int) -> str | None:
@@ -62,4 +56,4 @@ def too_few_trials(spec: Spec, trials: int, slots: int) -> str | None:
 
 def _learns(spec: Spec, trials: int) -> bool:
     """Whether results decide which points are tried. They do not where the trials cover the whole space."""
-    return spec.search.sampler == "tpe" and samples_some_key(spec) and trials < spec.space.size({})
+    return spec.search.sampler == "tpe" and spec.search.samples_some_key and trials < spec.space.size({})

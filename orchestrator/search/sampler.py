@@ -12,7 +12,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from orchestrator.search.history import History
-from orchestrator.search.pace import FIRST_PROJECTORS, RANDOM_TRIALS, Pace, samples_some_key
+from orchestrator.search.pace import FIRST_PROJECTORS, RANDOM_TRIALS, Pace
 from orchestrator.search.projectors import Projectors
 from orchestrator.spec.schema import Spec
 from orchestrator.spec.space import Dimension, Params
@@ -61,7 +61,7 @@ class Sampler:
     def awaits_results(self, pace: Pace, left: int) -> bool:
         """Whether the next of the `left` trials is better begun after a running one has ended."""
         projectors = self._projectors
-        if not projectors.training or not samples_some_key(self._spec):
+        if not projectors.training or not self._spec.search.samples_some_key:
             return False
         are_kept_for_heads = left - pace.further_heads * projectors.training_to_share < 1 - 1e-9
         blind = self._history.results < RANDOM_TRIALS <= projectors.training
@@ -99,7 +99,7 @@ class Sampler:
 
     def _candidates(self, number: int, pace: Pace) -> Iterator[Params]:
         grids = {key: dimension.grid for key, dimension in self._space.dimensions.items() if dimension.grid}
-        if samples_some_key(self._spec):
+        if self._spec.search.samples_some_key:
             # A cell to which no range applies is soon used up, and then passes its turn to the next.
             turns = 1 if self._space.finite else math.prod(map(len, grids.values()))
             for values in islice(cycle(product(*grids.values())), number - 1, number - 1 + turns):

@@ -5,16 +5,9 @@ from orchestrator.search.pace import Pace
 from orchestrator.spec.plan import Plan
 
 
-def needs_of_a_trial(plan: Plan) -> tuple[int, bool]:
-    """Its number of workers, and whether each takes a whole GPU."""
-    steps = [step for ensemble in plan.searched for step in ensemble.steps if plan.is_searched(step)]
-    heavy = any(step.stage.heavy and step.stage.costly for step in steps)
-    return max((step.workers for step in steps), default=1), heavy
-
-
 def trial_slots(plan: Plan, placement: Placement, left: int | None = None) -> int:
     """`left` is how many trials are still to run."""
-    workers, heavy = needs_of_a_trial(plan)
+    workers, heavy = plan.needs_of_a_trial()
     room = placement.at_once(workers, heavy)
     slots = max(1, min(plan.spec.search.concurrency or room, room, left or room))
     if plan.spec.search.concurrency or heavy or workers > 1 or not placement.uses_gpus:

@@ -93,9 +93,8 @@ class TrialKit:
             validate(lambda task: replace(ensemble, task=task).fit(pipeline))
         except StorageError:
             raise
-        except (
-            UnreadableImageError
-        ) as error:  # It was readable when it was indexed, so this is no trial's fault.
+        except UnreadableImageError as error:
+            # It was readable when it was indexed, so this is no trial's fault.
             raise StorageError(str(error)) from error
         except Exception as error:
             if is_out_of_memory(error) and isinstance(self.place, Share) and 0 < self.place.gpus < 1:

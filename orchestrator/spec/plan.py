@@ -19,6 +19,7 @@ from widin.core.settings import is_within
 from widin.cropping import resolve_detector
 from widin.data import Index
 from widin.encoders import load_image, load_text, resolve
+from widin.encoders.files import Files
 from widin.evaluation.calibrating import calibration_sets
 from widin.evaluation.folds import folds_of
 from widin.evaluation.selection import VAL, Selection
@@ -94,9 +95,10 @@ class Plan:
 
     @cached_property
     def trials(self) -> int:
-        search, space = self.spec.search, self.spec.space
-        is_grid = search.sampler == "grid" or all(dimension.grid for dimension in space.dimensions.values())
-        wanted = search.trials or (MOST_CELLS if is_grid else DEFAULT_TRIALS)
+        space = self.spec.space
+        wanted = self.spec.search.trials or (
+            DEFAULT_TRIALS if self.spec.search.samples_some_key else MOST_CELLS
+        )
         if not space.finite:
             return wanted
         starts = self.spec.starts
@@ -104,11 +106,16 @@ class Plan:
         return sum(1 for _ in islice(chain(starts, others), wanted))
 
     @property
+    def model_files(self) -> list[Files]:
+        refs = [ref for towers in self.task.towers.values() for ref in (towers.image, towers.text) if ref]
+        return [
+            *dict.fromkeys(files for ref in (*refs, *self.task.detectors.values()) for files in ref.files)
+        ]
+
+    @property
     def revisions(self) -> dict[str, str]:
         """The commit of each model on the hub."""
-        refs = [ref for towers in self.task.towers.values() for ref in (towers.image, towers.text) if ref]
-        files = (part for ref in (*refs, *self.task.detectors.values()) for part in ref.files)
-        return {part.location: part.revision for part in files if part.revision}
+        return {files.location: files.revision for files in self.model_files if files.revision}
 
     def tuning_of(self, row: str) -> dict[str, Sequence[Any]]:
         """Its method's grid, over the keys that the row leaves open."""
@@ -118,6 +125,12 @@ class Plan:
     def is_searched(self, step: Step) -> bool:
         """Whether trials can differ in it, other than by their candidate."""
         return any(is_within(key, step.depends_on) for key in self.spec.search.space.keys() - {"candidate"})
+
+    def needs_of_a_trial(self) -> tuple[int, bool]:
+        """Its number of workers, and whether it trains a tower, for which each takes a whole GPU."""
+        steps = [step for ensemble in self.searched for step in ensemble.steps if self.is_searched(step)]
+        heavy = any(step.stage.heavy and step.stage.costly for step in steps)
+        return max((step.workers for step in steps), default=1), heavy
 
     @property
     def notes(self) -> list[str]:

@@ -38,6 +38,11 @@ class SearchSettings(Settings):
     """Earlier sweeps to learn from, each a name in the same storage or a folder."""
     space: dict[str, Dimension] = {}
 
+    @property
+    def samples_some_key(self) -> bool:
+        """Otherwise the search is a grid."""
+        return self.sampler != "grid" and not all(dimension.grid for dimension in self.space.values())
+
     @field_validator("start_from", mode="before")
     @classmethod
     def _one_sweep_needs_no_list(cls, sweeps: Any) -> Any:

@@ -37,7 +37,7 @@ def test_a_gpu_split_in_equal_shares_holds_that_many(shares, gpus):
 def test_nodes_that_are_alive_are_not_counted_again_as_addable():
     capacity = Capacity.growing([Node(0), GPU_NODE], [GPU_NODE] * 4)
     assert capacity.addable == (GPU_NODE,) * 3
-    assert (capacity.cpus, capacity.gpus, capacity.slots(1, 0.5)) == (32, 4, 8)
+    assert (capacity.slots(1, 0), capacity.gpus, capacity.slots(1, 0.5)) == (32, 4, 8)
     assert pickle.loads(pickle.dumps(capacity)) == capacity
 
 
