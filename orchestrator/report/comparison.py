@@ -14,7 +14,6 @@ from orchestrator.report.verdicts import read_predictions, read_results, verdict
 from orchestrator.storage.credentials import without_credentials
 from orchestrator.storage.records import SweepFolder, SweepRecord
 from orchestrator.storage.results import BEST, Results
-from widin.core.errors import InputError
 from widin.core.settings import is_within
 
 _ORACLE_WARNING = "In sweeps marked (oracle) the targets guided the choice, so their figures are optimistic."
@@ -73,8 +72,6 @@ def comparison_page(folders: Sequence[SweepFolder]) -> str:
 
 
 def _read(folders: list[SweepFolder]) -> list[_Sweep]:
-    if not folders:
-        raise InputError("Name the sweeps to compare.")
     all_results = [read_results(folder) for folder in folders]
     names = [results.name for results in all_results]
     sweeps = []

@@ -60,11 +60,10 @@ def _accuracy(results: Results) -> str:
 
 
 def _balance(results: Results) -> str | None:
-    role = "target" if results.targets else "source"
-    if (balanced := results.methods[BEST].balanced.get(role)) is None:
+    if (balanced := results.methods[BEST].balanced.get(results.role)) is None:
         return None
     return (
-        f"Always answering the largest class would get {results.majority_share[role]:.1f}%. "
+        f"Always answering the largest class would get {results.majority_share[results.role]:.1f}%. "
         f"With every class counting the same, the model averages {balanced.mean:.1f}%."
     )
 

@@ -76,9 +76,7 @@ def slices(results: Results, saved: Sequence[int], first: Sequence[str]) -> Iter
 
 
 @plot
-def audit(audited: Audit, selection: str, measure: str) -> Figure | None:
-    if not audited.trials:
-        return None
+def audit(audited: Audit, selection: str, measure: str) -> Figure:
     figure, (axes,) = panels(height=3.4)
     x, y = np.array([(trial.objective, trial.target) for trial in audited.trials]).T
     axes.scatter(x, y, s=_dot_size(len(x)), color=BLUE, alpha=0.7, linewidths=0, label="trial")

@@ -44,7 +44,7 @@ def sweep_page(sweep: SweepFolder, results: Results) -> str:
         ranking=result_plots.ranking(results),
         history=search_plots.history(results, saved),
         ties=_ties(results),
-        leaders=_leaders(results, leaders, saved),
+        leaders=_leaders(leaders if len(results.trials) > 1 else [], saved),
         failures=failures(trials),
         importance=search_plots.importance(shares),
         slices=search_plots.slices(results, saved, list(shares)),
@@ -79,10 +79,8 @@ def _ties(results: Results) -> int:
     return objectives.count(max(objectives, default=0))
 
 
-def _leaders(results: Results, leaders: list[TrialRecord], saved: list[int]) -> Table | None:
+def _leaders(leaders: list[TrialRecord], saved: list[int]) -> Table:
     names = leading_first(sorted({name for trial in leaders for name in trial.params}))
-    if len(results.trials) < 2 or not leaders:
-        return None
     rows = [
         [
             f"{trial.number} (in the saved model)" if trial.number in saved else str(trial.number),
@@ -95,20 +93,16 @@ def _leaders(results: Results, leaders: list[TrialRecord], saved: list[int]) -> 
     return Table("The leading trials", ["Trial", "Objective", "Loss", *names], rows)
 
 
-def _spent(results: Results) -> Table | None:
+def _spent(results: Results) -> Table:
     rows = [
         [stage, f"{spent.runs:,}", figure(spent.seconds / 60), figure(spent.gpu_hours, digits=2)]
         for stage, spent in results.spent.items()
     ]
     note = "Stages that ran side by side each count in full. Those that were stored already count nothing."
-    return (
-        Table("What the sweep spent", ["Stage", "Runs", "Minutes", "GPU-hours"], rows, [note])
-        if rows
-        else None
-    )
+    return Table("What the sweep spent", ["Stage", "Runs", "Minutes", "GPU-hours"], rows, [note])
 
 
-def _trust(results: Results) -> Table | None:
+def _trust(results: Results) -> Table:
     rows = [
         [
             domain_label(results, domain),
@@ -124,7 +118,7 @@ def _trust(results: Results) -> Table | None:
         "An answer is sure unless its score is low or its image is like none of the classes. "
         "Both were set on the source, without its test images."
     )
-    return Table("How far its answers can be trusted", header, rows, [note]) if rows else None
+    return Table("How far its answers can be trusted", header, rows, [note])
 
 
 def _is_old(audit: Audit, results: Results) -> bool:

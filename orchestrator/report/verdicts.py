@@ -68,7 +68,7 @@ def against_the_rest(results: Results, predictions: pa.Table) -> str | None:
 
 
 def _caveats(results: Results, winner: MethodResult) -> list[str]:
-    caveats, role, domains = [], _role(results), results.targets or results.sources
+    caveats, role, domains = [], results.role, results.targets or results.sources
     if role in winner.balanced:
         other = (
             f"balanced accuracy is {winner.balanced[role].mean:.1f}%"
@@ -83,10 +83,6 @@ def _caveats(results: Results, winner: MethodResult) -> list[str]:
         tested = sum(results.counts[domain]["test"] for domain in domains)
         caveats.append(f"{copies:,} of those {tested:,} test images are exact copies of training images")
     return caveats
-
-
-def _role(results: Results) -> str:
-    return "target" if results.targets else "source"
 
 
 def failures(trials: Sequence[TrialRecord]) -> list[tuple[str, list[int]]]:
@@ -129,7 +125,7 @@ def read_predictions(sweep: SweepFolder) -> pa.Table:
 
 def ranking_scores(results: Results) -> dict[str, float]:
     """What methods are ranked by, of those that were scored."""
-    role, balanced = _role(results), results.ranked_by != "accuracy"
+    role, balanced = results.role, results.ranked_by != "accuracy"
     found = {
         key: (balanced and row.balanced.get(role)) or row.on(role) for key, row in results.methods.items()
     }
@@ -137,7 +133,7 @@ def ranking_scores(results: Results) -> dict[str, float]:
 
 
 def score_interval(results: Results, accuracy: float) -> tuple[float, float] | None:
-    images = images_behind(results, _role(results), balanced=results.ranked_by != "accuracy")
+    images = images_behind(results, results.role, balanced=results.ranked_by != "accuracy")
     return accuracy_interval(accuracy, images) if images and results.measure == "accuracy" else None
 
 

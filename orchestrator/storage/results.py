@@ -237,6 +237,11 @@ class Results(Stored):
         """What `source`, `target` and `domains` hold."""
         return MEAN_PRECISION if self.ranked_by == MEAN_PRECISION else "accuracy"
 
+    @property
+    def role(self) -> str:
+        """Which figure the methods are judged by."""
+        return "target" if self.targets else "source"
+
     @model_validator(mode="after")
     def _mark_baselines(self) -> Self:
         """Format 1 did not say which they are, but a row that the spec names has its name as its label."""

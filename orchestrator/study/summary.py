@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from statistics import fmean
 
 import pyarrow as pa
@@ -38,12 +39,11 @@ def summarise(spec: Spec, folds: Sequence[Fold], outcomes: Mapping[str, Outcome]
         methods[key] = _row(key, [own.methods[key] for own in results.values()], by_domain, whole=not failed)
 
     def described(fold: Fold) -> FoldResult:
-        known = {"sweep": fold.name, "domain": fold.domain, "repeat": fold.repeat}
+        result = partial(FoldResult, sweep=fold.name, domain=fold.domain, repeat=fold.repeat)
         if fold.name in sweeps:
-            model = model_sentence(results[fold.name].members)
-            return FoldResult.model_validate(known | {"state": "complete", "model": model})
-        error = without_credentials(one_line(str(outcomes[fold.name])) or type(outcomes[fold.name]).__name__)
-        return FoldResult.model_validate(known | {"state": "failed", "error": error})
+            return result(state="complete", model=model_sentence(results[fold.name].members))
+        error = outcomes[fold.name]
+        return result(state="failed", error=without_credentials(one_line(str(error)) or type(error).__name__))
 
     if failed:
         sentence = (

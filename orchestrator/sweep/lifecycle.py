@@ -34,7 +34,7 @@ from orchestrator.sweep.monitor import monitored
 from orchestrator.sweep.origin import origin_warnings
 from orchestrator.sweep.outputs import conclude
 from orchestrator.sweep.scope import Scope
-from orchestrator.sweep.time_limit import omissions, schedule
+from orchestrator.sweep.time_limit import Schedule, omissions, schedule
 from orchestrator.tracking.mirror import BEHIND, Mirror
 from orchestrator.tracking.process import mirror_for
 from widin.core.errors import InputError
@@ -70,20 +70,15 @@ def run_sweep(
             end = tracking.enter_context(_tracked(sweep, record, lease, mirror, display))
             try:
                 tracking.enter_context(monitored(board, display, mirror, _planned_runs(session, sweep)))
-                trials, shortfall = _search(session, sweep, lease, mirror, display, last_trial, start)
+                trials, shortfall = _search(session, sweep, lease, mirror, last_trial, start)
                 rows, seeds = len(session.plan.rows), session.plan.spec.compare.seeds
                 display.say(f"Comparison: the winner and {rows} other row(s), {seeds} seed(s)")
                 lease.check()
                 left_out = omissions(plan, session.plan)
                 if plan.spec.search.time_limit_minutes:
                     left_out, shortfall = [*left_out, *shortfall], []
-                draft = conclude(
-                    session,
-                    sweep,
-                    trials,
-                    [*spec_warnings(plan), *start.notes, *shortfall],
-                    [*left_out, *differing],
-                )
+                notes = [*spec_warnings(plan), *start.notes, *shortfall]
+                draft = conclude(session, sweep, trials, notes, warnings=[*left_out, *differing])
             except KeyboardInterrupt:
                 # Leaving Ray takes seconds, and `ray job stop` allows only three by default.
                 end("interrupted")
@@ -141,21 +136,18 @@ def _take_on(session: Session, sweep: SweepFolder, record: SweepRecord, began: f
     """Narrows the session to what there is time for. Gives the moment after which no trial begins."""
     whole, search = session.plan, session.plan.spec.search
     earlier = Scope.of(sweep) if sweep.trials() else None
-    scope, one_seed, last_trial = Scope(), False, began + 60 * (search.time_budget_minutes or math.inf)
-    if search.time_limit_minutes:
-        planned = schedule(session, sweep, began, earlier)
-        scope, one_seed, last_trial = planned.scope, planned.one_seed, min(last_trial, planned.last_trial)
-    if earlier and earlier != scope:
+    planned = schedule(session, sweep, began, earlier) if search.time_limit_minutes else Schedule()
+    if earlier and earlier != planned.scope:
         # Trials on other images cannot be compared with the new ones. The model stays until there is a better.
         (sweep / "trials").copy_to(sweep / f"earlier-trials/{record.id}")
         (sweep / "trials").remove()
         record.replaces, record.id = [*record.replaces, record.id], uuid.uuid4().hex
-    scope.store(sweep)
-    if one_seed:
+    planned.scope.store(sweep)
+    if planned.one_seed:
         compare = whole.spec.compare.model_dump(mode="json", exclude_unset=True) | {"seeds": 1}
-        session.take_on(scope.narrow(whole, {"compare": compare}))
+        session.take_on(planned.scope.narrow(whole, {"compare": compare}))
         session.display.warn(" ".join(omissions(whole, session.plan)))
-    return last_trial
+    return min(planned.last_trial, began + 60 * (search.time_budget_minutes or math.inf))
 
 
 @contextmanager
@@ -191,16 +183,10 @@ def _tracked(
 
 
 def _search(
-    session: Session,
-    sweep: SweepFolder,
-    lease: Lease,
-    mirror: Mirror,
-    display: Display,
-    deadline: float,
-    start: HeadStart,
+    session: Session, sweep: SweepFolder, lease: Lease, mirror: Mirror, deadline: float, start: HeadStart
 ) -> tuple[list[TrialRecord], list[str]]:
     """The trials, and a note if they are fewer than were asked for."""
-    plan = session.plan
+    plan, display = session.plan, session.display
 
     def announce(trial: TrialRecord) -> None:
         mirror.trial_changed(trial)

@@ -1,8 +1,9 @@
 """Fits a sweep into `search.time_limit_minutes`: it times its stages, and takes on what there is time for."""
 
+import math
 import time
 from bisect import bisect_right
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from orchestrator.cost.estimate import CLOSING_STARTS, SEARCH_STARTS, STARTS_AN_ENCODER, Estimator, estimating
@@ -26,10 +27,10 @@ LEAST_TO_ADD = 10
 
 @dataclass(frozen=True)
 class Schedule:
-    scope: Scope
-    last_trial: float
+    scope: Scope = field(default_factory=Scope)
+    last_trial: float = math.inf
     """When the last trial may begin, in seconds since 1970."""
-    one_seed: bool
+    one_seed: bool = False
     """Whether the comparison has no time for more."""
 
 
