@@ -28,7 +28,7 @@ def storage(tmp_path):
     return Place.parse(tmp_path)
 
 
-def started(sweep, storage, uri):
+def started(sweep, uri):
     mirror = Mirror(sweep, uri)
     mirror.start()
     return mirror
@@ -37,7 +37,7 @@ def started(sweep, storage, uri):
 def test_the_mirror_catches_up_when_mlflow_returns_or_at_the_next_start(server, storage):
     client = server.client()
     patient = start_sweep(storage, "patient", [make_trial(0, "running")])
-    mirror = started(patient, storage, server.uri)
+    mirror = started(patient, server.uri)
     eventually(lambda: statuses(client, "patient") == {0: "RUNNING"})
 
     server.stop()
@@ -48,13 +48,13 @@ def test_the_mirror_catches_up_when_mlflow_returns_or_at_the_next_start(server, 
         finish_sweep(patient)
         mirror.sweep_changed()
         hasty = finished_sweep(storage, "hasty")
-        assert "refused" in started(hasty, storage, server.uri).close(300)
+        assert "refused" in started(hasty, server.uri).close(300)
     finally:
         server.start()
 
     eventually(lambda: statuses(client, "patient") == dict.fromkeys(range(3), "FINISHED"))
     assert mirror.close(300) is None
-    assert started(hasty, storage, server.uri).close(300) is None
+    assert started(hasty, server.uri).close(300) is None
     parent, children = runs_of(client, "hasty")
     assert len(children) == 4
     assert "results.json" in [file.path for file in client.list_artifacts(parent.info.run_id)]
@@ -89,7 +89,7 @@ def test_a_server_that_hangs_does_not_keep_the_process(server, storage):
 
 def test_the_reason_holds_no_password(storage):
     uri = f"http://ann:s3cret@127.0.0.1:{free_port()}"
-    reason = started(finished_sweep(storage), storage, uri).close(300)
+    reason = started(finished_sweep(storage), uri).close(300)
     assert "127.0.0.1" in reason
     assert "s3cret" not in reason
 
@@ -126,7 +126,7 @@ def test_an_upload_may_take_longer_than_a_call(server, storage, monkeypatch):
 
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "5")
     with proxied(server, slow_to_store) as uri:
-        assert started(finished_sweep(storage, "slow"), storage, uri).close(300) is None
+        assert started(finished_sweep(storage, "slow"), uri).close(300) is None
 
 
 def test_cut_replies_repeat_nothing(server, storage):
@@ -138,7 +138,7 @@ def test_cut_replies_repeat_nothing(server, storage):
 
     sweep, client = finished_sweep(storage, "cut"), server.client()
     with proxied(server, passes_reply) as uri:
-        eventually(lambda: started(sweep, storage, uri).close(300) is None)
+        eventually(lambda: started(sweep, uri).close(300) is None)
 
     assert {"create", "log-batch", "update", "set-tag"} <= {path.rpartition("/")[2] for path in cut}
     assert statuses(client, "cut") == {0: "FINISHED", 1: "FINISHED", 2: "KILLED", 3: "FAILED"}
