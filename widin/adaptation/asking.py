@@ -18,13 +18,16 @@ SPREAD = 2.0
 
 def choose(pool: Pool, logits: Tensor, seen: Tensor, count: int) -> tuple[list[int], list[int]]:
     """The positions picked at random, and those picked as helpful. `seen` [N] marks those not to ask for again."""
-    left, by_chance = (~seen).nonzero()[:, 0], math.ceil(count / ONE_RANDOM_IN)
-    if len(left) <= count or count == by_chance:
-        return left[:count].tolist(), []
-    at_random, others = left[:by_chance], left[by_chance : by_chance + MOST_CLUSTERED]
-    features, logits = unit(pool.take(others).features()), logits[others]
-    doubt = torch.special.entr((SPREAD * logits / logits.std(1).mean().clamp(min=1e-9)).softmax(1)).sum(1)
-    clusters = KMeans(count - by_chance, n_init=3 if count <= 100 else 1, max_iter=30, random_state=0)
+    left = (~seen).nonzero()[:, 0]
+    if len(left) <= count:
+        return left.tolist(), []
+    probabilities = (SPREAD * logits / logits.std(1).mean().clamp(min=1e-9)).softmax(1)
+    at_random = left[_spread_evenly(probabilities[left], math.ceil(count / ONE_RANDOM_IN))]
+    if len(at_random) == count:
+        return at_random.tolist(), []
+    others = left[~torch.isin(left, at_random)][:MOST_CLUSTERED]
+    features, doubt = unit(pool.take(others).features()), torch.special.entr(probabilities[others]).sum(1)
+    clusters = KMeans(count - len(at_random), n_init=3 if count <= 100 else 1, max_iter=30, random_state=0)
     with warnings.catch_warnings(action="ignore"):  # Images that embed alike leave clusters empty.
         # Softened scores leave some doubt everywhere. Squared, it draws the centres away from the easy images.
         clusters.fit(features.numpy(), sample_weight=doubt.square().numpy() + 1e-4)
@@ -33,3 +36,15 @@ def choose(pool: Pool, logits: Tensor, seen: Tensor, count: int) -> tuple[list[i
         distances[nearest] = math.inf
         nearest.append(int(distances.argmin()))
     return at_random.tolist(), others[nearest].tolist()
+
+
+def _spread_evenly(probabilities: Tensor, count: int) -> Tensor:
+    """Positions at even steps through the images, in order of their answer and its score.
+
+    The walk starts at the first image, which is a random one. So every image has the same chance, and yet no class
+    is left out or asked for again and again.
+    """
+    score, answer = probabilities.max(1)
+    order = (2 * answer + score.double()).argsort(stable=True)
+    steps = order.argmin() + torch.arange(count) * len(order) // count
+    return order[steps % len(order)].sort().values
