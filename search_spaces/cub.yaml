@@ -9,7 +9,7 @@ prompts:
     bird: ["a photo of {a} {class}, a type of bird"]
 search:
   trials: 48
-  heads_per_projector: 6  # A projector costs many heads, and moves the accuracy less.
+  heads_per_projector: 3
   space:
     loss.instance_alignment: {uniform: [0.25, 2]}
     loss.class_alignment: {uniform: [0.25, 2]}
