@@ -46,8 +46,7 @@ class Limits:
         """With its encoders' names."""
         ensemble = Ensemble(winner.settings(self.session.plan.spec), self.session.task)
         runner = self.session.pipeline()
-        model, members = off_main_thread(lambda: (ensemble.fit(runner), ensemble.by_member(runner)))
-        labs = [ensemble.labs[first] for first, *_ in members]
+        model, labs = off_main_thread(lambda: (ensemble.fit(runner), ensemble.member_labs(runner)))
         speed, towers = self.of_towers(labs)
         heads = sum(tensor.nbytes for member in model.members for tensor in member.head.tensors().values())
         return Speed(speed, towers + heads / 1e6), [lab.recipe.encoders.image for lab in labs]

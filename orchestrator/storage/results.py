@@ -159,6 +159,7 @@ class Trust(BaseModel):
     """Of the saved model, on one domain's test images."""
 
     calibration_error: float
+    """From 0 to 1. The other two are percentages."""
     sure: float
     sure_accuracy: float | None
 

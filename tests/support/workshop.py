@@ -217,7 +217,7 @@ class Workshop:
         ensemble, runner = self.ensemble({"method": "linear_probe", **(changes or {})}), runner or self.stored
         model = ensemble.fit(runner)
         sets = calibration_sets(self.index, ensemble.settings.restyle, Selection(RULES["source_val"]))
-        labs = [ensemble.labs[first] for first, *_ in ensemble.by_member(runner)]
+        labs = ensemble.member_labs(runner)
         save_model(model, classes, folder, {}, calibration=calibrate(runner, model, sets, labs))
         return folder
 

@@ -1,7 +1,6 @@
-"""Fits a model's calibration on the source's validation images, and measures it on others."""
+"""Fits a model's calibration on the source's validation images."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -11,9 +10,9 @@ from widin.core.stage import Runner, Tensors
 from widin.data import Index
 from widin.evaluation.selection import VAL, Selection, shifted_validation
 from widin.fitting.lab import Lab
-from widin.model.calibrating import KNOWN_CLASSES, confidence_of
+from widin.model.calibrating import KNOWN_CLASSES
 from widin.model.calibration import Calibration, Presence
-from widin.model.scores import Scores, percent
+from widin.model.scores import Scores
 from widin.model.scoring import EvalSet, Model, embedded, score
 from widin.recipe.sections import RestyleSettings
 from widin.restyle import Restyled
@@ -21,15 +20,6 @@ from widin.restyle import Restyled
 TOP = 100
 """The classes after these have next to no probability."""
 BINS = 15
-
-
-@dataclass(frozen=True)
-class Reliability:
-    calibration_error: float
-    """From 0 to 1."""
-    sure: float
-    """A percentage, like the next."""
-    sure_accuracy: float | None
 
 
 def calibration_sets(index: Index, settings: RestyleSettings, selection: Selection) -> list[EvalSet]:
@@ -74,24 +64,6 @@ def calibrate(
 
     scores, truth = scored or (score(runner, model, sets, top=TOP, whole=whole), labels)
     return model.kind.calibrate(scores, truth, known)
-
-
-def reliability(
-    runner: Runner, model: Model, calibration: Calibration, sets: Mapping[str, EvalSet]
-) -> dict[str, Reliability]:
-    whole = embedded(runner, model, [eval_set.pictures for eval_set in sets.values()])
-    scores, found = score(runner, model, list(sets.values()), top=TOP, whole=whole), {}
-    for at, (name, eval_set) in enumerate(sets.items()):
-        confidence = confidence_of(scores[at], calibration.fitted.temperature)
-        correct = scores[at].correct(eval_set.truth)
-        distances = calibration.distances_of_many([member[at]["x"] for member in whole])
-        sure = calibration.fitted.passed(confidence, distances)
-        found[name] = Reliability(
-            calibration_error(confidence, correct),
-            percent(sure),
-            percent(correct[sure]) if sure.any() else None,
-        )
-    return found
 
 
 def calibration_error(confidence: Tensor, correct: Tensor) -> float:

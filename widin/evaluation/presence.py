@@ -9,10 +9,9 @@ from torch.nn import functional as F
 from widin.core.errors import InputError
 from widin.data import ImageSet, Index, by_class
 from widin.data.names import some
-from widin.encoders.prefetch import in_batches
-from widin.model.classifier import IMAGES_AT_ONCE, Classifier
+from widin.evaluation.scorecard import answers_on, notes_on, seen_by
+from widin.model.classifier import Classifier
 from widin.model.kinds.several_classes import PRESENT, average_precisions
-from widin.model.seen import among, notes_on
 
 
 class ClassFigures(BaseModel):
@@ -51,10 +50,7 @@ def multi_label_card(
         raise InputError(
             f"The model has none of these classes: {some(unknown)}. It has: {some(classifier.classes)}."
         )
-    images, parts = ImageSet(index.table, index.root), []
-    for batch in in_batches(len(images), IMAGES_AT_ONCE):
-        parts.append(classifier.answer(images.take(batch)).probabilities)
-        progress(batch.stop, len(images))
+    images = ImageSet(index.table, index.root)
     flags = images.present
     given = (
         F.one_hot(torch.tensor(images.labels), len(index.classes)).bool()
@@ -65,8 +61,8 @@ def multi_label_card(
     for at, name in enumerate(index.classes):
         if name not in unknown:
             truth[:, number_of(name)] = given[:, at]
-    probabilities, seen = torch.cat(parts), None
-    is_seen = torch.from_numpy(among(classifier.opened.seen, images.digests))
+    probabilities = torch.cat([answers.probabilities for answers in answers_on(classifier, index, progress)])
+    is_seen, seen = torch.from_numpy(seen_by(classifier, index)), None
     if count := int(is_seen.sum()):
         on_seen = average_precisions(probabilities[is_seen], truth[is_seen])
         seen = Seen(images=count, mean_average_precision=on_seen.nanmean().item())
@@ -93,9 +89,7 @@ def multi_label_card(
         seen=seen,
         only_seen=count == len(images),
         notes=[
-            *index.notes,
-            *notes_on(classifier.opened.seen, count, len(images)),
-            *filter(None, [classifier.opened.precision_note]),
+            *notes_on(classifier, index, count, len(images)),
             *([f"Classes that the model lacks are not counted: {some(unknown)}."] if unknown else []),
         ],
     )

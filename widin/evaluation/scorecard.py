@@ -1,11 +1,13 @@
 """A saved model's results on labelled images. Every accuracy is a percentage."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from statistics import fmean
 
+import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel
 from torch import Tensor
 
@@ -18,7 +20,8 @@ from widin.encoders.prefetch import in_batches
 from widin.evaluation.against import Against, against
 from widin.evaluation.calibrating import calibration_error
 from widin.model.classifier import IMAGES_AT_ONCE, Classifier
-from widin.model.seen import among, notes_on
+from widin.model.kinds import Answers
+from widin.model.seen import marks_of
 
 WORST_MISTAKES = 20
 
@@ -86,7 +89,7 @@ def scorecard(
     every["truth"] = [names[label] for label in index.table["label"].to_pylist()]
     every["right"] = every["label"] == every["truth"]
     is_known = every["truth"].isin(classifier.classes)
-    is_seen = is_known & _seen_by(classifier, index)
+    is_seen = is_known & seen_by(classifier, index)
     only_seen = is_seen.equals(is_known)
     rows = every[is_known if only_seen else is_known & ~is_seen]
     rows_of = dict(iter(rows.groupby("truth")))
@@ -98,7 +101,7 @@ def scorecard(
     if other and shared is not None:
         theirs = [known(label) or label for label in _answers(other, index, progress)["label"]]
         compared, left_out = _compared(
-            every.assign(other=theirs)[shared], (is_seen | _seen_by(other, index))[shared]
+            every.assign(other=theirs)[shared], (is_seen | seen_by(other, index))[shared]
         )
         if lacking := int((is_known & ~shared).sum()):
             left_out.append(
@@ -129,17 +132,36 @@ def scorecard(
         seen=accuracy_of(every[is_seen]["right"]) if is_seen.any() else None,
         only_seen=only_seen,
         against=compared,
-        notes=[
-            *index.notes,
-            *notes_on(classifier.opened.seen, int(is_seen.sum()), int(is_known.sum())),
-            *filter(None, [classifier.opened.precision_note]),
-            *left_out,
-        ],
+        notes=notes_on(classifier, index, int(is_seen.sum()), int(is_known.sum())) + left_out,
     )
 
 
-def _seen_by(classifier: Classifier, index: Index) -> pd.Series:
-    return pd.Series(among(classifier.opened.seen, index.table["digest"].to_pylist()))
+def answers_on(
+    classifier: Classifier, index: Index, progress: Callable[[int, int], None]
+) -> Iterator[Answers]:
+    """A batch at a time, in the index's order."""
+    images = ImageSet(index.table, index.root)
+    for batch in in_batches(len(images), IMAGES_AT_ONCE):
+        yield classifier.answer(images.take(batch).without_annotations())
+        progress(batch.stop, len(images))
+
+
+def seen_by(classifier: Classifier, index: Index) -> NDArray[np.bool_]:
+    """[N] which of the images the model was trained or chosen on."""
+    seen = classifier.opened.seen
+    return np.isin(marks_of(index.table["digest"].to_pylist()), [] if seen is None else seen)
+
+
+def notes_on(classifier: Classifier, index: Index, seen: int, images: int) -> list[str]:
+    """For a score on `images`, of which the model has `seen` some."""
+    note = None
+    if classifier.opened.seen is None:
+        note = "This model does not record which images it was trained on. Run its sweep again to add that."
+    elif seen == images:
+        note = "The model was trained or chosen on all of these images, so they say nothing about new ones."
+    elif seen:
+        note = f"The model was trained or chosen on {seen:,} of these images, which are scored apart."
+    return [*index.notes, *filter(None, [note, classifier.opened.precision_note])]
 
 
 def _shared_with(other: Classifier, classifier: Classifier, index: Index) -> pd.Series:
@@ -161,15 +183,10 @@ def _compared(answers: pd.DataFrame, is_seen: pd.Series) -> tuple[Against, list[
 
 
 def _answers(classifier: Classifier, index: Index, progress: Callable[[int, int], None]) -> pd.DataFrame:
-    images, parts = ImageSet(index.table, index.root), []
     cuts = classifier.cuts() if classifier.opened.calibration else None
-    for batch in in_batches(len(images), IMAGES_AT_ONCE):
-        parts.append(
-            pd.DataFrame(classifier.answer(images.take(batch).without_annotations()).columns(1, cuts))
-        )
-        progress(batch.stop, len(images))
+    parts = [pd.DataFrame(answers.columns(1, cuts)) for answers in answers_on(classifier, index, progress)]
     return pd.concat(parts, ignore_index=True).assign(
-        path=images.paths, domain=index.table["domain"].to_pylist()
+        path=ImageSet(index.table, index.root).paths, domain=index.table["domain"].to_pylist()
     )
 
 

@@ -107,6 +107,10 @@ class Ensemble:
         compute = Computation(runner)
         return _by_tower(compute(self.weights), [compute(lab.tower) for lab in self.labs])
 
+    def member_labs(self, runner: Runner) -> list[Lab]:
+        """One for each member of the model, with that member's tower."""
+        return [self.labs[first] for first, *_ in self.by_member(runner)]
+
     def check(self) -> None:
         """Raises InputError where a recipe cannot work with its encoders or its data."""
         check_kind(self.settings, self.task)
