@@ -3,8 +3,8 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from orchestrator.console.display import Display
@@ -71,7 +71,8 @@ class _WhenNeeded:
     pictures: ImageSet
     address: str | None
     display: Display
-    stack: ExitStack = field(default_factory=ExitStack)
+    stack: ExitStack
+    """It leaves the cluster again."""
 
     def launch(self, jobs: Sequence[Job], workers: int) -> None:
         launcher = InProcess(pick_device(accelerated=False)) if jobs[0].stage.brief else self._embedder
@@ -99,9 +100,6 @@ class _WhenNeeded:
             with Dispatcher(placement).with_own_workers() as dispatcher:
                 yield dispatcher
 
-    def close(self) -> None:
-        self.stack.close()
-
 
 def embed_new(
     sweep: SweepFolder,
@@ -118,10 +116,9 @@ def embed_new(
         if tower.precision == "int8" and _on_a_cluster(address):  # Only some processors have it, and no GPU.
             tower = replace(tower, fingerprint=digest_of(tower.fingerprint, "fp32"), precision="fp32")
         towers.append(tower)
-    try:
-        with closing(_WhenNeeded(sweep.storage, output, pictures, address, display)) as launcher:
-            seconds = ResourceSettings().checkpoint_seconds
-            pipeline = Pipeline(StageStore(sweep.storage), launcher, seconds, display.watching)
-            return [dict(embed(pipeline, tower, [pictures])[0]) for tower in towers]
-    finally:
-        _opened.clear()
+    with ExitStack() as stack:
+        stack.callback(_opened.clear)
+        launcher = _WhenNeeded(sweep.storage, output, pictures, address, display, stack)
+        seconds = ResourceSettings().checkpoint_seconds
+        pipeline = Pipeline(StageStore(sweep.storage), launcher, seconds, display.watching)
+        return [dict(embed(pipeline, tower, [pictures])[0]) for tower in towers]

@@ -85,11 +85,11 @@ def on_drift(drift: Drift) -> list[str]:
     return found
 
 
-def shares_table(drift: Drift, most: int | None = MOST_ROWS) -> Table:
+def shares_table(drift: Drift) -> Table:
     shares, title = drift.shares, "Class shares (%)"
     names = list(shares)
-    if most and len(names) > most:
-        names = sorted(names, key=lambda name: -abs(shares[name].original - shares[name].training))[:most]
-        title += f": the {most} of {len(shares):,} that moved most"
-    rows = [[name, *(f"{share:.1f}" for _, share in shares[name])] for name in names]
+    if len(names) > MOST_ROWS:
+        names.sort(key=lambda name: -abs(shares[name].original - shares[name].training))
+        title += f": the {MOST_ROWS} of {len(shares):,} that moved most"
+    rows = [[name, *(f"{share:.1f}" for _, share in shares[name])] for name in names[:MOST_ROWS]]
     return Table(title, ["Class", "In training", "Original's answers", "New answers"], rows)

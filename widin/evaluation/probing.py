@@ -15,10 +15,8 @@ from widin.training.loop import seeded
 from widin.training.probe import PROBE
 
 
-@torch.no_grad()
 def _represent(context: Context, head: Head, embeddings: Tensors) -> Tensors:
-    head, raw = head.to(context.device), embeddings["x"] * embeddings["length"]
-    return {"x": torch.cat([unit(head(rows.to(context.device))) for rows in raw.split(1024)])}
+    return {"x": unit(head.on_stored(embeddings, context.device))}
 
 
 REPRESENT = Stage("represent", 1, _represent, brief=True)

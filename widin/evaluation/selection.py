@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Any
 
 import torch
 
@@ -15,8 +14,7 @@ from widin.evaluation.steadiness import STEADINESS
 from widin.fitting.lab import Task
 from widin.model.kinds import ONE_CLASS, Evaluation, Kind
 from widin.model.scores import Scores, beats_guessing
-from widin.model.scoring import EvalSet, Member, Model, member_inputs, score
-from widin.model.towers import embed
+from widin.model.scoring import EvalSet, Model, embedded, member_inputs, score
 from widin.recipe.rules import Rule
 from widin.recipe.sections import RestyleSettings
 from widin.restyle import Restyled
@@ -167,13 +165,12 @@ def _metrics(evaluations: Mapping[str, Evaluation]) -> dict[str, float]:
 
 
 def _agreements(runner: Runner, model: Model, eval_sets: Mapping[str, EvalSet]) -> dict[str, float]:
-    def inputs(member: Member) -> dict[str, Any]:
-        plain, *restyled = embed(
-            runner, member.tower, *([eval_set.pictures] for eval_set in eval_sets.values())
-        )
-        return {"head": member.head, "plain": plain, "restyled": restyled}
-
-    found = runner.run(STEADINESS, **member_inputs([*map(inputs, model.members)]))["agreement"]
+    looks = embedded(runner, model, [eval_set.pictures for eval_set in eval_sets.values()])
+    members = [
+        {"head": member.head, "plain": plain, "restyled": restyled}
+        for member, (plain, *restyled) in zip(model.members, looks, strict=True)
+    ]
+    found = runner.run(STEADINESS, **member_inputs(members))["agreement"]
     return dict(zip(list(eval_sets)[1:], found.tolist(), strict=True))
 
 

@@ -24,7 +24,6 @@ def agreement(plain: Tensor, restyled: Tensor) -> Tensor:
     return (unit(first) * unit(second)).sum(1).mean()
 
 
-@torch.no_grad()
 def _steadiness(
     context: Context,
     head: Head,
@@ -35,10 +34,7 @@ def _steadiness(
     """Gives one `agreement` for each restyled set. `others` holds the same three inputs for each further member."""
 
     def logits_of(head: Head, plain: Tensors, restyled: Sequence[Tensors]) -> Tensor:
-        head = head.to(context.device)
-        return torch.stack(
-            [head((look["x"] * look["length"]).to(context.device)) for look in (plain, *restyled)]
-        )
+        return torch.stack([head.on_stored(look, context.device) for look in (plain, *restyled)])
 
     first, *rest = sum((logits_of(**other) for other in others), logits_of(head, plain, restyled))
     return {"agreement": torch.stack([agreement(first, look) for look in rest])}

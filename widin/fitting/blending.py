@@ -13,10 +13,9 @@ SAMPLE = 2048
 
 
 def _spreads(context: Context, embeddings: Tensors, heads: Sequence[Head]) -> Tensors:
-    stride = max(1, len(embeddings["x"]) // SAMPLE)
-    x = (embeddings["x"][::stride] * embeddings["length"][::stride]).to(context.device)
-    with torch.no_grad():
-        return {"spread": torch.stack([head.to(context.device)(x).std(1).mean() for head in heads])}
+    rows = slice(None, None, max(1, len(embeddings["x"]) // SAMPLE))
+    spreads = [head.on_stored(embeddings, context.device, rows).std(1).mean() for head in heads]
+    return {"spread": torch.stack(spreads)}
 
 
 SPREADS = Stage("spread", 1, _spreads, brief=True)

@@ -15,11 +15,9 @@ from widin.fitting.lab import Lab
 from widin.model.head import Head
 from widin.recipe.prompts import PAPER_PROMPT, fill
 
-ROWS_AT_ONCE = 1024
 MOST_ROWS = 16384
 
 
-@torch.no_grad()
 def _recall(context: Context, head: Head, embeddings: Tensors, labels: Tensor) -> Tensors:
     """Gives the share of each class's images that the head gets right. Rows beyond `labels` are not read.
 
@@ -27,10 +25,7 @@ def _recall(context: Context, head: Head, embeddings: Tensors, labels: Tensor) -
     knows them, so each class's usual logit is taken off first.
     """
     rows = slice(0, len(labels), 1 + len(labels) // MOST_ROWS)
-    head = head.to(context.device)
-    labels = labels[rows]
-    x = embeddings["x"][rows] * embeddings["length"][rows]
-    logits = torch.cat([head(part.to(context.device)).cpu() for part in x.split(ROWS_AT_ONCE)])
+    logits, labels = head.on_stored(embeddings, context.device, rows), labels[rows]
     images = torch.bincount(labels)
     usual = (1 / images[labels]) @ logits / images.count_nonzero()
     correct = (logits - usual).argmax(1) == labels

@@ -90,9 +90,13 @@ class Lab:
         return Step(inputs, ("method", *reads), stage, workers, section)
 
     def on_embeddings(self, stage: Stage, **inputs: Any) -> Step:
-        """A stage that takes `embeddings`, `labels`, `classes` and `seed` too, and reads the method's section."""
-        inputs |= {"embeddings": self.embeddings, "labels": self.labels, "classes": len(self.task.classes)}
-        return self.step(stage, [self.recipe.method], seed=self.recipe.seed, **inputs)
+        """A stage that takes `labelled` and `seed` too, and reads the method's section."""
+        return self.step(stage, [self.recipe.method], seed=self.recipe.seed, **inputs, **self.labelled)
+
+    @property
+    def labelled(self) -> dict[str, Any]:
+        """The inputs of a stage that learns from the image tower's own embeddings."""
+        return {"embeddings": self.embeddings, "labels": self.labels, "classes": len(self.task.classes)}
 
     @property
     def towers(self) -> Towers:

@@ -21,7 +21,7 @@ MEANS = Stage("means", 1, _sum_by_class, brief=True)
 
 
 def _describe(lab: Lab, _: None) -> Node[Head]:
-    sums = lab.step(MEANS, embeddings=lab.embeddings, labels=lab.labels, classes=len(lab.task.classes))
+    sums = lab.step(MEANS, **lab.labelled)
     return later(lambda tensors: Head.of(Layer("cosine", dict(tensors), {"temperature": TEMPERATURE})), sums)
 
 

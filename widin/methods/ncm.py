@@ -32,9 +32,7 @@ def _head(found: Tensors) -> Head:
 
 
 def _describe(lab: Lab, _: None) -> Node[Head]:
-    return later(
-        _head, lab.step(NCM, embeddings=lab.embeddings, labels=lab.labels, classes=len(lab.task.classes))
-    )
+    return later(_head, lab.step(NCM, **lab.labelled))
 
 
 METHOD = Method("NCM with frozen embeddings", _describe, uses_text=False)

@@ -1,7 +1,6 @@
 """Ridge regression from centred embeddings to one-hot labels."""
 
 from functools import partial
-from typing import Any
 
 from widin.core.graph import Node, later
 from widin.core.stage import Stage, Tensors
@@ -19,9 +18,7 @@ def solved(stage: Stage, lab: Lab, settings: SolvedSettings) -> Node[Head]:
         linear = Layer("linear", {name: tensors[name] for name in ("weight", "bias")})
         return Head.of(UNIT, Layer("centred", {"centre": tensors["centre"]}), linear)
 
-    data = {"embeddings": lab.embeddings, "labels": lab.labels, "classes": len(lab.task.classes)}
-    inputs: dict[str, Any] = data | describe(settings)
-    return later(head, lab.step(stage, [lab.recipe.method], **inputs))
+    return later(head, lab.step(stage, [lab.recipe.method], **lab.labelled, **describe(settings)))
 
 
 METHOD = Method(

@@ -69,15 +69,11 @@ class Classifier:
     def embed(self, images: Images, kind: VectorKind = "image") -> NDArray[np.float32]:
         """[images, width] vectors of length 1, of whole images. Only WIDIn has `worded` and `invariant` ones."""
         member, rows = self.opened.embedder(kind), []
-        head = member.head.to(self._runner.context.device)
         for given in self.batches(images):
-            with true_fp32, torch.no_grad():
+            with true_fp32:
                 (found,) = embed(self._runner, member.tower, [given])
-                if given.faults:
-                    raise given.faults[min(given.faults)]
-                rows.append(
-                    unit(head((found["x"] * found["length"]).to(self._runner.context.device))).cpu().numpy()
-                )
+                given.raise_first_fault()
+                rows.append(unit(member.head.on_stored(found, self._runner.context.device)).numpy())
         return np.concatenate(rows) if rows else np.empty((0, 0), np.float32)
 
     def cuts(self, min_score: float | None = None, max_distance: float | None = None) -> Cuts:
@@ -110,8 +106,7 @@ class Classifier:
     def answer_readable(self, given: Given) -> Answers:
         """Raises the error of the first image that cannot be read."""
         answers = self.answer(given)
-        if given.faults:
-            raise given.faults[min(given.faults)]
+        given.raise_first_fault()
         return answers
 
     def answer(self, pictures: Pictures) -> Answers:

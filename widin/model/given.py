@@ -66,6 +66,10 @@ class Given:
             self.faults[number] = UnreadableImageError(name, error.reason)
             return Image.new("RGB", (64, 64))
 
+    def raise_first_fault(self) -> None:
+        if self.faults:
+            raise self.faults[min(self.faults)]
+
     def take(self, positions: Sequence[int]) -> Self:
         return replace(
             self, images=[self.images[at] for at in positions], numbers=[self.numbers[at] for at in positions]

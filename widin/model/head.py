@@ -13,6 +13,8 @@ from widin.core.stage import Tensors, prefixed, under
 from widin.core.stage_ids import describe
 from widin.model.layers import Layer
 
+ROWS_AT_ONCE = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class Head:
@@ -37,6 +39,12 @@ class Head:
         """[B, D] -> [B, classes]."""
         terms = [weight * through(layers, embeddings) for weight, layers in self.branches]
         return sum(terms[1:], terms[0])
+
+    @torch.no_grad()
+    def on_stored(self, embeddings: Tensors, device: torch.device, rows: slice = slice(None)) -> Tensor:
+        """Its outputs for some rows of what EMBED gave. They are computed on the device, and lie on the CPU."""
+        head, raw = self.to(device), embeddings["x"][rows] * embeddings["length"][rows]
+        return torch.cat([head(some.to(device)).cpu() for some in raw.split(ROWS_AT_ONCE)])
 
     @property
     def width(self) -> int:

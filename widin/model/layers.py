@@ -23,10 +23,6 @@ def mlp(x: Tensor, hidden_weight: Tensor, hidden_bias: Tensor, weight: Tensor, b
     return F.linear(F.gelu(F.linear(x, hidden_weight, hidden_bias)), weight, bias)
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return F.linear(x, weight, bias)
-
-
 def _columns(x: Tensor, start: int, stop: int) -> Tensor:
     return x[:, start:stop]
 
@@ -58,7 +54,7 @@ def _wording(words: Tensor, text: Mapping[str, Any], slots: Sequence[Sequence[st
 
 KINDS: dict[str, Callable[..., Tensor]] = {
     "unit": unit,
-    "linear": _linear,
+    "linear": F.linear,
     "centred": _centred,
     "relu": F.relu,
     "gelu": F.gelu,
