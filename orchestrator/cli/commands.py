@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 Command = Callable[..., None]
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 storage_option = click.option(
     "--storage",
@@ -147,7 +148,7 @@ def status_command(sweep: str) -> None:
 
 @cli.command()
 @click.argument("sweeps", metavar="SWEEP...", nargs=-1, required=True)
-@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Where the HTML file goes.")
+@click.option("--output", type=FILE, help="Where the HTML file goes.")
 def report_command(sweeps: tuple[str, ...], output: Path | None) -> None:
     """Write a sweep's report and tables, or compare several."""
     from orchestrator.cli.status import report
@@ -200,12 +201,7 @@ def adapt_command(**options: Any) -> None:
 @cli.command()
 @click.argument("model")
 @images_argument
-@click.option(
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="Write to a .csv, .jsonl or .parquet file.",
-)
+@click.option("--output", type=FILE, metavar="FILE", help="Write to a .csv, .jsonl or .parquet file.")
 @click.option("--top", default=1, type=click.IntRange(min=1), metavar="K", help="Give the K best labels.")
 @click.option("--sure", is_flag=True, help="Add a column that is false for doubtful and unfamiliar images.")
 @click.option("--min-score", type=click.FloatRange(0, 1), help="The lowest score that is sure.")
@@ -228,13 +224,7 @@ def predict_command(**options: Any) -> None:
 @click.option(
     "--kind", type=click.Choice(["image", "worded", "invariant"]), default="image", show_default=True
 )
-@click.option(
-    "--output",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="A .parquet file.",
-)
+@click.option("--output", required=True, type=FILE, metavar="FILE", help="A .parquet file.")
 @precision_option
 def embed_command(**options: Any) -> None:
     """Write each image's vector, with the columns path and embedding.

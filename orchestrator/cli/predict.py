@@ -1,13 +1,12 @@
 """`predict`. Rows go out as they are ready, and all else goes to standard error."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import click
 
+from orchestrator.cli.image_files import ImageFiles
 from orchestrator.cli.journal import Journal
 from orchestrator.cli.row_writers import Rows, check_output, rows_to
 from orchestrator.console.display import Display
@@ -15,18 +14,11 @@ from orchestrator.console.terminal import new_console
 from orchestrator.storage.models import loaded
 from widin.core.errors import InputError
 from widin.core.hashing import digest_of
-from widin.data import find_images
 from widin.data.build import FAULTS_SHOWN
-from widin.data.files import on_skipped
-from widin.data.images import Checked, UnreadableImageError, checked
-from widin.data.names import as_lines
-from widin.data.remarks import on_unread
 
 if TYPE_CHECKING:
     from widin.model.calibration import Cuts
     from widin.model.classifier import Classifier
-
-CHECKED_AT_ONCE = 256
 
 
 def predict(
@@ -41,8 +33,7 @@ def predict(
     precision: Literal["fp32", "bf16"] | None,
 ) -> None:
     check_output(output)
-    others: list[str] = []
-    total = sum(1 for _ in find_images(images, others))
+    files = ImageFiles(images)
     sure = sure or min_score is not None or max_distance is not None
     # A live bar would be torn by rows on the same terminal.
     console = new_console(stderr=True, plain=output is None and new_console().is_terminal)
@@ -52,16 +43,13 @@ def predict(
             display.say(f"Note: {note}")
         options = top, sure, cuts and cuts.model_dump(), skip_unreadable
         journal = Journal(output, digest_of(classifier.opened.fingerprint, options))
-        journal.resume(_in_batches(find_images(images)))
+        journal.resume(files.batches())
         if done := journal.total("answered", "skipped"):
             display.say(f"Going on after the {done:,} images that an earlier run classified.")
         advice = None if skip_unreadable else "To classify the others, add --skip-unreadable."
-        unread = check_images(islice(find_images(images), done, None), total - done, advice, display)
-        for note in (*on_skipped(others), *unread):
-            display.say(f"Note: {note}")
+        files.check(advice, display, start=done)
         with rows_to(output, kept=journal.total("size")) as rows:
-            left = islice(find_images(images), done, None)
-            _write(classifier, left, total, top, cuts, sure, rows, journal, display)
+            _write(classifier, files, top, cuts, sure, rows, journal, display)
         journal.remove()
         answered, sure_of, skipped = map(journal.total, ("answered", "sure", "skipped"))
         if output:
@@ -83,8 +71,7 @@ def predict(
 
 def _write(
     classifier: "Classifier",
-    files: Iterator[Path],
-    total: int,
+    files: ImageFiles,
     top: int,
     cuts: "Cuts | None",
     sure_column: bool,
@@ -92,9 +79,9 @@ def _write(
     journal: Journal,
     display: Display,
 ) -> None:
-    done = journal.total("answered", "skipped")
+    done, total = journal.total("answered", "skipped"), files.total
     with display.counting(f"Classifying {total:,} images") as advance:
-        for batch in _in_batches(files):
+        for batch in files.batches(start=done):
             key, (given,) = journal.key_of(batch), classifier.batches(batch)
             answers, written, sure = classifier.answer(given), b"", 0
             for _, fault in sorted(given.faults.items())[: max(0, FAULTS_SHOWN - journal.total("skipped"))]:
@@ -108,38 +95,3 @@ def _write(
             advance(done := done + len(batch), total)
     if not journal.total("answered"):
         raise InputError(f"None of the {total:,} image(s) can be read.")
-
-
-def _in_batches(files: Iterator[Path]) -> Iterator[list[Path]]:
-    from widin.model.classifier import IMAGES_AT_ONCE
-
-    return iter(lambda: [*islice(files, IMAGES_AT_ONCE)], [])
-
-
-def check_images(files: Iterator[Path], total: int, advice: str | None, display: Display) -> list[str]:
-    """Before any is classified, so that a bad file cannot end the run after hours. Gives notes on what is not read.
-
-    Without `advice` for them, unreadable files pass.
-    """
-    shown: list[str] = []
-    unread: list[tuple[str, str]] = []
-    done = count = 0
-    with ThreadPoolExecutor() as pool, display.counting(f"Checking {total:,} images") as advance:
-        while batch := list(islice(files, CHECKED_AT_ONCE)):
-            found = dict(zip(map(str, batch), pool.map(_checked, batch), strict=True))
-            faults = [facts for facts in found.values() if isinstance(facts, str)]
-            unread += [
-                (name, part) for name, facts in found.items() if (part := getattr(facts, "unread", None))
-            ]
-            shown, done, count = [*shown, *faults][:FAULTS_SHOWN], done + len(batch), count + len(faults)
-            advance(done, total)
-    if count and advice:
-        raise InputError(f"{count:,} image(s) cannot be read:{as_lines(shown, count)}\n{advice}")
-    return on_unread(unread)
-
-
-def _checked(file: Path) -> Checked | str:
-    try:
-        return checked(file)
-    except UnreadableImageError as error:
-        return str(error)
