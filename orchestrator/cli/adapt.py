@@ -11,7 +11,7 @@ import click
 import orchestrator
 from orchestrator.adapt.record import Outcome
 from orchestrator.adapt.verdict import on_drift, shares_table, verdict
-from orchestrator.console.terminal import new_console, table
+from orchestrator.console.terminal import new_console, say, say_where, table
 
 
 def adapt(sweep: str, assignments: Sequence[str], as_json: bool, **options: Any) -> None:
@@ -20,21 +20,17 @@ def adapt(sweep: str, assignments: Sequence[str], as_json: bool, **options: Any)
     if as_json:
         click.echo(json.dumps(found, indent=1))
         return
-    outcome, console = Outcome.model_validate(found), new_console()
-    for note in outcome.notes:
-        console.print(f"Note: {note}", style="dim", soft_wrap=True)
+    outcome = Outcome.model_validate(found)
+    say(*(f"Note: {note}" for note in outcome.notes), style="dim")
     shares = shares_table(outcome.drift)
-    console.print(table(shares.header, shares.rows, shares.title))
-    for sentence in on_drift(outcome.drift):
-        console.print(sentence, soft_wrap=True)
-    for sentence in verdict(outcome):
-        console.print(sentence, style="bold", soft_wrap=True)
-    console.print(f"Model    {outcome.model}\nReport   {outcome.report}", soft_wrap=True)
+    new_console().print(table(shares.header, shares.rows, shares.title))
+    say(*on_drift(outcome.drift))
+    say(*verdict(outcome), style="bold")
+    say_where(Model=outcome.model, Report=outcome.report)
     if outcome.run:
-        console.print(f"MLflow   runs:/{outcome.run}/model", soft_wrap=True)
+        say_where(MLflow=f"runs:/{outcome.run}/model")
     if asked := outcome.asked:
-        console.print(
+        say(
             f"To label {asked.images:,} image(s), open {asked.page} or fill in {asked.table}. "
-            "Then run adapt again with --labels and that table.",
-            soft_wrap=True,
+            "Then run adapt again with --labels and that table."
         )

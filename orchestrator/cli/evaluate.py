@@ -6,11 +6,10 @@ from typing import Literal
 
 import click
 from platformdirs import user_cache_path
-from rich.console import Console
 from rich.table import Table
 
 from orchestrator.console.display import Display
-from orchestrator.console.terminal import new_console, table
+from orchestrator.console.terminal import new_console, say, table
 from orchestrator.report.tables import figure
 from orchestrator.spec.document import Document
 from orchestrator.spec.messages import located
@@ -63,15 +62,13 @@ def evaluate(
     if as_json:
         click.echo(card.model_dump_json(indent=1))
         return
-    console = new_console()
-    for note in card.notes:
-        console.print(f"Note: {note}", style="dim", soft_wrap=True)
+    say(*(f"Note: {note}" for note in card.notes), style="dim")
     if isinstance(card, MultiLabelCard):
-        _print_multi_label(card, console)
+        _print_multi_label(card)
     else:
-        _print(card, console)
+        _print(card)
         if card.against:
-            _print_against(card.against, console)
+            _print_against(card.against)
 
 
 def _check_comparable(classifier: Classifier, other: Classifier, config: DataConfig) -> None:
@@ -86,19 +83,18 @@ def _check_comparable(classifier: Classifier, other: Classifier, config: DataCon
         )
 
 
-def _print_against(found: Against, console: Console) -> None:
+def _print_against(found: Against) -> None:
     low, high = found.interval
     verdict = (
         "This model is better" if low > 0 else "The other is better" if high < 0 else "That may be chance"
     )
-    console.print(
+    say(
         f"\nAgainst the other model: {found.accuracy:.1f}% to its {found.other_accuracy:.1f}% "
         f"on {found.images:,} images, "
         f"{found.difference:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). {verdict}.",
         style="bold",
-        soft_wrap=True,
     )
-    console.print(f"It gains {found.gained:,} image(s) and loses {found.lost:,}.")
+    say(f"It gains {found.gained:,} image(s) and loses {found.lost:,}.")
     moved = [
         [
             name,
@@ -113,60 +109,52 @@ def _print_against(found: Against, console: Console) -> None:
     if moved:
         shown = moved if len(moved) <= MOST_ROWS else moved[: MOST_ROWS // 2] + moved[-MOST_ROWS // 2 :]
         header = ["Class", "Images", "This model (%)", "The other (%)", "Difference"]
-        console.print(table(header, shown, _part_of("Classes that lost and gained", len(moved))))
+        new_console().print(table(header, shown, _part_of("Classes that lost and gained", len(moved))))
     if found.changed:
         rows = (
             [image.path, image.label, image.predicted, image.other_predicted]
             for image in found.changed[:MOST_ROWS]
         )
         title = _part_of("Images that changed", len(found.changed))
-        console.print(table(["Image", "True class", "This model", "The other"], rows, title))
+        new_console().print(table(["Image", "True class", "This model", "The other"], rows, title))
 
 
 def _part_of(title: str, rows: int) -> str:
     return title if rows <= MOST_ROWS else f"{title}: {MOST_ROWS} of {rows:,} (--json gives all)"
 
 
-def _print_multi_label(card: MultiLabelCard, console: Console) -> None:
-    console.print(
-        f"Mean average precision: {card.mean_average_precision:.1f}% on {_images(card)}", style="bold"
-    )
+def _print_multi_label(card: MultiLabelCard) -> None:
+    say(f"Mean average precision: {card.mean_average_precision:.1f}% on {_images(card)}", style="bold")
     if card.seen and not card.only_seen:
-        console.print(f"Apart: {card.seen.mean_average_precision:.1f}% on {card.seen.images:,} {SEEN}")
-    console.print(f"Exactly the right classes: {card.exact:.1f}% of the images\n")
+        say(f"Apart: {card.seen.mean_average_precision:.1f}% on {card.seen.images:,} {SEEN}")
+    say(f"Exactly the right classes: {card.exact:.1f}% of the images\n")
     rows = (
         [name, f"{row.images:,}", *map(figure, (row.average_precision, row.precision, row.recall))]
         for name, row in card.classes.items()
     )
-    console.print(
+    new_console().print(
         table(["Class", "Images", "Average precision (%)", "Precision (%)", "Recall (%)"], rows, "By class")
     )
 
 
-def _print(card: Scorecard, console: Console) -> None:
-    console.print(
+def _print(card: Scorecard) -> None:
+    say(
         f"Accuracy: {card.accuracy:.1f}% on {_images(card)} (95% interval {_span(card.interval)})",
         style="bold",
     )
     if card.seen and not card.only_seen:
-        console.print(f"Apart: {card.seen.accuracy:.1f}% on {card.seen.images:,} {SEEN}")
-    console.print(
-        f"Balanced accuracy: {card.balanced_accuracy:.1f}% (95% interval {_span(card.balanced_interval)})"
-    )
-    console.print(f"Calibration error: {card.calibration_error:.3f}, the mean gap between score and accuracy")
+        say(f"Apart: {card.seen.accuracy:.1f}% on {card.seen.images:,} {SEEN}")
+    say(f"Balanced accuracy: {card.balanced_accuracy:.1f}% (95% interval {_span(card.balanced_interval)})")
+    say(f"Calibration error: {card.calibration_error:.3f}, the mean gap between score and accuracy")
     if card.sure is not None:
         right = "" if card.sure_accuracy is None else f", and {card.sure_accuracy:.1f}% of those are right"
-        console.print(f"Sure: {card.sure:.1f}% of the images{right}")
-    tables = [
-        _accuracies("Domain", card.domains) if len(card.domains) > 1 else None,
-        _accuracies("Class", card.classes),
-        _confusion(card),
-        _mistakes(card),
-        _unknown(card),
-    ]
-    for shown in filter(None, tables):
-        console.print()
-        console.print(shown)
+        say(f"Sure: {card.sure:.1f}% of the images{right}")
+    by_domain = [_accuracies("Domain", card.domains)] if len(card.domains) > 1 else []
+    by_class = _accuracies("Class", card.classes)
+    for shown in (*by_domain, by_class, _confusion(card), _mistakes(card), _unknown(card)):
+        if shown.rows:
+            say("")
+            new_console().print(shown)
 
 
 def _images(card: Scorecard | MultiLabelCard) -> str:
@@ -189,7 +177,7 @@ def _accuracies(kind: str, parts: dict[str, Accuracy]) -> Table:
     return table([kind, "Images", "Accuracy (%)", "95% interval"], rows, title)
 
 
-def _confusion(card: Scorecard) -> Table | None:
+def _confusion(card: Scorecard) -> Table:
     cells = card.confusion
     names = list(dict.fromkeys([*cells, *(name for row in cells.values() for name in row)]))
     if len(names) <= MOST_IN_A_MATRIX:
@@ -198,25 +186,21 @@ def _confusion(card: Scorecard) -> Table | None:
     pairs = [(truth, name, n) for truth, row in cells.items() for name, n in row.items() if name != truth]
     commonest = [[truth, name, f"{n:,}"] for truth, name, n in sorted(pairs, key=lambda pair: -pair[2])]
     title = "Commonest confusions (--json gives the matrix)"
-    return table(["True class", "Taken for", "Images"], commonest[:MISTAKES_SHOWN], title) if pairs else None
+    return table(["True class", "Taken for", "Images"], commonest[:MISTAKES_SHOWN], title)
 
 
-def _mistakes(card: Scorecard) -> Table | None:
+def _mistakes(card: Scorecard) -> Table:
     rows = [
         [row.path, row.label, row.predicted, f"{row.score:.3f}"] for row in card.mistakes[:MISTAKES_SHOWN]
     ]
-    return table(["Image", "True class", "Taken for", "Score"], rows, "Worst mistakes") if rows else None
+    return table(["Image", "True class", "Taken for", "Score"], rows, "Worst mistakes")
 
 
-def _unknown(card: Scorecard) -> Table | None:
+def _unknown(card: Scorecard) -> Table:
     rows = [
         [name, f"{row.images:,}", next(iter(row.predicted)), "" if row.sure is None else f"{row.sure:.0f}"]
         for name, row in card.unknown_classes.items()
     ]
     images = sum(row.images for row in card.unknown_classes.values())
     title = f"Not counted above: {images:,} images of {len(rows):,} class(es) that the model lacks"
-    return (
-        table(["Class", "Images", "Most often taken for", "Sure (%)"], rows[:MOST_ROWS], title)
-        if rows
-        else None
-    )
+    return table(["Class", "Images", "Most often taken for", "Sure (%)"], rows[:MOST_ROWS], title)

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
 
 import orchestrator
 from orchestrator.cli.status import print_failures, print_results, print_study
 from orchestrator.console.display import Display
-from orchestrator.console.terminal import duration, new_console
+from orchestrator.console.terminal import duration, say, say_where
 from orchestrator.errors import SweepFailed
 from orchestrator.runtime.start import log_file
 from orchestrator.spec.reading import read_spec
@@ -32,35 +31,29 @@ from widin.core.errors import InputError
 def sweep(spec: str, assignments: Sequence[str], **options: Any) -> None:
     began = time.time()
     finished = orchestrator.run_sweep(spec, assignments, **options)
-    folder, console = SweepFolder.open(finished.folder), new_console()
-    print_failures(folder.trials(), console)
-    print_results(folder, console)
-    _print_ending(folder.place, options["storage"], options["tracking_uri"], began, console)
+    folder = SweepFolder.open(finished.folder)
+    print_failures(folder.trials())
+    print_results(folder)
+    _print_ending(folder.place, options["storage"], options["tracking_uri"], began)
 
 
 def study(spec: str, assignments: Sequence[str], as_json: bool, **options: Any) -> None:
     began = time.time()
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         finished = orchestrator.run_study(spec, assignments, **options)
-        folder, console = StudyFolder.open(finished.folder), new_console()
-        print_study(folder, console)
-        _print_ending(folder.place, options["storage"], options["tracking_uri"], began, console)
+        folder = StudyFolder.open(finished.folder)
+        print_study(folder)
+        _print_ending(folder.place, options["storage"], options["tracking_uri"], began)
     if as_json:
         click.echo(json.dumps(finished.results, indent=1))
     if failed := folder.results().failed:
         raise SweepFailed(f"{len(failed)} fold(s) gave no result. The same command tries them again.")
 
 
-def _print_ending(
-    folder: Place, storage: str, tracking_uri: str | None, began: float, console: Console
-) -> None:
+def _print_ending(folder: Place, storage: str, tracking_uri: str | None, began: float) -> None:
     ui = "widin-orch ui" + ("" if storage == "runs" else f" --storage {shlex.quote(storage)}")
-    for line in (
-        f"MLflow   {display_uri(tracking_uri) if tracking_uri and tracking_uri != OFF else ui}",
-        f"Ray log  {log_file(folder)}",
-        f"Done in {duration(time.time() - began)}",
-    ):
-        console.print(line, soft_wrap=True)
+    say_where(MLflow=display_uri(tracking_uri) if tracking_uri and tracking_uri != OFF else ui)
+    say(f"Ray log  {log_file(folder)}", f"Done in {duration(time.time() - began)}")
 
 
 def audit(location: str, address: str | None) -> None:

@@ -29,6 +29,16 @@ def new_console(stderr: bool = False, plain: bool = False) -> Console:
     )
 
 
+def say(*lines: str, style: str | None = None) -> None:
+    """To standard output. No line is broken, so that a path or a command can be copied."""
+    for line in lines:
+        new_console().print(line, style=style, soft_wrap=True)
+
+
+def say_where(**places: object) -> None:
+    say(*(f"{label:<8} {place}" for label, place in places.items()))
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60} h {minutes % 60:02d} min" if minutes >= 60 else f"{minutes}:{rest:02d}"
