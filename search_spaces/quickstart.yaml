@@ -8,7 +8,9 @@ candidates:
   siglip2: null
   siglip: {image: "hf:google/siglip-base-patch16-224"}
 encoders: {image_size: 112}
-align: {workers: 2}
+# Ten digits are easy to align, and one view of each image is half the embedding of two.
+align: {workers: 2, steps: 60, lr: 3e-3}
+restyle: {train_views: 1}
 
 prompts:
   sets:
