@@ -120,7 +120,8 @@ def test_a_copy_of_a_released_spec_has_the_same_encoders(tmp_path, name, alone):
     file = shutil.copy(RELEASED / f"{name}.yaml", tmp_path) if alone else RELEASED / f"{name}.yaml"
     copy, bundled = auto(name=str(file)), auto(name=name)
     faster = copy.encoders.model_copy(update={"precision": "fast"})  # The released ones say nothing of it.
-    assert (faster, copy.align) == (bundled.encoders, bundled.align)
+    schedule = {"steps": 60, "lr": 3e-3} if name == "quickstart" else {}  # Today's has its own.
+    assert (faster, copy.align.model_copy(update=schedule)) == (bundled.encoders, bundled.align)
     assert {name: candidate.changes for name, candidate in copy.candidates.items()} == {
         name: candidate.changes for name, candidate in bundled.candidates.items()
     }
