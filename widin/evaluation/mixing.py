@@ -48,11 +48,11 @@ def moved_on_evidence(
         ]
 
     mixes = [doubled(times) for times in range(MOST_DOUBLINGS + 1)]
-    earned = [judge(mixes[0])]
-    if earned[0].sum() < SATURATED:
-        earned += map(judge, mixes[1:])
+    if (first := judge(mixes[0])).sum() >= SATURATED:
+        return mixes[0]
+    earned = [first, *map(judge, mixes[1:])]
     top = max([*earned, alone[best]], key=lambda found: found.sum().item())
-    for mix, found in zip(mixes, earned, strict=False):
+    for mix, found in zip(mixes, earned, strict=True):
         if found.sum() >= SATURATED or not _clearly_better(top, found):
             return mix
     return mixes[-1]
