@@ -30,7 +30,7 @@ from widin.methods.ensemble import Ensemble
 from widin.model.scores import percent
 from widin.model.towers import embed
 
-PARTS = (*DRAWS, "adapt", "adapt-many", "pacs", "cub50")
+PARTS = (*DRAWS, "adapt", "adapt-many", "fp32", "pacs", "cub50")
 PACS_CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
 STRANGERS = 80
 Rows = dict[str, float]
@@ -45,6 +45,8 @@ def run(only: Sequence[str] = PARTS) -> dict[str, Any]:
         figures["adapt"] = _over_draws("small", adapting.adapt_rows)
     if "adapt-many" in only:
         figures["adapt-many"] = adapting.many_images(_swept(ShiftSet("plant_leaves", "small")))
+    if "fp32" in only:
+        figures["fp32"] = _over_draws("small", _beside_fp32)
     if "pacs" in only:
         figures["pacs"] = _pacs()
     if "cub50" in only:
@@ -77,6 +79,12 @@ def _swept(images: ShiftSet) -> ShiftSet:
 
 def _beside_the_script(images: ShiftSet) -> Rows:
     return _rows(_sweep(images.title, images.settings)) | {"script": _script(images.title, images.settings)}
+
+
+def _beside_fp32(images: ShiftSet) -> Rows:
+    fast = _sweep(images.title, images.settings)
+    exact = _sweep(f"{images.title}-fp32", [*images.settings, "encoders.precision=fp32"])
+    return {"fast": _rows(fast)["auto"], "fp32": _rows(exact)["auto"]}
 
 
 def _pacs() -> dict[str, Any]:

@@ -49,13 +49,11 @@ def value_at(dimension: Dimension, quantile: float) -> Scalar:
 def rows_of(kit: TrialKit, params: Params) -> Iterator[dict[str, Any]]:
     """One for each rung and one for the end. `seconds` is the CPU time since the row before."""
     marks = [(0, TrialRecord(number=0, started=0), time.process_time())]
-    record = kit.run(
-        TrialRecord(number=0, params=params, started=0),
-        at_rung=lambda so_far: marks.append((max(so_far.rungs), so_far.model_copy(), time.process_time())),
-    )
-    if record.error:
-        raise click.ClickException(record.error)
-    marks.append((kit.settings.projector.epochs_for(len(kit.task.train)), record, time.process_time()))
+    last = kit.settings.projector.epochs_for(len(kit.task.train))
+    for record in kit.progress(TrialRecord(number=0, params=params, started=0)):
+        if record.error:
+            raise click.ClickException(record.error)
+        marks.append((last if record.finished else max(record.rungs), record, time.process_time()))
     for (_, _, before), (epoch, one, now) in pairwise(marks):
         figures = {"accuracy": one.objective, "loss": one.loss, "seconds": now - before}
         yield params | {"epoch": epoch} | {name: f"{value:.4g}" for name, value in figures.items()}

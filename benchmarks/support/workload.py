@@ -81,6 +81,9 @@ def prepared(folder: Path, spec: dict[str, Any]) -> tuple[Plan, Place]:
     embed(pipeline, compute(lab.tower), *([eval_set.pictures] for eval_set in plan.eval_sets.values()))
     compute(lab.anchors())
     compute(lab.features)
+    for step in plan.ensembles[0].steps:
+        if step.stage.heavy:  # A method may embed views of its own.
+            compute(step)
     return plan, storage
 
 

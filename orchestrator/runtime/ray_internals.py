@@ -128,7 +128,26 @@ def _confined_agent(raylet_argument: str) -> str:
 
 @contextmanager
 def adjusted_tune() -> Iterator[None]:
-    with _any_death_handled(), _plain_actors(), _idle_actors_kept(), _trainable_remembered():
+    with (
+        _any_death_handled(),
+        _plain_actors(),
+        _idle_actors_kept(),
+        _trainable_remembered(),
+        _no_statistics(),
+    ):
+        yield
+
+
+@contextmanager
+def _no_statistics() -> Iterator[None]:
+    """Tune would import MLflow and wandb to name its callbacks, and ask each trial twice for its process's id."""
+    from ray.air._internal import usage
+    from ray.tune.experiment import Trial
+
+    def set_ray_actor(trial: Trial, actor: object) -> None:
+        trial.temporary_state.ray_actor = actor
+
+    with attribute(usage, "tag_callbacks", lambda _: False), attribute(Trial, "set_ray_actor", set_ray_actor):
         yield
 
 

@@ -17,8 +17,6 @@ WORKER_SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
     # Workers may queue behind other trials or an autoscaler. What can never fit is refused beforehand.
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(7 * 24 * 3600),
-    # Tune drops a trial without a word if the one before it in the actor takes longer than this to end.
-    "TUNE_FUNCTION_THREAD_TIMEOUT_S": "3600",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "TOKENIZERS_PARALLELISM": "false",

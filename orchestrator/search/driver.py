@@ -93,7 +93,7 @@ def run_search(session: Session, ledger: Ledger) -> None:
                 )
             elif record := ledger.begin():
                 # The only trial's stages have run already, and a Tune actor would take seconds to start.
-                run_alone = partial(kit_for(Dispatcher(placement)).run, record, at_rung=lambda _: None)
+                run_alone = partial(kit_for(Dispatcher(placement)).run, record)
                 ledger.end(off_main_thread(run_alone))
         if not ledger.crowded:
             break

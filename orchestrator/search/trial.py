@@ -1,7 +1,7 @@
 """One trial, as it runs in a Tune actor."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
@@ -57,21 +57,24 @@ class TrialKit:
             plan.spec.ensemble, plan.spec.starts, task, plan.selection, plan.eval_sets, store, seconds, place
         )
 
-    def run(self, record: TrialRecord, at_rung: Callable[[TrialRecord], None]) -> TrialRecord:
-        """Gives the finished record. `at_rung` does not return if the trial is pruned."""
+    def run(self, record: TrialRecord) -> TrialRecord:
+        """To its end, past every rung."""
+        *_, finished = self.progress(record)
+        return finished
+
+    def progress(self, record: TrialRecord) -> Generator[TrialRecord, None, None]:
+        """Gives the record at each rung, and then the finished one. To prune the trial, close it."""
         place, board = self.place, self.board and replace(self.board, trial=record.number)
         with (
             nullcontext(InProcess(place.occupy(), place.gpus))
             if isinstance(place, Share)
             else place.with_own_workers()
         ) as launcher:
-            return self._run(
-                record, at_rung, Pipeline(self.store, launcher, self.checkpoint_seconds, board=board)
-            )
+            pipeline = Pipeline(self.store, launcher, self.checkpoint_seconds, board=board)
+            finished = yield from self._rungs(record, pipeline)
+        yield finished
 
-    def _run(
-        self, record: TrialRecord, at_rung: Callable[[TrialRecord], None], pipeline: Pipeline
-    ) -> TrialRecord:
+    def _rungs(self, record: TrialRecord, pipeline: Pipeline) -> Generator[TrialRecord, None, TrialRecord]:
         def validate(fit: Callable[[Task], Model]) -> None:
             if self.eval_sets:
                 found = self.selection.judge(pipeline, fit, self.task, self.eval_sets)
@@ -89,7 +92,7 @@ class TrialKit:
             for epoch, model in ensemble.rungs().items():
                 validate(lambda _, model=model: Computation(pipeline)(model))  # type: ignore[misc]
                 record.rungs[epoch] = record.objective or 0
-                at_rung(record)
+                yield record.model_copy(deep=True)
             validate(lambda task: replace(ensemble, task=task).fit(pipeline))
         except StorageError:
             raise

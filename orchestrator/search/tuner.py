@@ -31,20 +31,34 @@ SETTINGS = {
 }
 
 
-def _run_trial(config: dict[str, str], kit: TrialKit) -> None:
-    quiet_environment()  # A Ray that the caller started has not passed our settings on.
-    # Records travel as text, because Tune flattens nested results.
-    try:
-        record = kit.run(
-            TrialRecord.model_validate_json(config["record"]),
-            at_rung=lambda record: tune.report({"record": record.model_dump_json()}),
-        )
-    except Starved:
-        tune.report({"starved": config["record"], "done": True})
-    except StorageError as error:
-        tune.report({"fault": str(error), "done": True})
-    else:
-        tune.report({"record": record.model_dump_json(), "done": True})
+class TrialActor(tune.Trainable):
+    """Tune would start a thread for each trial of a plain function, and fetch its kit again."""
+
+    def setup(self, config: dict[str, str], kit: TrialKit) -> None:  # type: ignore[override]
+        quiet_environment()  # A Ray that the caller started has not passed our settings on.
+        self._kit = kit
+        self._begin(config)
+
+    def reset_config(self, new_config: dict[str, str]) -> bool:
+        self.cleanup()
+        self._begin(new_config)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        """To the next rung. Records travel as text, because Tune flattens nested results."""
+        try:
+            record = next(self._progress)
+        except Starved:
+            return {"starved": self.config["record"], "done": True}
+        except StorageError as error:
+            return {"fault": str(error), "done": True}
+        return {"record": record.model_dump_json(), "done": record.finished}
+
+    def cleanup(self) -> None:
+        self._progress.close()
+
+    def _begin(self, config: dict[str, str]) -> None:
+        self._progress = self._kit.progress(TrialRecord.model_validate_json(config["record"]))
 
 
 class _OnLedger:
@@ -124,7 +138,7 @@ def run_trials(ledger: "Ledger", kit: TrialKit, concurrency: int) -> None:
     # A trial that waits for other workers must hold nothing that they could need.
     held = {"CPU": kit.place.cpus, "GPU": kit.place.gpus} if isinstance(kit.place, Share) else {"memory": 1e6}
     trainable = tune.with_resources(
-        tune.with_parameters(_run_trial, kit=kit), tune.PlacementGroupFactory([held])
+        tune.with_parameters(TrialActor, kit=kit), tune.PlacementGroupFactory([held])
     )
     # Only the driver uses this folder, because trials give Tune no checkpoint.
     with settings, scratch_folder() as scratch, adjusted_tune():
@@ -141,6 +155,7 @@ def run_trials(ledger: "Ledger", kit: TrialKit, concurrency: int) -> None:
             run_config=tune.RunConfig(
                 name=f"search-{uuid.uuid4().hex}",
                 storage_path=str(scratch),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 callbacks=[_Watch(ledger)],
                 verbose=0,
             ),

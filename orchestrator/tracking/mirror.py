@@ -187,14 +187,15 @@ class _Reconciler:
                 due |= {number for number, trial in self._trials.items() if not trial.finished}
         if sweep_changed:
             writer.write_sweep(self._folder, sweep)
-        for number in sorted(due):
-            writer.write_trial(sweep, self._trials[number])
-            self.trials_written += 1
+        writer.write_trials(sweep, [self._trials[number] for number in sorted(due)], self._count_trial)
         writer.write_progress(sweep, self._trials)
         writer.write_live(*live)
         if sweep_changed:
             writer.write_files(self._folder)
         self._in_step = writer, sweep
+
+    def _count_trial(self) -> None:
+        self.trials_written += 1
 
     def _record(self) -> SweepRecord:
         sweep = self._folder.record()

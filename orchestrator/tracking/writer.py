@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,6 +13,7 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from orchestrator.report.choice import saved_trials
 from orchestrator.report.opening import opening
 from orchestrator.report.verdicts import read_predictions, stored_results
+from orchestrator.runtime.overrides import attribute
 from orchestrator.storage.activity import Activity
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.tracking import artifacts
@@ -40,8 +42,11 @@ from orchestrator.tracking.runs import (
     sweep_content,
     trial_content,
 )
+from orchestrator.tracking.transaction import one_commit
 from widin.core.hashing import digest_of
 
+TRIALS_A_COMMIT, BETWEEN_COMMITS_SECONDS = 50, 0.05
+"""Other sweeps may be waiting to write to the same file."""
 PARENT = "mlflow.parentRunId"
 ATTEMPT = "widin.attempt_started"
 # These are written last, so each vouches for what it names.
@@ -109,7 +114,18 @@ class Writer:
         )
         self._fill(run, content, digest)
 
-    def write_trial(self, sweep: SweepRecord, trial: TrialRecord) -> None:
+    def write_trials(
+        self, sweep: SweepRecord, trials: Sequence[TrialRecord], written: Callable[[], None]
+    ) -> None:
+        """`written` is called after each."""
+        for first in range(0, len(trials), TRIALS_A_COMMIT):
+            time.sleep(BETWEEN_COMMITS_SECONDS if first else 0)
+            with one_commit(self._client) as joined, attribute(self, "_client", joined):
+                for trial in trials[first : first + TRIALS_A_COMMIT]:
+                    self._write_trial(sweep, trial)
+                    written()
+
+    def _write_trial(self, sweep: SweepRecord, trial: TrialRecord) -> None:
         won = self._outcome is not None and trial.number in self._outcome.winners
         content = trial_content(sweep, trial, self._parent, won)
         content.tags[PARENT] = self._runs[None].id

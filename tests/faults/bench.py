@@ -152,9 +152,7 @@ def assert_as_if_undisturbed(bench, trials):
     kit = TrialKit.of(plan, plan.task, fresh, Share(cpus=1, gpus=0))
     threads = torch.get_num_threads()
     try:
-        again = [
-            kit.run(TrialRecord(number=one.number, params=one.params, started=0), print) for one in trials
-        ]
+        again = [kit.run(TrialRecord(number=one.number, params=one.params, started=0)) for one in trials]
     finally:
         torch.set_num_threads(threads)
     assert again

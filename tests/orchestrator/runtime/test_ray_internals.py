@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import sys
 import threading
 from pathlib import Path
 from types import SimpleNamespace
@@ -208,3 +209,27 @@ def test_tune_looks_its_function_up_for_each_trial_and_we_once_a_search(monkeypa
     for total in (3, 4):
         with ray_internals.adjusted_tune():
             assert ask_twice() == total
+
+
+def test_tune_asks_each_trial_for_statistics_unless_adjusted():
+    from ray.tune.experiment import Trial
+
+    asked, trial = [], SimpleNamespace(temporary_state=SimpleNamespace())
+    actor = SimpleNamespace(
+        get_auto_filled_metrics=SimpleNamespace(remote=lambda **_: asked.append("metrics"))
+    )
+    with ray_internals.adjusted_tune():
+        Trial.set_ray_actor(trial, actor)
+    assert (asked, trial.temporary_state.ray_actor) == ([], actor)
+    Trial.set_ray_actor(trial, actor)
+    assert asked == ["metrics"]
+
+
+def test_tune_imports_the_trackers_to_name_its_callbacks_unless_adjusted(monkeypatch):
+    from ray.air._internal import usage
+
+    monkeypatch.setitem(sys.modules, "ray.air.integrations.mlflow", None)
+    with pytest.raises(ImportError, match="mlflow"):
+        usage.tag_callbacks([object()])
+    with ray_internals.adjusted_tune():
+        assert not usage.tag_callbacks([object()])

@@ -19,9 +19,9 @@ def test_a_cuda_error_ends_the_process_where_another_error_fails_the_trial(works
         raise errors.pop(0)
 
     monkeypatch.setattr(Ensemble, "fit", fit)
-    assert kit.run(TrialRecord(number=0, started=0), print).error == "OutOfMemoryError: full"
+    assert kit.run(TrialRecord(number=0, started=0)).error == "OutOfMemoryError: full"
     with pytest.raises(torch.AcceleratorError):
-        kit.run(TrialRecord(number=1, started=0), print)
+        kit.run(TrialRecord(number=1, started=0))
 
 
 GREEDY = """
@@ -42,9 +42,7 @@ def test_a_lack_of_gpu_memory_fails_only_a_trial_that_has_a_whole_gpu(workshop, 
     plan, store = workshop.plan(tmp_path, {"method": "greedy.py:METHOD"}), StageStore(Place.parse(tmp_path))
 
     def run_on(gpus):
-        return TrialKit.of(plan, plan.task, store, Share(1, gpus)).run(
-            TrialRecord(number=0, started=0), print
-        )
+        return TrialKit.of(plan, plan.task, store, Share(1, gpus)).run(TrialRecord(number=0, started=0))
 
     assert "out of memory" in run_on(1).error
     with pytest.raises(Starved):
