@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from orchestrator.errors import StorageError
 from orchestrator.search.pace import most_projectors
+from orchestrator.search.projectors import Projectors
 from orchestrator.spec.plan import Plan
 from orchestrator.spec.space import Space, cells_of
 from orchestrator.stages.per_picture import PictureStage
@@ -92,7 +93,12 @@ def planned_work(
     trials = sweep.trials() if sweep.has_results() else []
     left = max(0, plan.trials - sum(trial.finished for trial in trials))
     planner = _Planner(plan, task, StageStore(sweep.storage))
-    planner.add_search(min(left, most_trials or left), slots or plan.spec.search.concurrency or plan.trials)
+    trained = Projectors(plan.spec)
+    for trial in trials:
+        if trial.state == "complete":
+            trained.note(trial)
+    slots = slots or plan.spec.search.concurrency or plan.trials
+    planner.add_search(min(left, most_trials or left), slots, trained.started)
     results = None if left else Results.read(sweep / "results.json")
     planner.add_comparison({name: row.settings for name, row in results.methods.items()} if results else {})
     return planner.works
@@ -127,7 +133,8 @@ class _Planner:
     _embedded: defaultdict[Hashable, set[str]] = field(default_factory=lambda: defaultdict(set))
     _identities: dict[Node[Any], Hashable] = field(default_factory=dict)
 
-    def add_search(self, trials: int, slots: int) -> None:
+    def add_search(self, trials: int, slots: int, trained: int) -> None:
+        """`trained` is how many projectors the search has already."""
         plan, searched = self.plan, defaultdict[str, dict[Hashable, list[Work]]](dict)
         for settings in plan.variants:
             own = defaultdict[tuple[str, Hashable], list[Work]](list)
@@ -140,7 +147,7 @@ class _Planner:
                 searched[name].setdefault(kind, works)
         for kinds in searched.values() if trials else ():
             works = [work for some in kinds.values() for work in some]
-            runs = min(trials, self._most_distinct(works, slots)) / len(kinds)
+            runs = min(trials, self._most_distinct(works, slots, trained)) / len(kinds)
             self.works += [replace(work, runs=runs) for work in works]
 
     def add_comparison(self, settled: Mapping[str, Mapping[str, Any]]) -> None:
@@ -213,7 +220,7 @@ class _Planner:
         """Frozen towers come in a few kinds, and each embeds before the search."""
         return any(map(self.plan.is_searched, lab.tower.steps if step.stage.per_picture else [step]))
 
-    def _most_distinct(self, works: Sequence[Work], slots: int) -> float:
+    def _most_distinct(self, works: Sequence[Work], slots: int, trained: int) -> float:
         """How many trials can differ in these steps."""
         plan, space = self.plan, self.plan.spec.space
 
@@ -233,7 +240,7 @@ class _Planner:
         most = methods * values_of(keys - {"method"})
         if keys <= costly:
             heads = values_of(space.dimensions.keys() - costly)
-            return min(most, most_projectors(plan.spec, plan.trials, slots, heads))
+            return min(most, max(1, most_projectors(plan.spec, plan.trials, slots, heads) - trained))
         return most
 
     def _add(

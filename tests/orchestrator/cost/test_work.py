@@ -12,6 +12,7 @@ from orchestrator.stages.pipeline import InProcess
 from orchestrator.storage.place import Place
 from orchestrator.storage.records import SweepFolder
 from tests.support.searches import HEAD_LR, ledger_of, spec_of, succeed
+from tests.support.sweeps import make_trial
 from tests.support.workshop import CPU, QUICK, pipeline_in
 from widin.core.graph import Computation
 
@@ -62,6 +63,14 @@ def test_what_is_stored_is_not_counted(workshop, tmp_path):
     plan.ensembles[0].fit(pipeline_in(tmp_path / "runs"))
     saved = before - Counter(runs(plan, tmp_path / "runs"))
     assert (saved["finetune"], saved["word"], saved["embed"], saved["head"]) == (1, 1, 2, 0)
+
+
+def test_a_search_that_goes_on_counts_only_the_projectors_that_it_lacks(workshop, tmp_path):
+    plan, storage = unimodal(workshop, tmp_path, HEAD_LR | {"projector.lr": LR}), tmp_path / "runs"
+    before, sweep = runs(plan, storage)["word"], SweepFolder(Place.parse(storage) / "sweeps/tiny")
+    for number, lr in enumerate([1e-3, 2e-3, 1e-3]):
+        sweep.write_trial(make_trial(number, params={"projector.lr": lr, "head.lr": (number + 1) * 1e-4}))
+    assert runs(plan, storage)["word"] == before - 2
 
 
 @settings(max_examples=25)
