@@ -100,7 +100,7 @@ def job(new_bench, cluster):
     with job.mlflow:
         first = submit("first")
         trains_further(first)
-        titles = ("RayTrainWorker", "TrainController", "TrialActor", "bin/widin-orch sweep")
+        titles = ("RayTrainWorker", "TrainController", "ResourceTrainable", "bin/widin-orch sweep")
         busy = [descendants(title) for title in titles]
         assert all(busy)
         # With a worker frozen, the stage cannot finish while `ray job stop` is starting.
@@ -196,7 +196,7 @@ def frozen_trials(driver):
 
     def all_frozen():
         for raylet in raylets:
-            for actor in descendants("ray::TrialActor", raylet.pid):
+            for actor in descendants("ray::ResourceTrainable", raylet.pid):
                 actor.suspend()
                 actors[raylet] = actor
         return len(actors) == len(raylets)

@@ -52,7 +52,7 @@ def troubled(new_bench):
     driver.until(lambda: trial_with(bench, "head.epochs", ENDLESS))
 
     def killed_for_good():
-        actors = descendants("ray::TrialActor.train", driver.process.pid)
+        actors = descendants("ray::ResourceTrainable.train", driver.process.pid)
         if trial_with(bench, "head.epochs", ENDLESS).finished:
             return True
         for actor in actors:
