@@ -144,7 +144,7 @@ def _no_statistics() -> Iterator[None]:
     from ray.air._internal import usage
     from ray.tune.experiment import Trial
 
-    def set_ray_actor(trial: Trial, actor: object) -> None:
+    def set_ray_actor(trial: Trial, actor: Any) -> None:
         trial.temporary_state.ray_actor = actor
 
     with attribute(usage, "tag_callbacks", lambda _: False), attribute(Trial, "set_ray_actor", set_ray_actor):

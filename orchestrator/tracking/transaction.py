@@ -31,5 +31,5 @@ def one_commit(client: MlflowClient) -> Iterator[MlflowClient]:
         class Joined(TrackingServiceClient):
             store = own
 
-        joined._tracking_client = Joined(client.tracking_uri)
+        joined._tracking_client = Joined(client.tracking_uri)  # type: ignore[no-untyped-call]
         yield joined
