@@ -66,7 +66,7 @@ def _experiments() -> Iterator[tuple[str, Experiment]]:
     tail = {"data": {"layout": "cub", "root": CUB50, "long_tail": 25}, "compare.baselines": LONG_TAIL_PEERS}
     yield "long-tail", Experiment("shared/long_tail", tail | {"encoders.image": B32, "compare.seeds": 1})
     yield from _cropping()
-    large = ONE_SEED | QUICK_WORDS | QUICK_IMAGES | {"encoders.image": L14}
+    large = ONE_SEED | QUICK_WORDS | QUICK_IMAGES | {"encoders.image": L14, "refit": False}
     yield "table1-l14", Experiment("widin_table1_cub", large)
 
 
