@@ -95,7 +95,8 @@ def planned_work(
     planner = _Planner(plan, task, StageStore(sweep.storage))
     trained = Projectors(plan.spec)
     for trial in trials:
-        if trial.state == "complete":
+        # `check` also plans specs that differ from the stored one.
+        if trial.state == "complete" and trial.params.keys() <= plan.spec.space.dimensions.keys():
             trained.note(trial)
     slots = slots or plan.spec.search.concurrency or plan.trials
     planner.add_search(min(left, most_trials or left), slots, trained.started)

@@ -70,6 +70,7 @@ def test_a_search_that_goes_on_counts_only_the_projectors_that_it_lacks(workshop
     before, sweep = runs(plan, storage)["word"], SweepFolder(Place.parse(storage) / "sweeps/tiny")
     for number, lr in enumerate([1e-3, 2e-3, 1e-3]):
         sweep.write_trial(make_trial(number, params={"projector.lr": lr, "head.lr": (number + 1) * 1e-4}))
+    sweep.write_trial(make_trial(3, params={"projector.lr": 3e-3, "head.scale": 2}))  # of another space
     assert runs(plan, storage)["word"] == before - 2
 
 
