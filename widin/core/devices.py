@@ -62,11 +62,11 @@ def native_bf16(device: torch.device | str) -> bool:
 
 
 def native_int8(device: torch.device) -> bool:
-    """Whether torch multiplies eight-bit integers there with the instructions that are made for it."""
+    """Whether torch multiplies eight-bit integers there faster than floats."""
     has_them = (
-        device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported()
+        device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()
     )
-    return bool(has_them) and not _held_to("SSE41|AVX|AVX2|AVX512_CORE")
+    return bool(has_them) and not _held_to("SSE41|AVX")
 
 
 def _held_to(instruction_sets: str) -> bool:
@@ -76,7 +76,7 @@ def _held_to(instruction_sets: str) -> bool:
 
 def int8_is_fastest(device: torch.device) -> bool:
     """With AMX, products in bf16 are already so cheap that rounding would cost more than it saves."""
-    return native_int8(device) and not torch.cpu._is_amx_tile_supported()
+    return native_int8(device) and not (torch.cpu._is_amx_tile_supported() and native_bf16(device))
 
 
 class _TrueFp32:

@@ -37,6 +37,8 @@ class HFImageEncoder(ImageEncoder):
         for module in model.modules():
             if isinstance(module, nn.MultiheadAttention) and module.batch_first:
                 module.register_forward_pre_hook(_before_pooling)
+        if model.config.model_type == "siglip_vision_model":
+            model.embeddings.register_forward_hook(_after_patching)
         self.model, self.projection = model, projection
         self._processor, self._code = processor, code
         interpolates = resized and "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
@@ -93,6 +95,11 @@ def _resized_for(processor: Any, picture: Image) -> Image:
     size = {name: side for name, side in dict(processor.size).items() if side}
     is_plain = size.keys() in ({"shortest_edge"}, {"height", "width"})
     return resized(picture, size, processor.resample) if is_plain else picture
+
+
+def _after_patching(_: nn.Module, inputs: tuple[Tensor, ...], tokens: Tensor) -> Tensor:
+    """SigLIP leaves its tokens transposed in memory, and every block would then copy them twice."""
+    return tokens.contiguous()
 
 
 def _before_pooling(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

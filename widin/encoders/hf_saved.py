@@ -189,9 +189,8 @@ class _Siglip(_Saved):
 
     def forward(self, pixels: Tensor) -> Tensor:
         start, head = self.model.embeddings, self.model.head
-        tokens = start.patch_embedding(pixels).flatten(2).mT + self._fitted(
-            start.position_embedding.weight[None]
-        )
+        patches = start.patch_embedding(pixels).flatten(2).mT.contiguous()
+        tokens = patches + self._fitted(start.position_embedding.weight[None])
         for block in self.model.encoder.layers:
             tokens = tokens + self._attended(block.self_attn, block.layer_norm1(tokens))
             tokens = tokens + block.mlp(block.layer_norm2(tokens))

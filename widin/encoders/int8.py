@@ -1,8 +1,9 @@
-"""A tower's linear layers as products of eight-bit integers, which some processors do five times as fast.
+"""A tower's linear layers as products of eight-bit integers, which x86 processors do two to nine times as fast.
 
 Each token and each row of a weight gets its own scale. That alone ruins a transformer, in which a few channels are
 far larger than the rest. So both sides are first turned by a Hadamard matrix, which spreads such a channel over
 its neighbours and leaves the product as it was (as in QuaRot, Ashkboos et al. 2024). It needs no calibration.
+The products are oneDNN's, which comes with torch, and are exact on every processor.
 """
 
 import math
@@ -20,12 +21,14 @@ from widin.core.devices import native_bf16, native_int8
 
 CHANNELS_TURNED_TOGETHER = 64
 MOST_TOKENS_SCORED_AT_ONCE = 600
+ZERO = 128
 
 
 class Rounded(NamedTuple):
     """A matrix [N, W], turned, is about `integers * scales`."""
 
     integers: Tensor
+    """Those of tokens have no sign, and are `ZERO` higher. Those of a weight may be in oneDNN's layout."""
     scales: Tensor
     """[N, 1]"""
 
@@ -56,55 +59,79 @@ class Int8Products(TorchFunctionMode):
             func = self._linear
         elif func is F.scaled_dot_product_attention:
             func = _attention
+        elif func is F.gelu:
+            kwargs = None  # Its form with tanh is five times as slow, and differs by far less than rounding.
         return func(*args, **(kwargs or {}))
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         # A pooled token costs nothing, and its error would go straight into the embedding.
         if input.shape[1:-1].numel() == 1 or not isinstance(weight, nn.Parameter):
             return F.linear(input, weight, bias)
-        tokens, rows = self._rounded_tokens(input), self._rounded_weight(weight)
-        product = _product(tokens.integers, rows.integers.T).mul_(tokens.scales)
+        tokens = self._rounded_tokens(input)
+        product = _product(tokens.integers, self._rounded_weight(weight))
         if bias is None:
-            product.mul_(rows.scales.T)
+            product.mul_(tokens.scales)
         else:
-            torch.addcmul(bias, product, rows.scales.T, out=product)
+            torch.addcmul(bias, product, tokens.scales, out=product)
         return product.view(*input.shape[:-1], len(weight))
 
     def _rounded_tokens(self, tokens: Tensor) -> Rounded:
         """Queries, keys and values are made from the same ones."""
         if not (self._last and self._last[0] is tokens and self._last[1] == tokens._version):
-            self._last = tokens, tokens._version, rounded(tokens.flatten(0, -2), native_bf16(tokens.device))
+            self._last = tokens, tokens._version, rounded_tokens(tokens.flatten(0, -2))
         return self._last[2]
 
     def _rounded_weight(self, weight: Tensor) -> Rounded:
         state = weight._version, weight.device
         if weight not in self._weights or self._weights[weight][0] != state:
-            self._weights[weight] = state, rounded(weight)
+            self._weights[weight] = state, rounded_weight(weight)
         found: Rounded = self._weights[weight][1]
         return found
 
 
-def rounded(matrix: Tensor, roughly: bool = False) -> Rounded:
-    turn = _hadamard(math.gcd(matrix.shape[1], CHANNELS_TURNED_TOGETHER), matrix.device)
+def rounded_tokens(tokens: Tensor) -> Rounded:
+    turned = _turned(tokens.bfloat16() if native_bf16(tokens.device) else tokens).float()
+    scales = _largest(turned).div_(127)
+    # A float from 2^23 up has no fraction, so the sum is rounded, and its last byte is the integer.
+    torch.addcmul(turned.new_full(turned.shape[1:], 2**23 + ZERO), turned, 1 / scales, out=turned)
+    return Rounded(turned.view(torch.int32).to(torch.uint8), scales)
+
+
+def rounded_weight(weight: Tensor) -> Rounded:
+    turned = _turned(weight)
+    # Without VNNI, two neighbours' products are added in 16 bits. That is exact if the neighbours' sum fits in 8.
+    neighbours = turned[:, :-1:2] + turned[:, 1::2]
+    scales = _largest(torch.cat([turned, neighbours], 1)).div_(127)
+    integers = turned.div_(scales).round_().to(torch.int8)
+    if native_int8(weight.device):
+        integers = torch.ops.onednn.qlinear_prepack(integers, None)
+    return Rounded(integers, scales / math.gcd(weight.shape[1], CHANNELS_TURNED_TOGETHER))
+
+
+def _turned(matrix: Tensor) -> Tensor:
+    turn = _hadamard(math.gcd(matrix.shape[1], CHANNELS_TURNED_TOGETHER), matrix.device, matrix.dtype)
     blocks = matrix.reshape(-1, len(turn))
-    if roughly:
-        turned = (blocks.bfloat16() @ turn.bfloat16()).float()
-    elif native_int8(matrix.device):  # On AMD's processors, oneDNN is much faster than torch's default.
-        turned = torch.ops.mkldnn._linear_pointwise(blocks, turn, None, "none", [], "")
-    else:
-        turned = blocks @ turn
-    turned = turned.view(matrix.shape)
-    largest = torch.maximum(turned.amax(1, keepdim=True), -turned.amin(1, keepdim=True))
-    scales = largest.clamp_(min=1e-30).div_(127)
-    return Rounded(turned.mul_(1 / scales).round_().to(torch.int8), scales / len(turn) ** 0.5)
+    # On AMD's processors, oneDNN is much faster in fp32 than torch's default.
+    if matrix.dtype == torch.float32 and native_int8(matrix.device):
+        turned: Tensor = torch.ops.mkldnn._linear_pointwise(blocks, turn, None, "none", [], "")
+        return turned.view(matrix.shape)
+    return (blocks @ turn).view(matrix.shape)
 
 
-def _product(left: Tensor, right: Tensor) -> Tensor:
+def _largest(rows: Tensor) -> Tensor:
+    return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-30)
+
+
+def _product(tokens: Tensor, weight: Rounded) -> Tensor:
     """In float32. A node that lacks the instructions multiplies them as floats, because torch's loop is far slower."""
-    if not native_int8(left.device):
-        return left.float() @ right.float()
-    sums = torch._int_mm(left, right)
-    return sums.view(torch.float32).copy_(sums)
+    scales = weight.scales.flatten()
+    if not weight.integers.is_mkldnn:
+        return F.linear(tokens.float().sub_(ZERO), weight.integers.float()).mul_(scales)
+    no_offset = torch.zeros(1, dtype=torch.long)
+    product: Tensor = torch.ops.onednn.qlinear_pointwise(
+        tokens, 1.0, ZERO, weight.integers, scales, no_offset, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+    return product
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, *others: Any, **options: Any) -> Tensor:
@@ -123,9 +150,9 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *others: Any, **option
 
 
 @cache
-def _hadamard(size: int, device: torch.device) -> Tensor:
+def _hadamard(size: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     """Of ones and minus ones, which bf16 holds exactly. It is symmetric, and its square is `size`."""
     matrix = torch.ones(1, 1)
     while len(matrix) < size:
         matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
-    return matrix.to(device)
+    return matrix.to(device, dtype)

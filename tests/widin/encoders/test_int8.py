@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -53,10 +57,10 @@ def test_blank_tokens_and_odd_widths_work():
 
 
 def test_a_weight_is_rounded_once_and_again_when_it_changes(monkeypatch):
-    layer, tokens, shapes, rounded = nn.Linear(64, 8), torch.randn(2, 3, 64), [], int8.rounded
-    monkeypatch.setattr(int8, "rounded", lambda *inputs: shapes.append(len(inputs[0])) or rounded(*inputs))
+    layer, tokens, shapes, rounded = nn.Linear(64, 8), torch.randn(2, 3, 64), [], int8.rounded_weight
+    monkeypatch.setattr(int8, "rounded_weight", lambda weight: shapes.append(len(weight)) or rounded(weight))
     assert error_of(layer, tokens) == error_of(layer, tokens)
-    assert shapes.count(8) == 1
+    assert shapes == [8]
     layer.load_state_dict(nn.Linear(64, 8).state_dict())
     assert error_of(layer, tokens) < 0.03
 
@@ -80,11 +84,42 @@ def test_attention_keeps_its_meaning(options):
         )
 
 
-def test_a_processor_without_the_instructions_gets_the_same_products(monkeypatch):
-    left, right = torch.randint(-127, 128, (2, 64, 64), dtype=torch.int8)
-    assert torch.equal(int8._product(left, right), (left.long() @ right.long()).float())
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+def test_gelu_keeps_its_meaning():
+    gelu, inputs = nn.GELU("tanh"), torch.linspace(-8, 8, 999)
+    exact = gelu(inputs)
+    with Int8Products():
+        assert_close(gelu(inputs), exact, atol=5e-4, rtol=0)
+
+
+def test_tokens_are_rounded_to_the_nearest_integer(monkeypatch):
+    monkeypatch.setattr(int8, "CHANNELS_TURNED_TOGETHER", 1)
+    found = int8.rounded_tokens(torch.tensor([[-127, -1.75, -0.25, 0, 0.75, 2.25, 127]]))
+    assert (found.integers.long() - int8.ZERO).tolist() == [[-127, -2, 0, 0, 1, 2, 127]]
+
+
+def test_a_processor_without_the_instructions_multiplies_floats(monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx")
     assert not native_int8(torch.device("cpu"))
     assert not native_bf16("cpu")
-    assert torch.equal(int8._product(left, right), (left.long() @ right.long()).float())
     assert 0 < error_of(nn.Linear(64, 8), torch.randn(2, 3, 64)) < 0.03
+
+
+LARGEST_PRODUCTS = """
+import torch
+from widin.encoders import int8
+
+int8.CHANNELS_TURNED_TOGETHER = 1
+torch.manual_seed(0)
+weight = torch.cat([torch.ones(1, 192), -torch.ones(1, 192), torch.randn(62, 192)])
+tokens = torch.cat([torch.full((1, 192), 255), torch.randint(1, 256, (63, 192))]).to(torch.uint8)
+found = int8._product(tokens, int8.rounded_weight(weight))
+int8.native_int8 = lambda device: False
+torch.testing.assert_close(found, int8._product(tokens, int8.rounded_weight(weight)))
+"""
+
+
+@pytest.mark.parametrize("instructions", ["AVX2", "AVX2_VNNI", "AVX512_CORE", "ALL"])
+def test_no_sum_overflows_with_any_instructions(instructions):
+    """oneDNN reads its limit once in a process."""
+    limit = {"ONEDNN_MAX_CPU_ISA": instructions}
+    subprocess.run([sys.executable, "-c", LARGEST_PRODUCTS], env=os.environ | limit, check=True)
