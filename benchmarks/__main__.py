@@ -24,11 +24,13 @@ def _names() -> list[str]:
 @click.command()
 @click.argument("name", type=click.Choice(_names()))
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--sample", type=click.IntRange(min=1), help="Use only this many images (embed, predict).")
+@click.option(
+    "--sample", type=click.IntRange(min=1), help="Use only this many images (commands, embed, predict)."
+)
 @click.option(
     "--only",
     multiple=True,
-    help="Run only this part, which can be repeated (embed, gpu, papers, predict, shifts).",
+    help="Run only this part, which can be repeated (commands, embed, gpu, papers, predict, shifts).",
 )
 @click.option("--small", is_flag=True, help="Use tiny towers (gpu).")
 def main(name: str, as_json: bool, **options: Any) -> None:

@@ -11,11 +11,10 @@ from typing import Any
 
 import torch
 
-import orchestrator
 import widin
 from benchmarks.support import adapting, short_script
 from benchmarks.support.samples import DATA, RUNS, SHIFTS
-from benchmarks.support.shift_sets import DRAWS, ShiftSet
+from benchmarks.support.shift_sets import DRAWS, ShiftSet, auto_sweep
 from orchestrator.spec.plan import make_plan
 from orchestrator.spec.reading import read_spec
 from orchestrator.stages.pipeline import InProcess, Pipeline
@@ -44,14 +43,14 @@ def run(only: Sequence[str] = PARTS) -> dict[str, Any]:
     if "adapt" in only:
         figures["adapt"] = _over_draws("small", adapting.adapt_rows)
     if "adapt-many" in only:
-        figures["adapt-many"] = adapting.many_images(_swept(ShiftSet("plant_leaves", "small")))
+        figures["adapt-many"] = adapting.many_images(ShiftSet("plant_leaves", "small").swept())
     if "fp32" in only:
         figures["fp32"] = _over_draws("small", _beside_fp32)
     if "pacs" in only:
         figures["pacs"] = _pacs()
     if "cub50" in only:
         figures["cub50"] = _rows(
-            _sweep("cub50", ["data.layout=cub", f"data.root={DATA / 'cub50/CUB_200_2011'}"])
+            auto_sweep("cub50", ["data.layout=cub", f"data.root={DATA / 'cub50/CUB_200_2011'}"])
         )
     return {"ratio": min(ratios, default=None), **figures}
 
@@ -59,7 +58,7 @@ def run(only: Sequence[str] = PARTS) -> dict[str, Any]:
 def _over_draws(size: str, rows_of: Callable[[ShiftSet], Rows]) -> dict[str, Any]:
     """Each set's mean over the draws, the mean of those, and every draw's own figures."""
     draws = [
-        {name: rows_of(_swept(ShiftSet(name, size, draw))) for name in SHIFTS} for draw in range(DRAWS[size])
+        {name: rows_of(ShiftSet(name, size, draw).swept()) for name in SHIFTS} for draw in range(DRAWS[size])
     ]
     each = {name: _mean([draw[name] for draw in draws]) for name in SHIFTS}
     return each | {"mean": _mean([*each.values()]), "draws": draws}
@@ -71,42 +70,31 @@ def _mean(tables: Sequence[Rows]) -> Rows:
     return {key: fmean(rows[key] for rows in tables if key in rows) for key in keys}
 
 
-def _swept(images: ShiftSet) -> ShiftSet:
-    images.link()
-    _sweep(images.title, images.settings)
-    return images
-
-
 def _beside_the_script(images: ShiftSet) -> Rows:
-    return _rows(_sweep(images.title, images.settings)) | {"script": _script(images.title, images.settings)}
+    return _rows(auto_sweep(images.title, images.settings)) | {
+        "script": _script(images.title, images.settings)
+    }
 
 
 def _beside_fp32(images: ShiftSet) -> Rows:
-    fast = _sweep(images.title, images.settings)
-    exact = _sweep(f"{images.title}-fp32", [*images.settings, "encoders.precision=fp32"])
+    fast = auto_sweep(images.title, images.settings)
+    exact = auto_sweep(f"{images.title}-fp32", [*images.settings, "encoders.precision=fp32"])
     return {"fast": _rows(fast)["auto"], "fp32": _rows(exact)["auto"]}
 
 
 def _pacs() -> dict[str, Any]:
     settings = [f"data.root={DATA / 'pacs'}", "data.source=photo"]
     numbers = {name: f"PN-{4410 + 37 * at}-B" for at, name in enumerate(PACS_CLASSES)}
-    named, birds = _sweep("pacs", settings), list(find_images([DATA / "CUB_200_2011/images"]))
+    named, birds = auto_sweep("pacs", settings), list(find_images([DATA / "CUB_200_2011/images"]))
     sure = widin.load(RUNS / "sweeps/pacs").is_sure(birds[:: len(birds) // STRANGERS][:STRANGERS])
     return {
         "names": _rows(named),
-        "part numbers": _rows(_sweep("pacs-numbers", [*settings, f"data.class_names={json.dumps(numbers)}"])),
+        "part numbers": _rows(
+            auto_sweep("pacs-numbers", [*settings, f"data.class_names={json.dumps(numbers)}"])
+        ),
         "trust": {domain: figures.model_dump() for domain, figures in named.trust.items()},
         "sure of birds": 100 * float(sure.mean()),
     }
-
-
-def _sweep(name: str, settings: Sequence[str]) -> Results:
-    file = Place.parse(RUNS) / "sweeps" / name / "results.json"
-    if not file.exists():
-        orchestrator.run_sweep("auto", [*settings, f"name={name}"], storage=RUNS, tracking_uri="none")
-    results = Results.read(file)
-    assert results is not None
-    return results
 
 
 def _rows(results: Results) -> Rows:

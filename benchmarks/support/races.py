@@ -7,10 +7,14 @@ from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
+import numpy as np
+from PIL import Image
+
 from widin.core.errors import InputError
 from widin.data import find_images
 
 ROUNDS = 3
+PHOTOGRAPH, PHOTOGRAPHS = (4000, 3000), 48
 Output = TypeVar("Output")
 
 
@@ -23,17 +27,29 @@ def pacs_files(sample: int | None) -> list[Path]:
     return [paths[number * len(paths) // count] for number in range(count)]
 
 
+def inputs_of(sample: int | None, scratch: Path) -> dict[str, list[Path]]:
+    """The photographs are enlarged thumbnails. Grain makes each about 4 MB, and as slow to decode as a camera's."""
+    thumbnails = pacs_files(sample)
+    photographs = [scratch / f"{number}.jpg" for number in range(min(PHOTOGRAPHS, len(thumbnails)))]
+    grain = np.random.default_rng(0).normal(0, 6, (*PHOTOGRAPH[::-1], 1)).astype(np.int16)
+    for thumbnail, photograph in zip(thumbnails, photographs, strict=False):
+        smooth = np.asarray(Image.open(thumbnail).convert("RGB").resize(PHOTOGRAPH))
+        Image.fromarray((smooth + grain).clip(0, 255).astype(np.uint8)).save(photograph, quality=92)
+    return {"one": thumbnails[:1], "thumbnails": thumbnails, "photographs": photographs}
+
+
 def in_turns(
-    ways: Mapping[str, Callable[[list[Path]], Output]], paths: list[Path]
+    ways: Mapping[str, Callable[[list[Path]], Output]], paths: list[Path], count: int = ROUNDS
 ) -> tuple[dict[str, Output], dict[str, float], dict[str, float]]:
     """Each way's output, and its median seconds by the clock and of CPU time, its child processes' included.
 
-    They take turns, so that a slow minute of the machine does not fall on one of them.
+    They take turns, so that a slow minute of the machine does not fall on one of them. Only a count of several
+    rounds begins with a warming one.
     """
-    for way in ways.values():
+    for way in ways.values() if count > 1 else ():
         way(paths[:1])
     outputs, rounds = {}, {name: list[tuple[float, float]]() for name in ways}
-    for name, way in [*ways.items()] * ROUNDS:
+    for name, way in [*ways.items()] * count:
         clock, cpu = time.perf_counter(), _cpu_seconds()
         outputs[name] = way(paths)
         rounds[name].append((time.perf_counter() - clock, _cpu_seconds() - cpu))

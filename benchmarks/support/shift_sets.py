@@ -1,15 +1,29 @@
 """The real shifts at two sizes. Each target is halved: a sweep is scored on one half, and `adapt` sees the other."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
+import orchestrator
 from benchmarks.support.samples import RUNS, SHIFTS
+from orchestrator.storage.place import Place
+from orchestrator.storage.results import Results
 
 SMALL = {"plant_leaves": (20, 42), "blood_cells": (24, 60), "fruit": (10, 16)}
 """At most this many images a class, of the source and of the whole target."""
 DRAWS = {"small": 3, "whole": 1}
 """At each size. One draw of the small size has so few test images that it is mostly noise."""
+
+
+def auto_sweep(name: str, settings: Sequence[str]) -> Results:
+    file = Place.parse(RUNS) / "sweeps" / name / "results.json"
+    if not file.exists():
+        orchestrator.run_sweep("auto", [*settings, f"name={name}"], storage=RUNS, tracking_uri="none")
+    results = Results.read(file)
+    assert results is not None
+    return results
 
 
 @dataclass(frozen=True)
@@ -35,7 +49,12 @@ class ShiftSet:
     def settings(self) -> list[str]:
         return [f"data.root={self.folder / 'data'}", "data.source=source"]
 
-    def link(self) -> None:
+    def swept(self) -> Self:
+        self._link()
+        auto_sweep(self.title, self.settings)
+        return self
+
+    def _link(self) -> None:
         root, source = SHIFTS[self.name]
         (target,) = (domain for domain in root.iterdir() if domain.is_dir() and domain.name != source)
         of_source, of_target = SMALL[self.name] if self.size == "small" else (None, None)
