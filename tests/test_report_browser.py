@@ -51,7 +51,7 @@ def sweep(tmp_path_factory):
     Exhibits(
         worst=worst_classes(index, read_predictions(sweep), count=len(NAMES)),
         embedding=embedding_plot({"image": vectors}, np.arange(35) % 7, AWKWARD * 7, vectors[:7], NAMES),
-        views=[ViewStrip(family=SCRIPT, role=SCRIPT, images=[thumbnail(image, 128)])],
+        views=[ViewStrip(family=SCRIPT, role=SCRIPT, images=[thumbnail([image], 0, 128)])],
         crops=[
             crop_example(image, SCRIPT, (100, 50, 200, 150), (80, 30, 240, 170), ranking, ranking),
             crop_example(image, NAMES[5], None, None, ranking, ranking),

@@ -18,7 +18,7 @@ def adapt_page(
 ) -> str:
     def tile(position: int) -> dict[str, str]:
         return {
-            "picture": thumbnail(images.pictures[position], PICTURE_SIDE),
+            "picture": thumbnail(images.pictures, position, PICTURE_SIDE),
             "path": images.pictures.paths[position],
             "original": classes[int(pool.logits[position].argmax())],
             "adapted": classes[int(logits[position].argmax())],

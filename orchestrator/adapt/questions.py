@@ -52,7 +52,7 @@ def write_questions(
         content = text.getvalue().encode("utf-8-sig")
     table, page = _free_names(output, earlier)
     digests = [images.pictures.digests[at] for at in positions]
-    pictures = in_parallel(lambda at: thumbnail(images.pictures[at], PICTURE_SIDE), positions)
+    pictures = in_parallel(lambda at: thumbnail(images.pictures, at, PICTURE_SIDE), positions)
     data = {
         "store": f"widin-labels-{digest_of(digests, list(classes))[:16]}",
         "table": table,

@@ -67,7 +67,7 @@ def _views(session: Session) -> list[exhibits.ViewStrip]:
 
     def thumbnails(family: str) -> list[str]:
         view = Restyled(sample, [family] * len(sample), seed=0)
-        return [exhibits.thumbnail(view[at], 128) for at in range(len(view))]
+        return [exhibits.thumbnail(view, at, 128) for at in range(len(view))]
 
     return [
         exhibits.ViewStrip(family=name, role=role, images=thumbnails(name)) for name, role in roles.items()

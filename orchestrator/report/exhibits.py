@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from orchestrator.storage.records import Stored
 from orchestrator.storage.results import saved_answers
+from widin.core.pictures import Pictures, reduced
 
 if TYPE_CHECKING:
     from widin.data import Index
@@ -95,7 +96,7 @@ def worst_classes(index: "Index", predictions: pa.Table, count: int = 6) -> list
         shown = missed[np.linspace(0, len(missed) - 1, min(MISTAKES_SHOWN, len(missed))).round().astype(int)]
         mistakes = [
             Mistake(
-                image=thumbnail(pictures[row["domain"]][row["position"]], 160),
+                image=thumbnail(pictures[row["domain"]], row["position"], 160),
                 domain=row["domain"],
                 predicted=index.classes[row["predicted"]],
             )
@@ -147,7 +148,7 @@ def crop_example(
 ) -> CropExample:
     """Boxes are (left, top, right, bottom) in pixels, or None. Rankings are (class, score), best first."""
     return CropExample(
-        image=thumbnail(image, 320),
+        image=_as_jpeg(image, 320),
         label=label,
         primary_box=_as_shares(primary_box, image),
         crop_box=_as_shares(crop_box, image),
@@ -171,7 +172,11 @@ def _project(rows: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.pad(plane, ((0, 0), (0, 2 - plane.shape[1])))
 
 
-def thumbnail(image: Image, side: int) -> str:
+def thumbnail(pictures: Pictures, position: int, side: int) -> str:
+    return _as_jpeg(reduced(pictures, position, least_side=2 * side), side)
+
+
+def _as_jpeg(image: Image, side: int) -> str:
     small = image.convert("RGB")
     small.thumbnail((side, side))
     content = io.BytesIO()

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from widin.core.devices import true_fp32
-from widin.core.pictures import Pictures, reduced
+from widin.core.pictures import Pictures
 from widin.encoders.decoders import Decoders
 from widin.encoders.image import ImageEncoder
 from widin.encoders.int8 import Int8Products
+from widin.encoders.pixels import Reader
 from widin.encoders.prefetch import in_batches, prefetched, upload
 from widin.recipe.encoders import Precision
 
@@ -21,7 +21,7 @@ _PIXELS_A_THREAD = 2 * 224 * 224
 _CPU_BATCH_PIXELS = 8 * 224 * 224
 _GPU_BATCH_PIXELS = 64 * 224 * 224
 
-_idle_decoders: dict[tuple[ImageEncoder, Precision, torch.device], Decoders[tuple[Pictures, int]]] = {}
+_idle_decoders: dict[tuple[Reader, torch.device], Decoders[tuple[Pictures, int]]] = {}
 """Those of the last call. They take longer to start than a shard takes to embed."""
 
 
@@ -44,13 +44,13 @@ def embed_pictures(
 
     `progress` is called after each batch with the number of pictures in that batch.
     """
-    device = torch.device(device)
+    device, reader = torch.device(device), Reader(encoder, precision)
     batches = in_batches(len(pictures), batch_size_for(encoder, device, precision))
     # A single batch is not worth the decoders' start.
     if may_fork and device.type == "cuda" and len(batches) > 1:
-        decoded = _in_processes(encoder, precision, pictures, batches, device)
+        decoded = _in_processes(reader, pictures, batches, device)
     else:
-        decoded = prefetched(lambda at: _pixels(encoder, precision, (pictures, at)), batches, device)
+        decoded = prefetched(lambda at: reader.pixels((pictures, at)), batches, device)
     # Fetched at the end, so that a GPU has its next batch before it ends this one.
     embeddings = torch.empty(len(pictures), encoder.dim, device=device)
     mixed_precision = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
@@ -70,25 +70,13 @@ def embed_pictures(
     return embeddings.cpu()
 
 
-def _pixels(encoder: ImageEncoder, precision: Precision, wanted: tuple[Pictures, int]) -> Tensor:
-    pictures, position = wanted
-    # Decoding a photograph at a reduced size moves its embedding about as little as int8 does.
-    if precision == "int8":
-        return encoder.preprocess(reduced(pictures, position, least_side=2 * encoder.input_size))
-    return encoder.preprocess(pictures[position])
-
-
 def _in_processes(
-    encoder: ImageEncoder,
-    precision: Precision,
-    pictures: Pictures,
-    batches: list[range],
-    device: torch.device,
+    reader: Reader, pictures: Pictures, batches: list[range], device: torch.device
 ) -> Generator[Tensor, None, None]:
-    decoders = _idle_decoders.pop((encoder, precision, device), None)
+    decoders = _idle_decoders.pop((reader, device), None)
     _idle_decoders.clear()
-    decoders = decoders or Decoders(partial(_pixels, encoder, precision), len(batches[0]), device)
+    decoders = decoders or Decoders(reader.pixels, len(batches[0]), device)
     yield from decoders.pixels(
         [(some, at) for at in range(len(some))] for some in map(pictures.take, batches)
     )
-    _idle_decoders[encoder, precision, device] = decoders
+    _idle_decoders[reader, device] = decoders

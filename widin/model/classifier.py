@@ -14,6 +14,7 @@ from widin.core.devices import pick_device, true_fp32
 from widin.core.errors import InputError
 from widin.core.pictures import Pictures
 from widin.core.stage import Context, MemoryRunner
+from widin.encoders.pixels import DecodedOnce, Reader
 from widin.model.calibration import Cuts
 from widin.model.folder import VectorKind, open_model
 from widin.model.given import Given, Images, each_of
@@ -111,8 +112,9 @@ class Classifier:
 
     def answer(self, pictures: Pictures) -> Answers:
         model, calibration = self.opened.model, self.opened.calibration or self.opened.description.presence
+        readers = [Reader(member.tower.load(), member.tower.precision) for member in model.members]
         with true_fp32:
-            whole = embedded(self._runner, model, [pictures])
+            whole = embedded(self._runner, model, [DecodedOnce(pictures, readers)])
             (scores,) = score(self._runner, model, [EvalSet(pictures)], top=len(self.classes), whole=whole)
         return model.kind.answers(
             self.classes, scores.by_class.double(), [sets[0]["x"] for sets in whole], calibration

@@ -14,8 +14,10 @@ from tests.support.models import tiny_bert
 from tests.support.workshop import CLASSES
 from widin.core.devices import native_bf16, native_int8
 from widin.core.errors import InputError
+from widin.data import open_image
 from widin.encoders import load_image
 from widin.model import folder as model_folder
+from widin.model import given
 from widin.model.description import FORMAT
 from widin.model.folder import save
 from widin.model.scoring import score
@@ -257,3 +259,16 @@ def test_a_cropping_model_keeps_its_detector_when_the_hub_moves_on(workshop, tmp
     config.write_text(json.dumps(json.loads(config.read_text()) | {"logit_scale_init_value": 1.0}))
     found = widin.load(tmp_path / "model", "cpu").predict(workshop.eval_set.pictures.files())
     assert found == expected_of(workshop, model)
+
+
+def test_two_towers_share_one_decoding_and_answer_as_the_sweep_did(workshop, tmp_path, monkeypatch):
+    members = [{"weight": 1}, {"weight": 1, "changes": {"encoders.image": workshop.resnet}}]
+    save(
+        model := workshop.fit({"method": "linear_probe", "members": members}), CLASSES, tmp_path / "model", {}
+    )
+    classifier, files, decoded = widin.load(tmp_path / "model", "cpu"), workshop.eval_set.pictures.files(), []
+    monkeypatch.setattr(
+        given, "open_image", lambda file, *rest: decoded.append(file) or open_image(file, *rest)
+    )
+    assert classifier.predict(files) == expected_of(workshop, model)
+    assert sorted(decoded) == sorted(files)

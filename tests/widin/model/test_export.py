@@ -58,6 +58,12 @@ def test_int8_gives_small_towers_that_agree_and_is_refused_where_they_do_not(wor
     classifier, files = widin.load(model, "cpu", precision="fp32"), workshop.eval_set.pictures.files()
     gaps = np.abs(classify.Classifier(out).predict_proba(files) - classifier.predict_proba(files))
     assert 1e-6 < gaps.max() < 0.02
+    Image.open(files[0]).resize((1600, 1200)).save(photograph := tmp_path / "photograph.jpg")
+    exported = classify.Classifier(out)
+    assert max(classify.as_rgb(photograph, None, exported.settings["least_side"]).size) < 1600
+    assert np.abs(exported.predict_proba([photograph]) - classifier.predict_proba(photograph)).max() < 0.02
+    monkeypatch.setattr(classify, "BATCH", 2)
+    assert np.abs(exported.predict_proba(files) - classifier.predict_proba(files)).max() < 0.02
     towers = sum(file.stat().st_size for file in model.glob("*/tower.safetensors"))
     assert (out / "model.onnx.data").stat().st_size < 0.35 * towers
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 Source = str | Path | Image.Image
+BATCH = 8
 
 
 class Classifier:
@@ -25,17 +27,21 @@ class Classifier:
 
     def run(self, images: Sequence[Source]) -> dict[str, NDArray[Any]]:
         """`probabilities` [images, classes] and, from a calibrated model, `distance` and `sure` [images]."""
-        pictures = [as_rgb(image, self.settings["pixel_range"]) for image in images]
-        inputs = {
-            name: np.stack([pixels_of(picture, steps) for picture in pictures])
-            for name, steps in self.settings["inputs"].items()
-        }
-        names = [output.name for output in self.session.get_outputs()]
-        outputs = dict(zip(names, self.session.run(None, inputs), strict=True))
+        names, batches = [output.name for output in self.session.get_outputs()], []
+        with ThreadPoolExecutor() as pool:
+            for start in range(0, len(images), BATCH):
+                each = list(pool.map(self.inputs_of, images[start : start + BATCH]))
+                inputs = {name: np.stack([one[name] for one in each]) for name in self.settings["inputs"]}
+                batches.append(self.session.run(None, inputs))
+        outputs = {name: np.concatenate([batch[at] for batch in batches]) for at, name in enumerate(names)}
         if cuts := self.settings["sure"]:
             confident = outputs["probabilities"].max(1) >= cuts["min_score"]
             outputs["sure"] = confident & (outputs["distance"] <= cuts["max_distance"])
         return outputs
+
+    def inputs_of(self, image: Source) -> dict[str, NDArray[np.float32]]:
+        picture = as_rgb(image, self.settings["pixel_range"], self.settings["least_side"])
+        return {name: pixels_of(picture, steps) for name, steps in self.settings["inputs"].items()}
 
     def predict_proba(self, images: Sequence[Source]) -> NDArray[Any]:
         return self.run(images)["probabilities"]
@@ -54,9 +60,14 @@ def opened(file: str | Path) -> Image.Image:
         return Image.open(file)
 
 
-def as_rgb(source: Source, pixel_range: Sequence[float] | None) -> Image.Image:
-    """Upright, on white where it is transparent, and with 8 bits a channel."""
+def as_rgb(source: Source, pixel_range: Sequence[float] | None, least_side: int | None = None) -> Image.Image:
+    """Upright, on white where it is transparent, and with 8 bits a channel.
+
+    A JPEG file is halved, up to three times, while both of its sides stay at `least_side` or more.
+    """
     given = source if isinstance(source, Image.Image) else opened(source)
+    if least_side and given is not source and given.format in ("JPEG", "MPO"):
+        given.draft(None, (least_side, least_side))
     if (
         pixel_range
         and any(";16" in str(tile.args) for tile in getattr(given, "tile", []))

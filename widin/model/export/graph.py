@@ -69,6 +69,7 @@ def export_onnx(classifier: Classifier, folder: Path, int8: bool = False) -> flo
         "classes": classifier.classes,
         "inputs": inputs,
         "pixel_range": opened.description.pixel_range,
+        "least_side": 2 * max(steps["crop"] for steps in inputs.values()) if int8 else None,
         "sure": opened.calibration and classifier.cuts().model_dump(),
     }
     folder.absolute().parent.mkdir(parents=True, exist_ok=True)
