@@ -65,7 +65,7 @@ class Int8Products(TorchFunctionMode):
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         # A pooled token costs nothing, and its error would go straight into the embedding.
-        if input.shape[1:-1].numel() == 1 or not isinstance(weight, nn.Parameter):
+        if input.shape[1:-1].numel() == 1 or not isinstance(_whole(weight), nn.Parameter):
             return F.linear(input, weight, bias)
         tokens = self._rounded_tokens(input)
         product = _product(tokens.integers, self._rounded_weight(weight))
@@ -82,11 +82,19 @@ class Int8Products(TorchFunctionMode):
         return self._last[2]
 
     def _rounded_weight(self, weight: Tensor) -> Rounded:
-        state = weight._version, weight.device
-        if weight not in self._weights or self._weights[weight][0] != state:
-            self._weights[weight] = state, rounded_weight(weight)
-        found: Rounded = self._weights[weight][1]
-        return found
+        whole, part = _whole(weight), (weight.storage_offset(), weight.shape, weight.stride())
+        state = whole._version, whole.device
+        if whole not in self._weights or self._weights[whole][0] != state:
+            self._weights[whole] = state, {}
+        parts: dict[Any, Rounded] = self._weights[whole][1]
+        if part not in parts:
+            parts[part] = rounded_weight(weight)
+        return parts[part]
+
+
+def _whole(weight: Tensor) -> Tensor:
+    """open_clip cuts the weights of queries, keys and values out of one parameter, anew at each call."""
+    return weight if isinstance(weight, nn.Parameter) or weight._base is None else weight._base
 
 
 def rounded_tokens(tokens: Tensor) -> Rounded:

@@ -11,8 +11,8 @@ from widin.model.towers import Tower
 SAMPLE = 4
 LEAST_COSINE = 0.995
 """Of any one image. It is about what casting SigLIP 2's weights to bf16 costs."""
-LEAST_SHARE = 0.25
-"""Of a tower's weights. A convolutional network has too few linear layers to gain."""
+LEAST_SHARE = 0.4
+"""Of a tower's weights. A convolutional network has too few linear layers to gain: CLIP's ResNet-50 has 0.38."""
 
 
 def _rounding(context: Context, tower: Tower, pictures: Pictures) -> Tensors:

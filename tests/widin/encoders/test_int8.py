@@ -66,6 +66,19 @@ def test_a_weight_is_rounded_once_and_again_when_it_changes(monkeypatch):
 
 
 @torch.no_grad()
+def test_the_parts_of_one_parameter_are_each_rounded_once(monkeypatch):
+    layer, tokens, shapes, rounded = nn.Linear(64, 24), torch.randn(2, 3, 64), [], int8.rounded_weight
+    monkeypatch.setattr(int8, "rounded_weight", lambda weight: shapes.append(len(weight)) or rounded(weight))
+
+    def in_three_parts(tokens):
+        return torch.cat([F.linear(tokens, part) for part in layer.weight.chunk(3)], -1)
+
+    assert 0 < error_of(in_three_parts, tokens) == error_of(in_three_parts, tokens) < 0.03
+    assert shapes == [8, 8, 8]
+    assert Int8Products.share_of(layer) > 0.9
+
+
+@torch.no_grad()
 def test_tokens_that_change_in_place_are_rounded_again():
     layer, tokens = nn.Linear(64, 8, bias=False), torch.randn(2, 3, 64)
     with Int8Products():
