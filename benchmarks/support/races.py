@@ -14,6 +14,8 @@ from widin.core.errors import InputError
 from widin.data import find_images
 
 ROUNDS = 3
+SETTLING_SECONDS = 0.2
+"""An engine's idle threads spin for a while, and would slow the next one."""
 PHOTOGRAPH, PHOTOGRAPHS = (4000, 3000), 48
 Output = TypeVar("Output")
 
@@ -50,6 +52,7 @@ def in_turns(
         way(paths[:1])
     outputs, rounds = {}, {name: list[tuple[float, float]]() for name in ways}
     for name, way in [*ways.items()] * count:
+        time.sleep(SETTLING_SECONDS)
         clock, cpu = time.perf_counter(), _cpu_seconds()
         outputs[name] = way(paths)
         rounds[name].append((time.perf_counter() - clock, _cpu_seconds() - cpu))

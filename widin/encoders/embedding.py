@@ -26,8 +26,9 @@ _idle_decoders: dict[tuple[Reader, torch.device], Decoders[tuple[Pictures, int]]
 
 
 def batch_size_for(encoder: ImageEncoder, device: torch.device, precision: Precision = "fp32") -> int:
-    on_cpu = min(_CPU_BATCH_PIXELS, _PIXELS_A_THREAD * torch.get_num_threads())
-    on_cpu *= 2 if precision == "int8" else 1  # Its many small steps each cost something to start.
+    # The many small steps of int8 each cost something to start.
+    threads = max(torch.get_num_threads(), 2 if precision == "int8" else 1)
+    on_cpu = min(_CPU_BATCH_PIXELS, _PIXELS_A_THREAD * threads)
     budget = on_cpu if device.type == "cpu" else _GPU_BATCH_PIXELS
     return min(256, max(1, budget // encoder.input_size**2))
 
@@ -58,7 +59,7 @@ def embed_pictures(
     # Once glibc has freed a block this large, it keeps smaller ones, which would else return as page faults.
     torch.empty(31 * 2**20, dtype=torch.uint8)
     was_training = encoder.training
-    encoder.to(device).eval()
+    encoder.on(device).eval()
     try:
         with closing(decoded), torch.no_grad(), true_fp32, arithmetic, encoder.skipping_unread_tokens():
             for batch, pixels in zip(batches, decoded, strict=True):

@@ -31,6 +31,10 @@ class ImageEncoder(nn.Module):
         """As `forward`, and the patches [B, N, dim] in the same space. For a tower that `has_patches`."""
         raise NotImplementedError
 
+    def on(self, device: torch.device) -> Self:
+        """As `to`, which takes milliseconds even where no weight has to move."""
+        return self if next(self.parameters()).device == device else self.to(device)
+
     def preprocess(self, picture: Image.Image) -> Tensor:
         """An RGB picture -> [3, H, W]."""
         # Libraries scale the short side up before they crop, which for a thin strip takes gigabytes.

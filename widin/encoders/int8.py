@@ -106,14 +106,23 @@ def rounded_tokens(tokens: Tensor) -> Rounded:
 
 
 def rounded_weight(weight: Tensor) -> Rounded:
-    turned = _turned(weight)
-    # Without VNNI, two neighbours' products are added in 16 bits. That is exact if the neighbours' sum fits in 8.
-    neighbours = turned[:, :-1:2] + turned[:, 1::2]
-    scales = _largest(torch.cat([turned, neighbours], 1)).div_(127)
+    turned, is_native = _turned(weight), native_int8(weight.device)
+    must_fit = turned
+    if is_native and _pairs_overflow():  # They cannot if each pair of weights, added, fits in eight bits too.
+        must_fit = torch.cat([turned, turned[:, :-1:2] + turned[:, 1::2]], 1)
+    scales = _largest(must_fit).div_(127)
     integers = turned.div_(scales).round_().to(torch.int8)
-    if native_int8(weight.device):
+    if is_native:
         integers = torch.ops.onednn.qlinear_prepack(integers, None)
     return Rounded(integers, scales / math.gcd(weight.shape[1], CHANNELS_TURNED_TOGETHER))
+
+
+@cache
+def _pairs_overflow() -> bool:
+    """A processor without VNNI adds each two neighbouring products in 16 bits."""
+    largest = torch.full((64, 64), 127, dtype=torch.int8)
+    weight = Rounded(torch.ops.onednn.qlinear_prepack(largest, None), torch.ones(64, 1))
+    return bool((_product(largest.to(torch.uint8) + ZERO, weight) != 64 * 127 * 127).any())
 
 
 def _turned(matrix: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ def _fine_tuned(tower: Tower, fingerprint: str) -> ImageEncoder:
 def _embed(context: Context, pictures: Pictures, tower: ImageTower) -> Tensors:
     """`x` [N, D] has unit length; `x * length` is the tower's own output."""
     embeddings = embed_pictures(
-        tower.load().to(context.device),
+        tower.load().on(context.device),
         pictures,
         context.device,
         tower.precision,

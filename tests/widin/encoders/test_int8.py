@@ -125,9 +125,9 @@ int8.CHANNELS_TURNED_TOGETHER = 1
 torch.manual_seed(0)
 weight = torch.cat([torch.ones(1, 192), -torch.ones(1, 192), torch.randn(62, 192)])
 tokens = torch.cat([torch.full((1, 192), 255), torch.randint(1, 256, (63, 192))]).to(torch.uint8)
-found = int8._product(tokens, int8.rounded_weight(weight))
-int8.native_int8 = lambda device: False
-torch.testing.assert_close(found, int8._product(tokens, int8.rounded_weight(weight)))
+packed = int8.rounded_weight(weight)
+plain = packed._replace(integers=(weight / packed.scales).round())
+torch.testing.assert_close(int8._product(tokens, packed), int8._product(tokens, plain))
 """
 
 
