@@ -12,7 +12,8 @@ TRIALS, DOCUMENTED_TRIALS = 200, 2
 
 def run() -> dict[str, Any]:
     with scratch_folder() as folder:
-        spec = idle_workload(folder, TRIALS)
+        # As the baselines' trials have. With both cores, a trial's threads wait for the one that writes MLflow.
+        spec = idle_workload(folder, TRIALS) | {"resources": {"cpus_per_worker": 1}}
         ours = timed_search(*prepared(folder / "ours", spec)).timing
         work = objective_of(*prepared(folder / "careful", spec))
         careful = careful_search(work, IDLE_SPACE, TRIALS, 1, folder)
