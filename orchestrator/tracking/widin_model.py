@@ -4,8 +4,9 @@ import json
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,9 @@ MOST_JSON_VALUES = 64 * MOST_IMAGES
 """Parsed, a body of tiny values takes dozens of times its size."""
 _one_request_at_a_time = threading.Lock()
 """So that the limits of one request bound the memory of all."""
+_servers_thread = ThreadPoolExecutor(1)
+"""Each thread that computes gets helpers from OpenMP. With more helpers than cores, all run at half the speed."""
+Output = TypeVar("Output")
 
 
 class BadRequest(MlflowException, widin.InputError):
@@ -37,16 +41,15 @@ class WidinModel(PythonModel):
     _skip_type_hint_validation = True
 
     def load_context(self, context: PythonModelContext) -> None:
-        self._classifier = widin.load(context.artifacts["classifier"])
-        if f"{scoring_server.__name__}.app" in sys.modules:
+        self._classifier = _in_turn(lambda: widin.load(context.artifacts["classifier"]))
+        if _is_served():
             # MLflow's own server is about to wrap its one handler in this. It has no other place for a limit.
             scoring_server._async_catch_mlflow_exception = _guarded
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         """Images, alone, in a list or in a column. Gives `label` and `score`, and what `top` and `sure` add."""
         try:
-            with _one_request_at_a_time:
-                return self._answer(_column_of(model_input), params or {})
+            return _in_turn(lambda: self._answer(_column_of(model_input), params or {}))
         except widin.InputError as error:
             raise BadRequest(str(error)[:LONGEST_REASON]) from None
 
@@ -59,6 +62,15 @@ class WidinModel(PythonModel):
             return pd.DataFrame(columns=["label", "score"])
         answers = pd.concat(parts, ignore_index=True)
         return answers.set_index(column.index) if isinstance(column, pd.Series) else answers
+
+
+def _is_served() -> bool:
+    return f"{scoring_server.__name__}.app" in sys.modules
+
+
+def _in_turn(work: Callable[[], Output]) -> Output:
+    with _one_request_at_a_time:
+        return _servers_thread.submit(work).result() if _is_served() else work()
 
 
 def _column_of(given: Any) -> Any:
