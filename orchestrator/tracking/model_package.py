@@ -31,6 +31,7 @@ _MODEL_NEEDS = (
     "safetensors",
     "scipy",
     "sentencepiece",
+    "threadpoolctl",
     "timm",
     "torch",
     "torchvision",

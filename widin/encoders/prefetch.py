@@ -3,9 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 Item = TypeVar("Item")
@@ -28,7 +30,9 @@ def prefetched(
         pixels = torch.empty(len(parts), *parts[0].shape, pin_memory=device.type == "cuda")
         return torch.stack(parts, out=pixels)
 
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="decode")
+    pool = ThreadPoolExecutor(
+        threads, thread_name_prefix="decode", initializer=_without_helpers if threads > 1 else None
+    )
     try:
         for batch in batches:
             waiting.append([pool.submit(decode, item) for item in batch])
@@ -39,6 +43,20 @@ def prefetched(
             yield oldest()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _without_helpers() -> None:
+    """OpenMP would give this thread helpers too, and with more helpers than cores the model runs far slower.
+
+    torch's own setting would reach other threads.
+    """
+    torch.get_num_threads()  # A thread's first call to torch sets its number.
+    _open_mp().limit(limits=1)
+
+
+@cache
+def _open_mp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def upload(pixels: Tensor, device: torch.device) -> Tensor:

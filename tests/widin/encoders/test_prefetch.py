@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -54,3 +55,15 @@ def test_pinned_pixels_reach_the_gpu():
     (pixels,) = prefetched(pixels_of, [[1, 2]], gpu := torch.device("cuda"))
     assert pixels.is_pinned()
     assert torch.equal(upload(pixels, gpu).cpu(), pixels)
+
+
+def test_only_the_decoding_threads_go_without_helpers():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        (found,) = prefetched(lambda _: torch.tensor(torch.get_num_threads()), [range(4)], CPU)
+        with ThreadPoolExecutor(1) as later:
+            assert [torch.get_num_threads(), later.submit(torch.get_num_threads).result()] == [2, 2]
+    finally:
+        torch.set_num_threads(before)
+    assert found.tolist() == [1] * 4
