@@ -45,7 +45,8 @@ def run(only: Sequence[str] = PARTS) -> dict[str, Any]:
     if "adapt-many" in only:
         figures["adapt-many"] = adapting.many_images(ShiftSet("plant_leaves", "small").swept())
     if "fp32" in only:
-        figures["fp32"] = _over_draws("small", _beside_fp32)
+        sizes = {size: _over_draws(size, _beside_fp32) for size in DRAWS}
+        figures["fp32"] = sizes | {"mean": _mean([found["mean"] for found in sizes.values()])}
     if "pacs" in only:
         figures["pacs"] = _pacs()
     if "cub50" in only:
