@@ -65,11 +65,12 @@ def clip_text_config(tokenizer):
     return {**LAYERS, **ids, "vocab_size": len(tokenizer), "max_position_embeddings": 128}
 
 
-def tiny_clip(folder, seed=0):
+def tiny_clip(folder, seed=0, blocks=2):
     from transformers import CLIPConfig, CLIPImageProcessorPil, CLIPModel
 
     tokenizer = clip_tokenizer()
-    config = CLIPConfig(text_config=clip_text_config(tokenizer), vision_config=VISION, projection_dim=32)
+    vision = VISION | {"num_hidden_layers": blocks}
+    config = CLIPConfig(text_config=clip_text_config(tokenizer), vision_config=vision, projection_dim=32)
     processor = CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size=SQUARE)
     return save_hf(folder, CLIPModel, config, tokenizer, processor, seed=seed)
 

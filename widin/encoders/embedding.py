@@ -55,7 +55,7 @@ def embed_pictures(
     # Fetched at the end, so that a GPU has its next batch before it ends this one.
     embeddings = torch.empty(len(pictures), encoder.dim, device=device)
     mixed_precision = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
-    arithmetic = Int8Products() if precision == "int8" else mixed_precision
+    arithmetic = Int8Products(encoder) if precision == "int8" else mixed_precision
     # Once glibc has freed a block this large, it keeps smaller ones, which would else return as page faults.
     torch.empty(31 * 2**20, dtype=torch.uint8)
     was_training = encoder.training

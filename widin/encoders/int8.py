@@ -3,11 +3,12 @@
 Each token and each row of a weight gets its own scale. That alone ruins a transformer, in which a few channels are
 far larger than the rest. So both sides are first turned by a Hadamard matrix, which spreads such a channel over
 its neighbours and leaves the product as it was (as in QuaRot, Ashkboos et al. 2024). It needs no calibration.
+The first block stays in floats: in SigLIP, rounding it does nearly as much harm as rounding the other eleven.
 The products are oneDNN's, which comes with torch, and are exact on every processor.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -38,8 +39,9 @@ class Int8Products(TorchFunctionMode):
 
     _weights = WeakIdKeyDictionary()
 
-    def __init__(self) -> None:
+    def __init__(self, tower: nn.Module) -> None:
         super().__init__()
+        self._first_block = set(_first_block(tower))
         self._last: tuple[Tensor, int, Rounded] | None = None
 
     @classmethod
@@ -67,6 +69,8 @@ class Int8Products(TorchFunctionMode):
         # A pooled token costs nothing, and its error would go straight into the embedding.
         if input.shape[1:-1].numel() == 1 or not isinstance(_whole(weight), nn.Parameter):
             return F.linear(input, weight, bias)
+        if _whole(weight) in self._first_block:
+            return _in_floats(input, weight, bias)
         tokens = self._rounded_tokens(input)
         product = _product(tokens.integers, self._rounded_weight(weight))
         if bias is None:
@@ -90,6 +94,14 @@ class Int8Products(TorchFunctionMode):
         if part not in parts:
             parts[part] = rounded_weight(weight)
         return parts[part]
+
+
+def _first_block(tower: nn.Module) -> Iterable[Tensor]:
+    """Its parameters. Every library keeps its blocks in a list, so their names are as `blocks.0.mlp.weight`."""
+    for name, parameter in tower.named_parameters():
+        if parameter.ndim == 2 and ".0." in name:
+            return tower.get_submodule(name.partition(".0.")[0] + ".0").parameters()
+    return []
 
 
 def _whole(weight: Tensor) -> Tensor:
@@ -127,12 +139,15 @@ def _pairs_overflow() -> bool:
 
 def _turned(matrix: Tensor) -> Tensor:
     turn = _hadamard(math.gcd(matrix.shape[1], CHANNELS_TURNED_TOGETHER), matrix.device, matrix.dtype)
-    blocks = matrix.reshape(-1, len(turn))
-    # On AMD's processors, oneDNN is much faster in fp32 than torch's default.
-    if matrix.dtype == torch.float32 and native_int8(matrix.device):
-        turned: Tensor = torch.ops.mkldnn._linear_pointwise(blocks, turn, None, "none", [], "")
-        return turned.view(matrix.shape)
-    return (blocks @ turn).view(matrix.shape)
+    return _in_floats(matrix.reshape(-1, len(turn)), turn).view(matrix.shape)
+
+
+def _in_floats(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """On AMD's processors, oneDNN is much faster in fp32 than torch's default."""
+    if input.dtype == torch.float32 and native_int8(input.device):
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
+        return product
+    return F.linear(input, weight, bias)
 
 
 def _largest(rows: Tensor) -> Tensor:

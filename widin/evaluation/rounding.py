@@ -38,5 +38,5 @@ def objection(found: Tensors) -> str | None:
     if found["share"] < LEAST_SHARE:
         return "few of its weights are in linear layers"
     if not (cosine := found["cosines"].min()) >= LEAST_COSINE:  # Also where it is not a number.
-        return f"int8 changes its embeddings, to a cosine of {cosine:.3f}"
+        return f"int8 changes its embeddings, to a cosine of {cosine:.4f} where {LEAST_COSINE} is needed"
     return None

@@ -5,12 +5,18 @@ import torch
 
 from orchestrator.runtime.precision import fast_towers, fit_for_int8
 from orchestrator.sweep.origin import origin_of, origin_warnings
-from tests.support.models import tiny_resnet
+from tests.support.models import tiny_clip, tiny_resnet
 from widin.core.stage import Context, MemoryRunner
 from widin.encoders import int8
 from widin.fitting.lab import Lab
 
 FAST = {"encoders.precision": "fast"}
+
+
+@pytest.fixture
+def deep_enough(workshop, tmp_path):
+    """The first block and most of the last are not rounded."""
+    return workshop.plan(tmp_path, FAST | {"encoders.image": tiny_clip(tmp_path / "clip", blocks=6)})
 
 
 def checked(plan):
@@ -20,17 +26,17 @@ def checked(plan):
     return lab.frozen_tower().precision, " ".join(said)
 
 
-def test_a_tower_that_stays_close_embeds_in_int8(workshop, tmp_path):
-    precision, said = checked(workshop.plan(tmp_path, FAST))
+def test_a_tower_that_stays_close_embeds_in_int8(deep_enough):
+    precision, said = checked(deep_enough)
     assert precision == "int8"
     assert "in int8, with a cosine" in said
 
 
 @pytest.mark.parametrize("factor", [-1, torch.nan])
-def test_a_tower_that_differs_keeps_the_plain_way(workshop, tmp_path, monkeypatch, factor):
+def test_a_tower_that_differs_keeps_the_plain_way(deep_enough, monkeypatch, factor):
     product = int8._product
     monkeypatch.setattr(int8, "_product", lambda *sides: 30 * factor * product(*sides))
-    precision, said = checked(workshop.plan(tmp_path, FAST))
+    precision, said = checked(deep_enough)
     assert precision == "bf16"
     assert "changes its embeddings" in said
 

@@ -24,7 +24,7 @@ def seeded():
 def error_of(layer, tokens):
     with torch.no_grad():
         exact = layer(tokens)
-        with Int8Products():
+        with Int8Products(nn.Identity()):
             return ((layer(tokens) - exact).norm() / exact.norm()).item()
 
 
@@ -38,6 +38,17 @@ def test_every_tower_stays_close_and_is_left_as_it_was(zoo, kind):
     assert torch.cosine_similarity(before, rounded).min() > 0.999
     assert torch.equal(before, rounded) == (Int8Products.share_of(encoder) == 0)
     assert "resnet" in kind or Int8Products.share_of(encoder) > 0
+
+
+@torch.no_grad()
+def test_only_the_first_block_stays_in_floats():
+    blocks = nn.Sequential(*(nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 64)) for _ in range(3)))
+    tower, tokens = nn.ModuleDict({"blocks": blocks}), torch.randn(2, 3, 64)
+    exact = [block(tokens) for block in blocks]
+    with Int8Products(tower):
+        errors = [(block(tokens) - right).abs().max() for block, right in zip(blocks, exact, strict=True)]
+    assert [bool(error < 1e-5) for error in errors] == [True, False, False]
+    assert Int8Products.share_of(tower) == pytest.approx(2 / 3, abs=0.02)
 
 
 @pytest.mark.parametrize("bias", [True, False])
@@ -81,7 +92,7 @@ def test_the_parts_of_one_parameter_are_each_rounded_once(monkeypatch):
 @torch.no_grad()
 def test_tokens_that_change_in_place_are_rounded_again():
     layer, tokens = nn.Linear(64, 8, bias=False), torch.randn(2, 3, 64)
-    with Int8Products():
+    with Int8Products(nn.Identity()):
         assert_close(2 * layer(tokens), layer(tokens.mul_(2)))
 
 
@@ -91,7 +102,7 @@ def test_tokens_that_change_in_place_are_rounded_again():
 def test_attention_keeps_its_meaning(options):
     query, key, value = torch.randn(3, 2, 4, 7, 16)
     exact = F.scaled_dot_product_attention(query, key + 50, value, **options)
-    with Int8Products():
+    with Int8Products(nn.Identity()):
         assert_close(
             F.scaled_dot_product_attention(query, key + 50, value, **options), exact, atol=0.03, rtol=0
         )
@@ -100,7 +111,7 @@ def test_attention_keeps_its_meaning(options):
 def test_gelu_keeps_its_meaning():
     gelu, inputs = nn.GELU("tanh"), torch.linspace(-8, 8, 999)
     exact = gelu(inputs)
-    with Int8Products():
+    with Int8Products(nn.Identity()):
         assert_close(gelu(inputs), exact, atol=5e-4, rtol=0)
 
 
