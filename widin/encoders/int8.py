@@ -61,6 +61,8 @@ class Int8Products(TorchFunctionMode):
             func = self._linear
         elif func is F.scaled_dot_product_attention:
             func = _attention
+        elif func is F.multi_head_attention_forward:
+            func = _multi_head_attention
         elif func is F.gelu:
             kwargs = None  # Its form with tanh is five times as slow, and differs by far less than rounding.
         return func(*args, **(kwargs or {}))
@@ -179,6 +181,23 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *others: Any, **option
         part.to(torch.bfloat16, memory_format=torch.contiguous_format) for part in (query, centred, value)
     )
     return ((query @ key.mT).softmax(-1) @ value).float()
+
+
+def _multi_head_attention(*given: Any, **options: Any) -> Any:
+    """SigLIP pools with one query. Each head's weights can then meet that and the pooled token, and no other."""
+    query, key, value, width, heads, weight, bias, key_bias, _, zero_added, _, out, out_bias = given
+    is_plain = not (zero_added or options["training"] or options["use_separate_proj_weight"]) and all(
+        extra is None for extra in (key_bias, options["key_padding_mask"], options["attn_mask"])
+    )
+    if not (is_plain and query.ndim == 3 and len(query) == 1 and bias is not None):
+        return F.multi_head_attention_forward(*given, **options)
+    to_queries, to_keys, to_values = weight.view(3, heads, -1, width)
+    query_bias, _, value_bias = bias.view(3, heads, -1)  # Softmax ignores what all keys have in common.
+    queries = torch.einsum("bw,hdw->bhd", query[0], to_queries).add_(query_bias)
+    sought = torch.einsum("bhd,hdw->bhw", queries * (width // heads) ** -0.5, to_keys)
+    shares = (sought @ key.permute(1, 2, 0)).softmax(-1)
+    pooled = torch.einsum("bhw,hdw->bhd", shares @ value.transpose(0, 1), to_values) + value_bias
+    return F.linear(pooled.flatten(1), out, out_bias)[None], shares.mean(1, keepdim=True)
 
 
 @cache

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from tests.support.encoder_zoo import kinds, pictures, towers
+from tests.support.models import randomised
 from widin.core.devices import native_bf16, native_int8
 from widin.encoders import embed_pictures, int8, load_image
 from widin.encoders.int8 import Int8Products
@@ -106,6 +107,17 @@ def test_attention_keeps_its_meaning(options):
         assert_close(
             F.scaled_dot_product_attention(query, key + 50, value, **options), exact, atol=0.03, rtol=0
         )
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("queries", [1, 3])
+@pytest.mark.parametrize("options", [{}, {"key_padding_mask": torch.eye(2, 7, dtype=torch.bool)}])
+def test_pooling_by_attention_keeps_its_meaning(queries, options):
+    pool = randomised(nn.MultiheadAttention(32, 4, batch_first=True))
+    query, tokens = torch.randn(2, queries, 32), torch.randn(2, 7, 32)
+    exact = pool(query, tokens, tokens, **options)
+    with Int8Products(nn.Identity()):
+        assert_close(pool(query, tokens, tokens, **options), exact)
 
 
 def test_gelu_keeps_its_meaning():
