@@ -69,6 +69,11 @@ def native_int8(device: torch.device) -> bool:
     return bool(has_them) and not _held_to("SSE41|AVX")
 
 
+def default_fp32_is_slow(device: torch.device) -> bool:
+    """torch's products in fp32 are those of Intel's MKL, which has half of oneDNN's speed on AMD's AVX-512."""
+    return native_int8(device) and str(torch.cpu.get_capabilities().get("cpu_name")).startswith("AMD")
+
+
 def _held_to(instruction_sets: str) -> bool:
     """oneDNN, which does torch's products in bf16 and int8, can be told to act as on an older processor."""
     return bool(re.fullmatch(instruction_sets, os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()))

@@ -9,6 +9,7 @@ from torch import Tensor
 from widin.core.devices import true_fp32
 from widin.core.pictures import Pictures
 from widin.encoders.decoders import Decoders
+from widin.encoders.fp32 import quick_fp32
 from widin.encoders.image import ImageEncoder
 from widin.encoders.int8 import Int8Products
 from widin.encoders.pixels import Reader
@@ -55,13 +56,20 @@ def embed_pictures(
     # Fetched at the end, so that a GPU has its next batch before it ends this one.
     embeddings = torch.empty(len(pictures), encoder.dim, device=device)
     mixed_precision = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
-    arithmetic = Int8Products(encoder) if precision == "int8" else mixed_precision
+    products = Int8Products(encoder) if precision == "int8" else quick_fp32(device, precision == "fp32")
     # Once glibc has freed a block this large, it keeps smaller ones, which would else return as page faults.
     torch.empty(31 * 2**20, dtype=torch.uint8)
     was_training = encoder.training
     encoder.on(device).eval()
     try:
-        with closing(decoded), torch.no_grad(), true_fp32, arithmetic, encoder.skipping_unread_tokens():
+        with (
+            closing(decoded),
+            torch.no_grad(),
+            true_fp32,
+            mixed_precision,
+            products,
+            encoder.skipping_unread_tokens(),
+        ):
             for batch, pixels in zip(batches, decoded, strict=True):
                 embeddings[batch.start : batch.stop] = encoder(upload(pixels, device))
                 if progress:

@@ -8,17 +8,17 @@ The products are oneDNN's, which comes with torch, and are exact on every proces
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from widin.core.devices import native_bf16, native_int8
+from widin.encoders.fp32 import Fp32Products, linear
 
 CHANNELS_TURNED_TOGETHER = 64
 MOST_TOKENS_SCORED_AT_ONCE = 600
@@ -34,8 +34,8 @@ class Rounded(NamedTuple):
     """[N, 1]"""
 
 
-class Int8Products(TorchFunctionMode):
-    """Inside it, this thread computes so. The tower is not changed, and each weight is rounded once."""
+class Int8Products(Fp32Products):
+    """The tower is not changed, and each weight is rounded once."""
 
     _weights = WeakIdKeyDictionary()
 
@@ -50,29 +50,19 @@ class Int8Products(TorchFunctionMode):
         sizes = [(weight.numel(), weight in cls._weights) for weight in tower.parameters()]
         return sum(size for size, used in sizes if used) / sum(size for size, _ in sizes)
 
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
+    def replacement(self, func: Callable[..., Any]) -> Callable[..., Any]:
         if func is F.linear:
-            func = self._linear
-        elif func is F.scaled_dot_product_attention:
-            func = _attention
-        elif func is F.multi_head_attention_forward:
-            func = _multi_head_attention
-        elif func is F.gelu:
-            kwargs = None  # Its form with tanh is five times as slow, and differs by far less than rounding.
-        return func(*args, **(kwargs or {}))
+            return self._linear
+        if func is F.gelu:
+            return _gelu
+        return _attention if func is F.scaled_dot_product_attention else super().replacement(func)
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         # A pooled token costs nothing, and its error would go straight into the embedding.
         if input.shape[1:-1].numel() == 1 or not isinstance(_whole(weight), nn.Parameter):
             return F.linear(input, weight, bias)
         if _whole(weight) in self._first_block:
-            return _in_floats(input, weight, bias)
+            return linear(input, weight, bias)
         tokens = self._rounded_tokens(input)
         product = _product(tokens.integers, self._rounded_weight(weight))
         if bias is None:
@@ -141,15 +131,7 @@ def _pairs_overflow() -> bool:
 
 def _turned(matrix: Tensor) -> Tensor:
     turn = _hadamard(math.gcd(matrix.shape[1], CHANNELS_TURNED_TOGETHER), matrix.device, matrix.dtype)
-    return _in_floats(matrix.reshape(-1, len(turn)), turn).view(matrix.shape)
-
-
-def _in_floats(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """On AMD's processors, oneDNN is much faster in fp32 than torch's default."""
-    if input.dtype == torch.float32 and native_int8(input.device):
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
-        return product
-    return F.linear(input, weight, bias)
+    return linear(matrix.reshape(-1, len(turn)), turn).view(matrix.shape)
 
 
 def _largest(rows: Tensor) -> Tensor:
@@ -168,6 +150,11 @@ def _product(tokens: Tensor, weight: Rounded) -> Tensor:
     return product
 
 
+def _gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """Its form with tanh is five times as slow, and differs by far less than rounding."""
+    return F.gelu(input)
+
+
 def _attention(query: Tensor, key: Tensor, value: Tensor, *others: Any, **options: Any) -> Tensor:
     """On few tokens, two products in bf16 are faster than torch's fused kernel in either precision."""
     plain = not others and not any(
@@ -181,23 +168,6 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *others: Any, **option
         part.to(torch.bfloat16, memory_format=torch.contiguous_format) for part in (query, centred, value)
     )
     return ((query @ key.mT).softmax(-1) @ value).float()
-
-
-def _multi_head_attention(*given: Any, **options: Any) -> Any:
-    """SigLIP pools with one query. Each head's weights can then meet that and the pooled token, and no other."""
-    query, key, value, width, heads, weight, bias, key_bias, _, zero_added, _, out, out_bias = given
-    is_plain = not (zero_added or options["training"] or options["use_separate_proj_weight"]) and all(
-        extra is None for extra in (key_bias, options["key_padding_mask"], options["attn_mask"])
-    )
-    if not (is_plain and query.ndim == 3 and len(query) == 1 and bias is not None):
-        return F.multi_head_attention_forward(*given, **options)
-    to_queries, to_keys, to_values = weight.view(3, heads, -1, width)
-    query_bias, _, value_bias = bias.view(3, heads, -1)  # Softmax ignores what all keys have in common.
-    queries = torch.einsum("bw,hdw->bhd", query[0], to_queries).add_(query_bias)
-    sought = torch.einsum("bhd,hdw->bhw", queries * (width // heads) ** -0.5, to_keys)
-    shares = (sought @ key.permute(1, 2, 0)).softmax(-1)
-    pooled = torch.einsum("bhw,hdw->bhd", shares @ value.transpose(0, 1), to_values) + value_bias
-    return F.linear(pooled.flatten(1), out, out_bias)[None], shares.mean(1, keepdim=True)
 
 
 @cache

@@ -12,6 +12,7 @@ from widin.core.pictures import Chained, Pictures
 from widin.core.stage import Context, Runner, Stage, Tensors, under
 from widin.core.stage_ids import describe
 from widin.encoders import EncoderRef, ImageEncoder, embed_pictures, load_image, load_text
+from widin.encoders.fp32 import quick_fp32
 from widin.model.layers import unit
 from widin.recipe.encoders import Precision
 
@@ -67,8 +68,9 @@ def _embed(context: Context, pictures: Pictures, tower: ImageTower) -> Tensors:
 
 
 def _embed_texts(context: Context, text: EncoderRef, prompts: Sequence[str]) -> Tensors:
-    with torch.no_grad():
-        return {"t": unit(load_text(text, context.device).encode(prompts))}
+    encoder = load_text(text, context.device)
+    with torch.no_grad(), quick_fp32(context.device):
+        return {"t": unit(encoder.encode(prompts))}
 
 
 EMBED = Stage("embed", 1, _embed, heavy=True, per_picture=True)

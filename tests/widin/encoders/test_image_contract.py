@@ -10,9 +10,11 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests.support.encoder_zoo import ZOO, folder_of, kinds, pictures, towers
+from widin.core.devices import native_int8
 from widin.encoders import (
     EncodersConfig,
     embed_pictures,
+    fp32,
     load_image,
     load_image_tower,
     resolve,
@@ -25,6 +27,14 @@ PICTURES = pictures()
 
 def embedded(encoder, images=PICTURES):
     return embed_pictures(encoder, images, "cpu", "fp32")
+
+
+@torch.no_grad()
+def test_the_quick_products_in_fp32_change_nothing(zoo, kind, monkeypatch):
+    monkeypatch.setattr(fp32, "default_fp32_is_slow", native_int8)  # On Intel's processors too.
+    encoder = load_image(towers(zoo(kind)).image)
+    plain = encoder(torch.stack([encoder.preprocess(picture) for picture in PICTURES]))
+    assert_close(embedded(encoder), plain, atol=1e-5, rtol=1e-5)
 
 
 def test_equals_its_library_whatever_the_batch_every_time(zoo, kind, device):
@@ -55,7 +65,8 @@ def test_a_thin_strip_is_read_as_its_middle_and_keeps_its_colours(zoo, kind, thi
         assert_close(encoder.preprocess(picture), expected)
 
 
-def test_embedding_skips_work_just_where_a_transformer_pools_at_its_first_token(zoo, kind):
+def test_embedding_skips_work_just_where_a_transformer_pools_at_its_first_token(zoo, kind, monkeypatch):
+    monkeypatch.setattr(fp32, "default_fp32_is_slow", lambda _: False)  # oneDNN's products go uncounted.
     encoder = load_image(towers(zoo(kind)).image).requires_grad_(False)
     with FlopCounterMode(display=False) as ours:
         embedded(encoder)
