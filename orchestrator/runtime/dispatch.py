@@ -74,6 +74,13 @@ class Dispatcher:
         share = self.placement.share(self.placement.at_once(1, heavy=True), heavy=True)
         return bool(self._run([feature], share, "precision")[0])
 
+    def where_towers_are(self, work: Work, name: str) -> None:
+        """A worker has them loaded, which would take the caller seconds. No GPU is waited for, though."""
+        if self.placement.uses_gpus:
+            work(pick_device(accelerated=False))
+        else:
+            self._run([work], self.placement.share(self.placement.at_once()), name)
+
     def _run(self, works: Sequence[Work], share: Share, name: str) -> list[Any]:
         if self.gpu_workers:  # Work for a CPU goes there too, because they may hold every core.
             return self.gpu_workers.run(works)

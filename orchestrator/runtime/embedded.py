@@ -90,6 +90,7 @@ def _start(folder: Path, gpu_count: int, processes: list[psutil.Process]) -> Non
             _system_config={
                 "enable_metrics_collection": False,
                 "prestart_worker_first_driver": False,
+                "preload_python_modules": ["orchestrator.runtime.new_worker"],
                 **_warm_workers(),
             },
         )

@@ -79,11 +79,22 @@ def worker_output_to(note: Callable[[str, object, str], None]) -> AbstractContex
 def lean_head(state_api: bool) -> Iterator[None]:
     """ray.init always starts an autoscaler and a dashboard, and waits seconds for the dashboard.
 
-    One node has nothing to scale, and only Train needs the dashboard's `state_api`.
+    One node has nothing to scale, and only Train needs the dashboard's `state_api`. That starts after the raylet,
+    so that the two waits are one.
     """
-    with ExitStack() as skipped:
-        for start in ["start_monitor", *["start_api_server"] * (not state_api)]:
-            skipped.enter_context(attribute(node.Node, start, lambda *_, **__: None))
+    start_raylet: Callable[[node.Node], None] = node.Node.start_ray_processes
+    start_dashboard = node.Node.start_api_server
+
+    def start_both(head: node.Node) -> None:
+        start_raylet(head)
+        if state_api:
+            start_dashboard(head, include_dashboard=True, raise_on_failure=True)
+
+    with (
+        attribute(node.Node, "start_monitor", lambda _: None),
+        attribute(node.Node, "start_api_server", lambda *_, **__: None),
+        attribute(node.Node, "start_ray_processes", start_both),
+    ):
         yield
 
 
@@ -124,6 +135,23 @@ def _confined_agent(raylet_argument: str) -> str:
         # After kill -9, the agents would spend a minute trying to tell the dead GCS about it.
         command = f"{setpriv} --pdeathsig KILL {command}"
     return f"{option}={command}"
+
+
+def lean_trainer(work: Callable[[], None], **options: Any) -> Any:
+    """A DataParallelTrainer that starts sooner. Each of Train's helpers is a process, which takes a second to start."""
+    from ray.data._internal.cluster_autoscaler import default_autoscaling_coordinator as autoscaling
+    from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    class WithoutDatasets(DataParallelTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            return [
+                one for one in super()._create_default_callbacks() if not isinstance(one, DatasetsCallback)
+            ]
+
+    # The controller would start this one only once it is up itself, and then wait for it.
+    autoscaling.get_or_create_autoscaling_coordinator()
+    return WithoutDatasets(work, **options)
 
 
 @contextmanager

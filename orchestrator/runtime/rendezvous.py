@@ -2,6 +2,7 @@
 
 Train's own backend takes any GPU for one that NCCL can use. Its meeting point also listens on every interface,
 without a password, and asks DNS about its clients, which a Ray on loopback must not do.
+Train's controller imports this file, and starts a second sooner without torch.
 """
 
 import os
@@ -14,17 +15,15 @@ from ipaddress import ip_address
 from typing import Any
 
 import ray
-import torch
 from ray.exceptions import RayTaskError
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, get_device
+from ray.train.backend import Backend, BackendConfig
 
 from orchestrator.errors import one_line
-from orchestrator.runtime.gpus import gpu_device
 from orchestrator.runtime.needs import UnfitNode
 from orchestrator.storage.scratch import scratch_folder
 
 MEETING_SECONDS = 60
+GROUP_TIMEOUT = timedelta(minutes=30)
 NETWORK_ADVICE = (
     "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME on every node to the interface that joins the nodes, open the "
     "ports between them, and give containers shared memory. With NCCL_DEBUG=INFO, Ray's log says more."
@@ -32,7 +31,7 @@ NETWORK_ADVICE = (
 
 
 @contextmanager
-def torch_config() -> Iterator[TorchConfig]:
+def torch_config() -> Iterator[BackendConfig]:
     """For one start of a group."""
     if not ip_address(ray.util.get_node_ip_address()).is_loopback:
         yield _Config(init_method="tcp")
@@ -42,7 +41,8 @@ def torch_config() -> Iterator[TorchConfig]:
 
 
 @dataclass
-class _Config(TorchConfig):
+class _Config(BackendConfig):
+    init_method: str
     meeting_seconds: float = MEETING_SECONDS
 
     @property
@@ -58,10 +58,8 @@ class _Backend(Backend):
         if url == "tcp":
             url = worker_group.execute_single(0, _free_address)
         backend = "nccl" if all(worker_group.execute(_has_cuda)) else "gloo"
-        timeout = timedelta(seconds=backend_config.timeout_s)
         joining = [
-            worker_group.execute_single_async(rank, _join, backend, url, rank, size, timeout)
-            for rank in range(size)
+            worker_group.execute_single_async(rank, _join, backend, url, rank, size) for rank in range(size)
         ]
         # The group's own timeout must allow for a long stage, and does not cover all of NCCL's start.
         done, late = ray.wait(joining, num_returns=size, timeout=backend_config.meeting_seconds)
@@ -86,15 +84,20 @@ def _free_address() -> str:
 
 
 def _has_cuda() -> bool:
+    from orchestrator.runtime.gpus import gpu_device
+
     return bool(ray.get_gpu_ids()) and gpu_device().type == "cuda"
 
 
-def _join(backend: str, url: str, rank: int, size: int, timeout: timedelta) -> None:
+def _join(backend: str, url: str, rank: int, size: int) -> None:
+    import torch
+    from ray.train.torch import get_device
+
     if url.startswith("file:"):
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = socket.if_indextoname(1)
     if backend == "nccl":
         torch.cuda.set_device(get_device())
-    torch.distributed.init_process_group(backend, url, timeout, world_size=size, rank=rank)
+    torch.distributed.init_process_group(backend, url, GROUP_TIMEOUT, world_size=size, rank=rank)
     present = torch.ones(1, device=get_device() if backend == "nccl" else None)
     torch.distributed.all_reduce(present)
     if present.item() != size:

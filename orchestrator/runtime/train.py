@@ -3,15 +3,16 @@
 import logging
 import uuid
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import ray.train.torch
+import torch
 from ray.exceptions import OutOfMemoryError, RayActorError
 from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
-from ray.train.torch import TorchTrainer
 
 from orchestrator.errors import StorageError
 from orchestrator.runtime.placement import Share
+from orchestrator.runtime.ray_internals import lean_trainer
 from orchestrator.runtime.rendezvous import torch_config
 from orchestrator.stages.pipeline import Job
 from orchestrator.storage.place import Place
@@ -23,22 +24,21 @@ LASTING = (Diverged, InputError, StorageError, MemoryError)
 log = logging.getLogger(__name__)
 
 
-def _work(config: dict[str, Any]) -> None:
-    device = config["share"].occupy()
+def _work(jobs: Sequence[Job], share: Share) -> None:
+    device = share.occupy()
     if device.type == "cuda":  # A rank sees every GPU of its group on the node.
-        device = ray.train.torch.get_device()
+        torch.cuda.set_device(device := ray.train.torch.get_device())
     context = ray.train.get_context()
-    for job in config["jobs"]:
+    for job in jobs:
         job.execute(device, context.get_world_rank(), context.get_world_size())
 
 
 def _fit(jobs: Sequence[Job], workers: int, share: Share, folder: Place) -> None:
     reservation = {"CPU": share.cpus} | ({"GPU": share.gpus} if share.gpus else {})
     with torch_config() as config:
-        TorchTrainer(
-            _work,
-            train_loop_config={"jobs": jobs, "share": share},
-            torch_config=config,
+        lean_trainer(
+            partial(_work, jobs, share),  # The controller would unpickle a train_loop_config.
+            backend_config=config,
             scaling_config=ScalingConfig(
                 num_workers=workers, use_gpu=share.gpus > 0, resources_per_worker=reservation
             ),

@@ -78,8 +78,13 @@ def conclude(
         name: str, model: Model, trust: Calibration | Presence | None, seen: Pictures, **more: Any
     ) -> None:
         marks, pixel_range = marks_of(Chained([seen, *peeked]).digests), session.plan.spec.data.pixel_range
-        with storing(draft.place / name, draft / name, draft.storage) as folder:
-            save(model, index.classes, folder, about | more, pixel_range, trust, marks)
+        classes = index.classes
+
+        def write(_: object) -> None:
+            with storing(draft.place / name, draft / name, draft.storage) as folder:
+                save(model, classes, folder, about | more, pixel_range, trust, marks)
+
+        off_main_thread(lambda: session.dispatcher().where_towers_are(write, "save"))
 
     model = off_main_thread(lambda: winner.ensemble.with_vectors(session.pipeline()))
     store(

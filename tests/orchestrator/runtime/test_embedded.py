@@ -138,13 +138,13 @@ def test_it_is_private_quiet_and_leaves_nothing(tmp_path):
 def test_without_train_it_starts_no_dashboard_and_no_autoscaler(tmp_path):
     body = """
         import psutil
-        tell(ray.get(ray.remote(lambda: 7).remote()))
+        tell(ray.get(ray.remote(lambda: "orchestrator.runtime.new_worker" in sys.modules).remote()))
         tell([Path(word).name for child in psutil.Process().children() for word in child.cmdline()[:3]])
     """
     with driver(tmp_path, body, UNTRAINED="1") as process:
-        _, answer, programs = (told(process) for _ in range(3))
+        _, is_prepared, programs = (told(process) for _ in range(3))
         assert process.wait(180) == 0
-    assert answer == 7
+    assert is_prepared
     assert {"raylet", "dashboard.py", "monitor.py"} & set(programs) == {"raylet"}
 
 

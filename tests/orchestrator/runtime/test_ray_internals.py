@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -154,6 +155,27 @@ def test_the_heads_processes_still_take_the_options_that_confine_them(file, text
     parameters = list(inspect.signature(services.start_ray_process).parameters)
     assert parameters[:2] == ["command", "process_type"]
     assert "env_updates" in parameters
+
+
+def test_train_starts_a_manager_for_no_datasets_unless_lean(monkeypatch, tmp_path):
+    from ray.data._internal.cluster_autoscaler import default_autoscaling_coordinator as autoscaling
+    from ray.train import RunConfig
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    def callbacks(make):
+        trainer = make(lambda: None, run_config=RunConfig(name="run", storage_path=str(tmp_path)))
+        return {type(callback).__name__ for callback in trainer._create_default_callbacks()}
+
+    started = []
+    monkeypatch.setattr(autoscaling, "get_or_create_autoscaling_coordinator", lambda: started.append(True))
+    with ray_internals.no_implicit_start():
+        assert callbacks(DataParallelTrainer) - callbacks(ray_internals.lean_trainer) == {"DatasetsCallback"}
+    assert started == [True]
+
+
+def test_trains_controller_needs_no_torch():
+    code = "import sys, orchestrator.runtime.rendezvous; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_tune_ends_the_search_on_a_kill_for_memory_unless_adjusted():
