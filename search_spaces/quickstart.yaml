@@ -8,9 +8,13 @@ candidates:
   siglip2: null
   siglip: {image: "hf:google/siglip-base-patch16-224"}
 encoders: {image_size: 112}
-# Ten digits are easy to align, and one view of each image is half the embedding of two.
+# Ten digits are easy to align.
 align: {workers: 2, steps: 60, lr: 3e-3}
-restyle: {train_views: 1}
+# It leaves out `auto`'s camera views, each of which embeds the training images again. So it has one LDA head, not two.
+restyle: {train_views: 0}
+members:
+  - {weight: 2}
+  - {weight: 0.25, changes: {method: widin}}
 
 prompts:
   sets:
