@@ -148,5 +148,5 @@ def test_a_worker_that_dies_as_it_starts_is_not_retried_for_ever(cluster, tmp_pa
 
     monkeypatch.setattr(train, "ATTEMPTS", 2)
     with pytest.raises(Exception, match="failed to initialize"):
-        train_under(Config(), cluster, tmp_path, monkeypatch)
+        train_under(Config(init_method="tcp"), cluster, tmp_path, monkeypatch)
     assert (tmp_path / "starts").read_text() == "xx"

@@ -81,10 +81,12 @@ def vit_processor():
     return ViTImageProcessorPil(size=SQUARE)
 
 
-def tiny_vit(folder, seed=0):
+def tiny_vit(folder, seed=0, blocks=2):
     from transformers import ViTConfig, ViTModel
 
-    return save_hf(folder, ViTModel, ViTConfig(**VISION), vit_processor(), seed=seed)
+    return save_hf(
+        folder, ViTModel, ViTConfig(**VISION | {"num_hidden_layers": blocks}), vit_processor(), seed=seed
+    )
 
 
 def bert_tokenizer():

@@ -35,8 +35,9 @@ resources: {cpus_per_worker: 1}
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     make_folders(folder / "data", ["photo", "sketch"], per_class=20)
-    for name, make in {"vit": tiny_vit, "bert": tiny_bert, "clip": tiny_clip}.items():
-        make(folder / name)
+    tiny_bert(folder / "bert")
+    for name, make in {"vit": tiny_vit, "clip": tiny_clip}.items():
+        make(folder / name, blocks=6)  # With two, next to nothing would be rounded to int8.
     (folder / "mixed.yaml").write_text(SPEC)
     return folder
 
