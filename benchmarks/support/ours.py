@@ -60,6 +60,7 @@ class Stopwatch(Display):
 
 def timed_search(plan: Plan, storage: Place, mirrored: bool = True) -> Stopwatch:
     quiet_environment()
+    import orchestrator.search.tuner  # noqa: F401  The baselines' clocks also start once Tune is imported.
     from orchestrator.sweep.lifecycle import run_sweep
 
     uri = default_uri(storage) if mirrored else OFF

@@ -75,7 +75,7 @@ class Dispatcher:
         return bool(self._run([feature], share, "precision")[0])
 
     def where_towers_are(self, work: Work, name: str) -> None:
-        """A worker has them loaded, which would take the caller seconds. No GPU is waited for, though."""
+        """In a worker, which has the towers loaded. Where workers hold GPUs, here, so as not to wait for one."""
         if self.placement.uses_gpus:
             work(pick_device(accelerated=False))
         else:

@@ -2,7 +2,7 @@
 
 Train's own backend takes any GPU for one that NCCL can use. Its meeting point also listens on every interface,
 without a password, and asks DNS about its clients, which a Ray on loopback must not do.
-Train's controller imports this file, and starts a second sooner without torch.
+Train's controller imports this file, and starts sooner without torch.
 """
 
 import os

@@ -43,7 +43,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _multi_head_attention(*given: Any, **options: Any) -> Any:
-    """SigLIP pools with one query. Each head's weights can then meet that and the pooled token, and no other."""
+    """With one query, as SigLIP pools, the tokens need no projecting: the query and their weighted mean do."""
     query, key, value, width, heads, weight, bias, key_bias, _, zero_added, _, out, out_bias = given
     is_plain = not (zero_added or options["training"] or options["use_separate_proj_weight"]) and all(
         extra is None for extra in (key_bias, options["key_padding_mask"], options["attn_mask"])
