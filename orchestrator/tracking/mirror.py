@@ -38,7 +38,9 @@ _LONGEST_PAUSE = 10.0
 _TRIES_AT_CLOSE = 3
 _LIVE_SECONDS = 5
 _GATHERING_SECONDS = 0.25
-"""Between two rounds of writes. A trial that begins and ends within it is written once."""
+"""From the start of one round of writes to the next. A trial that begins and ends within it is written once."""
+_LEAST_PAUSE = 0.05
+"""After a round. Other sweeps may be waiting to write to the same file."""
 
 
 def chosen_uri(storage: Place, given: str | None) -> str:
@@ -125,7 +127,7 @@ class Mirror:
         pause, tries_left = 0.5, _TRIES_AT_CLOSE
         while True:
             self._wake.clear()
-            last = self._closing.is_set()
+            last, began = self._closing.is_set(), time.monotonic()
             with self._lock:
                 trials, self._changed_trials = self._changed_trials, {}
                 sweep_changed, self._sweep_changed = self._sweep_changed, False
@@ -144,7 +146,7 @@ class Mirror:
             self._problem, pause = None, 0.5
             if last:
                 return
-            self._closing.wait(_GATHERING_SECONDS)
+            self._closing.wait(max(began + _GATHERING_SECONDS - time.monotonic(), _LEAST_PAUSE))
             self._wake.wait()
 
     def _note(self, error: Exception) -> None:
