@@ -78,7 +78,7 @@ def conclude(
         name: str, model: Model, trust: Calibration | Presence | None, seen: Pictures, **more: Any
     ) -> None:
         marks, pixel_range = marks_of(Chained([seen, *peeked]).digests), session.plan.spec.data.pixel_range
-        classes = index.classes
+        classes = index.classes  # So that the whole index does not travel to the worker.
 
         def write(_: object) -> None:
             with storing(draft.place / name, draft / name, draft.storage) as folder:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 CALL_SECONDS, UPLOAD_SECONDS = 15, 600
+BETWEEN_COMMITS_SECONDS = 0.05
+"""Other sweeps may be waiting to write to the same file."""
 _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 uploading = threading.Event()
 _SILENCE = logging.NullHandler()

@@ -17,6 +17,7 @@ from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.storage.replacing import complete_switch_if_writable
 from orchestrator.storage.studies import StudyFolder
 from orchestrator.tracking.connection import (
+    BETWEEN_COMMITS_SECONDS,
     artifact_root,
     configure_mlflow,
     connect,
@@ -39,8 +40,6 @@ _TRIES_AT_CLOSE = 3
 _LIVE_SECONDS = 5
 _GATHERING_SECONDS = 0.25
 """From the start of one round of writes to the next. A trial that begins and ends within it is written once."""
-_LEAST_PAUSE = 0.05
-"""After a round. Other sweeps may be waiting to write to the same file."""
 
 
 def chosen_uri(storage: Place, given: str | None) -> str:
@@ -146,7 +145,7 @@ class Mirror:
             self._problem, pause = None, 0.5
             if last:
                 return
-            self._closing.wait(max(began + _GATHERING_SECONDS - time.monotonic(), _LEAST_PAUSE))
+            self._closing.wait(max(began + _GATHERING_SECONDS - time.monotonic(), BETWEEN_COMMITS_SECONDS))
             self._wake.wait()
 
     def _note(self, error: Exception) -> None:

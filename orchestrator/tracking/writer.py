@@ -17,7 +17,7 @@ from orchestrator.runtime.overrides import attribute
 from orchestrator.storage.activity import Activity
 from orchestrator.storage.records import SweepFolder, SweepRecord, TrialRecord
 from orchestrator.tracking import artifacts
-from orchestrator.tracking.connection import display_uri, open_experiment
+from orchestrator.tracking.connection import BETWEEN_COMMITS_SECONDS, display_uri, open_experiment
 from orchestrator.tracking.live import LIVE, OBJECTIVE_TO_COME, RUNNING, live_points
 from orchestrator.tracking.runs import (
     CHOSEN,
@@ -45,8 +45,7 @@ from orchestrator.tracking.runs import (
 from orchestrator.tracking.transaction import one_commit
 from widin.core.hashing import digest_of
 
-TRIALS_A_COMMIT, BETWEEN_COMMITS_SECONDS = 50, 0.05
-"""Other sweeps may be waiting to write to the same file."""
+TRIALS_A_COMMIT = 50
 PARENT = "mlflow.parentRunId"
 ATTEMPT = "widin.attempt_started"
 # These are written last, so each vouches for what it names.
